@@ -1,0 +1,106 @@
+"""The log as features read it: one row for each search, with its clicks. Times are epoch microseconds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from features.kernel.history import SESSION_GAP
+from infra.settings import Traffic
+
+# An id is taken to be shared by many people when it makes this share of a day's searches.
+SHARED_SHARE, SHARED_LEAST, SHARED_AMONG = 0.2, 50, 20
+_OF_CLICK = ("time", "doc_id", "entity_id", "dwell_seconds", "grade", "value", "position")
+
+
+def odd_traffic(searches: DataFrame, clicks: DataFrame, traffic: Traffic) -> DataFrame:
+    """(user_id, day, searches, crawler) for the ids that, on that day, are not one person."""
+    unlisted = clicks.where("search_key is null").select("user_id", "day")
+    daily = searches.select("user_id", "day").union(unlisted).groupBy("user_id", "day").agg(F.count("*").alias("searches"))
+    days = daily.groupBy("day").agg(F.sum("searches").alias("all"), F.count("*").alias("ids"))
+    named = F.lower("user_id").isin([name.lower() for name in traffic.anonymous_ids])
+    shared = (F.col("searches") > SHARED_SHARE * F.col("all")) & (F.col("ids") >= SHARED_AMONG)
+    crawler = F.col("searches") > traffic.max_daily_searches
+    busy = daily.where(F.col("user_id").isNotNull() & (named | crawler | (F.col("searches") >= SHARED_LEAST)))
+    odd = busy.join(F.broadcast(days), "day", "inner").where(named | shared | crawler)
+    return odd.select("user_id", "day", "searches", (crawler & ~named).alias("crawler"))
+
+
+@dataclass(frozen=True)
+class Log:
+    """`clean/searches` and `clean/clicks`, cut to what a release may learn from."""
+
+    searches: DataFrame
+    clicks: DataFrame
+
+    def where(self, condition: Column) -> Log:
+        return Log(self.searches.where(condition), self.clicks.where(condition))
+
+    def people(self, odd: DataFrame) -> Log:
+        """Without crawlers, and with no user id where it was shared."""
+
+        def vetted(rows: DataFrame) -> DataFrame:
+            marked = rows.join(F.broadcast(odd.drop("searches")), ["user_id", "day"], "left")
+            kept = marked.where(~F.col("crawler").eqNullSafe(True))
+            return kept.withColumn("user_id", F.when(F.isnull("crawler"), F.col("user_id"))).drop("crawler")
+
+        return Log(vetted(self.searches), vetted(self.clicks))
+
+    def concerning(self, since: date, users: DataFrame | None = None) -> Log:
+        """Everything from `since` on, and the whole history of those active then and of `users`."""
+        recent = self.where(F.col("day") >= since)
+        active = recent.searches.select("user_id").union(recent.clicks.select("user_id"))
+        wanted = active if users is None else active.union(users.select("user_id"))
+        nobody = F.isnull("user_id") & (F.col("day") >= since - timedelta(1))
+        return Log(*(rows.join(wanted, "user_id", "left_semi").select(rows.columns).union(rows.where(nobody)) for rows in (self.searches, self.clicks)))
+
+    def activity(self, unlisted: bool = True) -> DataFrame:
+        """`unlisted` says whether any click lacks its search; those make searches with null `results`."""
+        clicks = self.clicks.withColumn("time", F.unix_micros("time"))
+        gathered = F.sort_array(F.collect_list(F.struct(*_OF_CLICK))).alias("clicks")
+        listed = self.searches.withColumn("time", F.unix_micros("time")).join(
+            clicks.where("search_key is not null").groupBy("search_key").agg(gathered), "search_key", "left"
+        )
+        rows = listed.select("search_key", "user_id", "time", "day", "query", "results", "engine_results", "first_position", "entities", "variant", "clicks")
+        if not unlisted:
+            return rows
+        # Clicks by one user under one query, with no long pause, are one search.
+        same = ["user_id", "query", "search_id", "day", "visitor"]
+        alone = clicks.where("search_key is null").withColumn("visitor", F.when(F.isnull("user_id"), F.col("time")))
+        order = Window.partitionBy(*same).orderBy("time")
+        runs = alone.withColumn("pause", F.col("time") - F.lag("time").over(order) > SESSION_GAP)
+        runs = runs.withColumn("run", F.count_if("pause").over(order.rangeBetween(Window.unboundedPreceding, 0)))
+        made = runs.groupBy(*same, "run").agg(F.min("time").alias("time"), F.max("variant").alias("variant"), gathered)
+        made = made.select(
+            F.xxhash64("user_id", "query", "search_id", "time").alias("search_key"),
+            F.coalesce("query", F.lit("")).alias("query"),
+            *("user_id", "time", "day", "variant", "clicks"),
+        )
+        return rows.unionByName(made, allowMissingColumns=True)
+
+
+def engine_order() -> Column:
+    return F.coalesce("engine_results", "results")
+
+
+def clicked_docs() -> Column:
+    return F.array_compact(F.col("clicks.doc_id"))
+
+
+def rankable() -> Column:
+    """A search that can teach or judge a ranker, or could once it is given candidates."""
+    listed = (F.size(engine_order()) > 1) & F.arrays_overlap(engine_order(), clicked_docs())
+    return F.coalesce(listed, F.isnull("results") & (F.col("query") != "") & (F.size(clicked_docs()) > 0), F.lit(False))
+
+
+def sampled(share: float, seed: int) -> Column:
+    return F.pmod(F.xxhash64("search_key", F.lit(seed)), F.lit(1 << 30)) < share * (1 << 30)
+
+
+def as_requests(searches: DataFrame, *extra: Column | str) -> DataFrame:
+    """Logged searches as lists to rank, seen live. `shown` is set where it differs from the engine's order."""
+    shown = F.when(F.col("engine_results").isNotNull(), F.col("results")).alias("shown")
+    return searches.select("search_key", "user_id", "time", F.col("time").alias("cutoff"), "query", engine_order().alias("results"), shown, "first_position", *extra)

@@ -1,0 +1,59 @@
+"""The personal ranker's training rows: chunks of history, with the searches that they lead up to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from features import activity
+from features.kernel import batches
+from features.kernel.arrays import Array, Arrays, Ragged, mix
+from features.kernel.history import DAY
+from features.pieces import Piece
+from features.shards import numbers, runs
+from infra.store import pack
+
+if TYPE_CHECKING:
+    from infra.plan import Plan
+
+STALE_SHARE = 0.2
+ROW_LISTS = 16
+LONGEST_LIST = 100
+
+
+def part_of(plan: Plan) -> Column:
+    time = F.col("time")
+    return F.when(time >= plan.gate, "gate").when(time >= plan.valid, "valid").when(time >= plan.stage, "stage").otherwise("fit")
+
+
+def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFrame:
+    """Requests to learn from. Some come twice, the second time with a stale view, as a published slate has."""
+    chosen = searches.where((F.col("time") >= plan.since) & activity.rankable() & activity.sampled(plan.sample, seed))
+    live = activity.as_requests(chosen, part_of(plan).alias("part"))
+    longest = min(3 * DAY, max((plan.last - plan.first) // 5, 1))
+    delay = F.pmod(F.xxhash64("search_key"), F.lit(longest))
+    copies = F.when((F.col("part") == "fit") & activity.sampled(STALE_SHARE, seed + 1), F.array(F.lit(0), delay)).otherwise(F.array(F.lit(0)))
+    both = live.withColumn("delay", F.explode(copies)).withColumn("results", F.slice("results", 1, LONGEST_LIST))
+    return both.withColumn("cutoff", F.greatest(F.col("time") - F.col("delay"), F.lit(earliest))).drop("delay")
+
+
+def packed(part: str, draws: Array, sizes: list[int], arrays: list[Arrays]) -> dict[str, object]:
+    """Columns of `stream.SCHEMA`."""
+    return {"part": [part] * len(sizes), "size": sizes, "draw": draws, "payload": [pack(each) for each in arrays]}
+
+
+def rows(piece: Piece, lists: Arrays) -> Iterator[dict[str, object]]:
+    lists = lists | piece.outcomes()
+    docs = Ragged.load(lists, "docs")
+    useful = (docs.sum(lists["labels"]) > 0) & (docs.lengths > 1)
+    parts, keys = piece.request_rows["part"].to_numpy(), numbers(piece.request_rows["search_key"])
+    for part in np.unique(parts[useful]):
+        chosen = np.flatnonzero(useful & (parts == part))
+        chosen = chosen[np.lexsort((lists["steps_seen"][chosen], lists["chunk"][chosen]))]
+        each = runs(chosen, np.arange(len(chosen)) // ROW_LISTS)
+        first = chosen[::ROW_LISTS]
+        yield packed(part, mix(keys[first], piece.requests.cutoff[first]), list(map(len, each)), list(batches.split(lists, each)))

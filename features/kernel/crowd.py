@@ -1,0 +1,135 @@
+"""Everyone's clicks: what is counted, what a list looks up, and the features made of that.
+
+A counter has a key and four totals: times shown, clicks expected from position alone, clicks, and
+first clicks (a user's first on that document, so that one person's habit is not taken for a crowd's).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .arrays import Array, Arrays, Ragged, largest, mix
+from .history import DAY, History, Timeline
+from .view import Requests
+
+TOTALS = 4
+SHOWN, EXPECTED, CLICKS, FIRSTS = range(TOTALS)
+COUNTED_RESULTS = 50
+COUNTED_TERMS = 4
+FIRST_AGAIN = 90 * DAY
+_QUERY, _DOC, _PAIR, _TERM = 1, 2, 3, 4
+
+
+def _doc_keys(query: Array, doc: Array) -> list[Array]:
+    return [mix(doc, _DOC), mix(mix(query, _PAIR), doc)]
+
+
+def _term_keys(terms: Ragged, doc: Array) -> Array:
+    return mix(mix(terms.values, _TERM), doc[terms.owner])
+
+
+def events(history: History) -> Arrays:
+    """What a history adds to each counter, and when."""
+    shown, click = history.shown.head(COUNTED_RESULTS), history.click_search
+    terms = history.terms.head(COUNTED_TERMS).take(click)
+    searched = mix(history.query, _QUERY)
+    view = np.zeros((len(shown.values), TOTALS))
+    view[:, SHOWN], view[:, EXPECTED] = 1, 0.5 / (1 + shown.place)
+    own = Timeline(history, history.click_user, history.click_doc, history.click_time)
+    ticks = history.tick(history.click_time - FIRST_AGAIN), history.tick(history.click_time)
+    clicked = np.zeros((len(click), TOTALS))
+    clicked[:, CLICKS], clicked[:, FIRSTS] = 1, np.equal(*own.before(history.click_user, history.click_doc, *ticks))
+    parts = [
+        (searched, history.time, np.eye(TOTALS)[SHOWN]),
+        *((keys, history.time[shown.owner], view) for keys in _doc_keys(history.query[shown.owner], shown.values)),
+        *(
+            (keys, history.click_time, clicked)
+            for keys in (searched[click], *_doc_keys(history.query[click], history.click_doc))
+        ),
+        (_term_keys(terms, history.click_doc), history.click_time[terms.owner], clicked[terms.owner]),
+    ]
+    return {
+        "key": np.concatenate([keys for keys, _, _ in parts]),
+        "time": np.concatenate([time for _, time, _ in parts]),
+        # Sixty-fourths add up exactly, so totals do not depend on the order of adding.
+        "add": np.concatenate(
+            [np.broadcast_to((add * 64).astype(np.uint8), (len(k), TOTALS)) for k, _, add in parts]
+        ),
+    }
+
+
+def lookups(requests: Requests) -> tuple[Array, Array]:
+    """The counters that `features` needs, in its order, as (key, request)."""
+    docs = requests.docs
+    terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
+    keys = [mix(requests.query, _QUERY), *_doc_keys(requests.query[docs.owner], docs.values)]
+    asked = [np.arange(len(requests)), docs.owner, docs.owner, docs.owner[terms.owner]]
+    return np.concatenate([*keys, _term_keys(terms, docs.values)]), np.concatenate(asked)
+
+
+def count_before(known: Arrays, key: Array, time: Array) -> Array:
+    """Each counter's totals from strictly before a time, given `events`."""
+    clock, ticks = np.unique(known["time"], return_inverse=True)
+    bits = len(clock).bit_length() + 1
+    keys, slots = np.unique(known["key"], return_inverse=True)
+    slots = slots << bits | ticks
+    order = np.argsort(slots)
+    slots = slots[order]
+    sums = np.zeros((len(order) + 1, TOTALS), np.int64)
+    np.cumsum(known["add"][order], axis=0, out=sums[1:])
+    by_key = np.argsort(key)  # sorted questions are answered several times faster
+    slot = np.searchsorted(keys, key[by_key])
+    found = np.append(keys, 0)[slot] == key[by_key]
+    slot, asked = slot[found] << bits, by_key[found]
+    stop = np.searchsorted(slots, slot | np.searchsorted(clock, time[asked]))
+    totals = np.zeros((len(key), TOTALS), np.float32)
+    totals[asked] = (sums[stop] - sums[np.searchsorted(slots, slot)]) / 64
+    return totals
+
+
+def add_up(key: Array, add: Array) -> Arrays:
+    """One row for each key, in order of key."""
+    order = np.argsort(key)
+    first = np.flatnonzero(np.diff(key[order], prepend=key[order[:1]] - 1))
+    return {"key": key[order[first]], "add": np.add.reduceat(add[order], first, dtype=np.int64)}
+
+
+def features(requests: Requests, totals: Array) -> Arrays:
+    docs, size = requests.docs, len(requests.docs.values)
+    query, doc, pair, term = np.split(totals, np.cumsum([len(requests), size, size]))
+    terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
+    listed = docs.sum(pair[:, CLICKS])
+    clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)
+    share, elsewhere = pair[:, CLICKS] / clicks[docs.owner], np.maximum(query[:, CLICKS] - listed, 0) / clicks
+    entropy = docs.sum(_surprise(share)) + _surprise(elsewhere)
+    term_clicks = term[:, FIRSTS]
+    same_term = docs.owner[terms.owner] * COUNTED_TERMS + terms.place
+    term_share = term_clicks / (np.bincount(same_term, term_clicks)[same_term] + 1)
+    result = {
+        "query_searches": np.log1p(query[:, SHOWN])[docs.owner],
+        "query_entropy": entropy[docs.owner],
+        "query_clicks_elsewhere": elsewhere[docs.owner],
+        "pair_click_share": share,
+        "query_firsts": np.log1p(query[:, FIRSTS])[docs.owner],
+        "pair_first_share": pair[:, FIRSTS] / (docs.sum(pair[:, FIRSTS]) + 0.5)[docs.owner],
+        "term_clicks": terms.sum(np.log1p(term[:, CLICKS])),
+        "term_firsts": terms.sum(np.log1p(term_clicks)),
+        "term_mean_share": terms.sum(term_share) / np.maximum(terms.lengths, 1),
+        "term_share_of_doc": terms.sum(term_clicks) / (doc[:, FIRSTS] + 1) / np.maximum(terms.lengths, 1),
+        "term_click_share": largest(terms.owner, term_share, size),
+        "terms_with_clicks": terms.sum(term_clicks > 0) / np.maximum(terms.lengths, 1),
+    }
+    for name, counter in (("doc", doc), ("pair", pair)):
+        result |= {
+            f"{name}_shown": np.log1p(counter[:, SHOWN]),
+            f"{name}_clicks": np.log1p(counter[:, CLICKS]),
+            f"{name}_firsts": np.log1p(counter[:, FIRSTS]),
+            f"{name}_first_lift": np.log((counter[:, FIRSTS] + 1) / (counter[:, EXPECTED] + 1)),
+            f"{name}_click_rate": np.log((counter[:, CLICKS] + 0.5) / (counter[:, SHOWN] + 5)),
+            f"{name}_click_lift": np.log((counter[:, CLICKS] + 1) / (counter[:, EXPECTED] + 1)),
+        }
+    return result
+
+
+def _surprise(share: Array) -> Array:
+    return -share * np.log2(np.maximum(share, 1e-9))

@@ -1,0 +1,94 @@
+"""What a release remembers about entities: their catalogue, and which queries led to them."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from .arrays import Array, Arrays
+from .lexicon import Texts
+
+# The paper's four kinds of pair, then: the engine ranked the entity's document high; the panel showed it.
+KINDS = ("click", "document", "query", "tag", "result", "panel")
+CLICK, DOCUMENT, QUERY, TAG, RESULT, PANEL = range(len(KINDS))
+_PAIR_COLUMNS = ("query", "entity", "kind", "part", "weight", "users", "recent")
+
+
+@dataclass(frozen=True)
+class Entities:
+    """In the order of `faiss_id`. A bare id has no names."""
+
+    ids: list[str]
+    names: list[list[str]]  # the name, then the aliases
+    concepts: list[list[str]]
+    tags: list[list[str]]
+    descriptions: list[str]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def aliases(self) -> Texts:
+        return Texts([name for names in self.names for name in names])
+
+    @cached_property
+    def alias_entity(self) -> Array:
+        return np.repeat(np.arange(len(self)), [len(names) for names in self.names])
+
+    @cached_property
+    def about(self) -> Texts:
+        parts = zip(self.descriptions, self.concepts, self.tags, strict=True)
+        return Texts([" ".join([text[:200], *concepts, *tags]) for text, concepts, tags in parts], 48)
+
+    def dump(self) -> Arrays:
+        fields = [self.ids, self.names, self.concepts, self.tags, self.descriptions]
+        return {"entities": _as_bytes(fields)}
+
+    @classmethod
+    def load(cls, arrays: Arrays) -> Entities:
+        return cls(*json.loads(arrays["entities"].tobytes()))
+
+
+def _as_bytes(value: Any) -> Array:
+    return np.frombuffer(json.dumps(value, ensure_ascii=False).encode(), np.uint8)
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    entities: Entities
+    queries: list[str]
+    common: Array  # whether enough people typed each query for it to be shared
+    pairs: Arrays  # `part` numbers the periods of the log; `recent` is `weight` decayed by age
+    neighbours: Array  # (entities, k) by graph embedding; -1 where there is none
+    degree: Array
+
+    def where(self, keep: Array) -> Knowledge:
+        """Only some of the pairs, and the queries that they mention."""
+        pairs = {name: values[keep] for name, values in self.pairs.items()}
+        used, pairs["query"] = np.unique(pairs["query"], return_inverse=True)
+        return replace(self, pairs=pairs, queries=[self.queries[at] for at in used], common=self.common[used])
+
+    def shared(self) -> Knowledge:
+        """Without the queries that few people typed."""
+        return self.where(self.common[self.pairs["query"]])
+
+    def matrix(self, column: str, *kinds: int) -> csr_matrix:
+        """(queries, entities), summed over these kinds."""
+        keep = np.isin(self.pairs["kind"], kinds)
+        at = self.pairs["query"][keep], self.pairs["entity"][keep]
+        return csr_matrix((self.pairs[column][keep], at), (len(self.queries), len(self.entities)), np.float32)
+
+    def dump(self) -> Arrays:
+        rest = {"queries": _as_bytes(self.queries), "common": self.common, "neighbours": self.neighbours, "degree": self.degree}
+        return self.entities.dump() | self.pairs | rest
+
+    @classmethod
+    def load(cls, arrays: Arrays) -> Knowledge:
+        pairs = {name: arrays[name] for name in _PAIR_COLUMNS}
+        queries = json.loads(arrays["queries"].tobytes())
+        return cls(Entities.load(arrays), queries, arrays["common"], pairs, arrays["neighbours"], arrays["degree"])

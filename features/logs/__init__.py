@@ -1,0 +1,1 @@
+"""Reading logs and catalogues: files to records, records to events, events to `clean/`."""

@@ -1,0 +1,185 @@
+"""The values of a record, as ids, times, lists, flags and numbers."""
+
+from __future__ import annotations
+
+import ast
+import json
+import math
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from features.kernel.history import DAY
+from features.kernel.text import query_key
+from infra.errors import BadInput
+from infra.settings import Source
+
+QUERY_LIMIT = 2_000
+LIST_LIMIT = 10_000
+EARLIEST = 631_152_000_000_000  # 1990
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False)
+_NO_NUMBER = {"", "null", "na", "n/a", "nan", "none", "\\n", "-"}
+_DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([/.-])\d\d?\1\d\d")
+_YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)")
+_NUMERIC = re.compile(r"-?\d+([.,]\d*)?([eE]\+?\d+)?")
+_query_key = lru_cache(maxsize=1 << 16)(query_key)
+
+
+class Reject(Exception):
+    """This row is bad. The reason is the same for all rows of its kind, so that it can be counted."""
+
+
+def micros(moment: datetime, zone: ZoneInfo) -> int:
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
+
+
+def moment(micros: int, zone: ZoneInfo) -> datetime:
+    return (_EPOCH + micros * _MICROSECOND).astimezone(zone)
+
+
+def text(value: Any) -> str | None:
+    if isinstance(value, str):
+        if not value.isascii() and re.search("[\ud800-\udfff]", value):
+            raise Reject("text that is not valid Unicode")
+        return value
+    if isinstance(value, float | Decimal):
+        return None if math.isnan(value) else str(int(value) if value % 1 == 0 else value)
+    if isinstance(value, list | dict):
+        raise Reject("a list or object where text should be")
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def identifier(value: Any) -> str | None:
+    if isinstance(value, float) and abs(value) > 2**53:
+        raise Reject("an id stored as a floating-point number has lost digits")
+    return (text(value) or "").strip() or None
+
+
+def query(value: Any) -> str | None:
+    typed = text(value)
+    if typed and len(typed) > QUERY_LIMIT:
+        raise Reject(f"query longer than {QUERY_LIMIT:,} characters")
+    return typed and _query_key(typed)
+
+
+def flag(value: Any) -> bool:
+    word = (text(value) or "").strip().lower()
+    if word not in _FLAGS and not word.isdigit():
+        raise Reject("clicked is not 1/0, true/false or yes/no")
+    return _FLAGS.get(word, True)
+
+
+def list_separator(cells: Iterable[Any], marks: str) -> str | None:
+    """The first of `marks` that these cells use, so that one file's lists all split alike."""
+    joined = "".join(cell.strip() for cell in cells if isinstance(cell, str) and not cell.startswith("["))
+    return next((mark for mark in marks if mark in joined), None)
+
+
+@dataclass
+class Cells:
+    """The conversions that depend on the file or its settings."""
+
+    file: str
+    source: Source
+    zone: ZoneInfo
+    decimal: str | None = None
+    separators: dict[str, str | None] = field(default_factory=dict)
+    latest: int = field(default_factory=lambda: int(time.time() * 1e6) + DAY)
+
+    def _ambiguous(self, column: str, value: str, advice: str) -> BadInput:
+        theirs = self.source.columns.get(column, column)
+        return BadInput(f"{self.file}: '{value}' in column '{theirs}' can be read in two ways. Set {advice}.")
+
+    def time(self, value: Any) -> int:
+        found = self.instant(value)
+        if not EARLIEST <= found <= self.latest:
+            raise Reject("time is before 1990 or in the future")
+        return found
+
+    def instant(self, value: Any) -> int:
+        if isinstance(value, date):
+            return micros(value if isinstance(value, datetime) else datetime(*value.timetuple()[:3]), self.zone)
+        if not (written := (text(value) or "").strip()):
+            raise Reject("no time")
+        try:
+            if pattern := getattr(self.source, "time_format", None):
+                return micros(datetime.strptime(written, pattern), self.zone)
+        except ValueError:
+            pass  # other files of the log may hold ISO times
+        if _NUMERIC.fullmatch(written):
+            number = Decimal(written.replace(",", "."))
+            return int(next((number * s for s in (10**6, 10**3, 1) if number * s < 10**17), number / 1000))
+        try:
+            return micros(datetime.fromisoformat(written), self.zone)
+        except ValueError:
+            if not pattern and _DAY_OR_MONTH_FIRST.match(written):
+                raise self._ambiguous("time", written, 'time_format, such as "%d/%m/%Y %H:%M:%S"') from None
+        written = _YEAR_FIRST.sub(lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", written.upper())
+        try:
+            return micros(datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", written)), self.zone)
+        except ValueError:
+            raise Reject("time is not ISO 8601, an epoch number or in time_format") from None
+
+    def number(self, value: Any, column: str) -> float | None:
+        if isinstance(value, str):
+            value = self._digits(re.sub(r"\s", "", value), column)
+        try:
+            number = math.nan if value is None else float(value)
+        except (ValueError, TypeError, OverflowError):
+            raise Reject(f"{column} is not a number") from None
+        return number if math.isfinite(number) else None
+
+    def _digits(self, written: str, column: str) -> str | None:
+        if written.lower() in _NO_NUMBER:
+            return None
+        mark = self.source.decimal or ("," if written.rfind(",") > written.rfind(".") else ".")
+        if not self.source.decimal and re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", written):
+            if written.count(",") == 1 and self.decimal != ",":
+                raise self._ambiguous(column, written, 'decimal = "," or decimal = "."')
+            mark = "," if written.count(",") == 1 else "."
+        return written.replace("." if mark == "," else ",", "").replace(",", ".")
+
+    def position(self, value: Any) -> int | None:
+        number = self.number(value, "position")
+        if number is not None and not (0 <= number < 2**31 and number % 1 == 0):
+            raise Reject("position is not a whole number from 0")
+        return None if number is None else int(number)
+
+    def items(self, value: Any, column: str, marks: str = "|, ") -> list[Any]:
+        if isinstance(value, str):
+            value = value.strip()
+            if value.startswith("[") and value.endswith("]"):
+                value = _bracketed(value)
+        if isinstance(value, str):
+            mark = self.source.list_separator or self.separators.get(column) or list_separator([value], marks)
+            value = value.split(mark) if mark else [value]
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        if len(items) > LIST_LIMIT:
+            raise Reject(f"{column} holds more than {LIST_LIMIT:,} items")
+        return items
+
+    def ids(self, value: Any, column: str, marks: str = "|, ") -> list[str]:
+        items = self.items(value, column, marks)
+        try:
+            if "".join(items).isascii():
+                return list(filter(None, map(str.strip, items)))
+        except TypeError:
+            pass  # some are numbers
+        return list(filter(None, map(identifier, items)))
+
+
+def _bracketed(written: str) -> list[Any] | str:
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return list(parse(written))
+        except (ValueError, SyntaxError, TypeError, RecursionError):
+            continue
+    return written[1:-1]

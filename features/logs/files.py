@@ -1,0 +1,31 @@
+"""Which files a setting names, and whether they have changed."""
+
+from __future__ import annotations
+
+import glob
+
+from infra.delta import Table
+from infra.store import Place
+
+
+def discover(place: Place) -> dict[str, str]:
+    """Each data file or Delta table under a path or glob, with a fingerprint of its content."""
+    fs = place.fs
+    roots = [place] if place.exists() or not glob.has_magic(place.path) else map(place.at, fs.glob(place.path))
+    found = {}
+    for root in roots:
+        if _is_marker(root.name) and root != place:
+            continue
+        if fs.isdir(root.path) and (version := Table(root).version()) is not None:
+            found[root.url] = f"delta {version} {Table(root).identity()}"
+            continue
+        for path in fs.find(root.path):
+            info = fs.info(path) | {"size": fs.size(path)}
+            if info["size"] and not any(map(_is_marker, path.removeprefix(root.path).split("/"))):
+                found[root.at(path).url] = f"{info['size']} {info.get('ETag') or info.get('mtime')}"
+    return dict(sorted(found.items()))
+
+
+def _is_marker(name: str) -> bool:
+    """Hadoop's rule, by which `_SUCCESS` and `.crc` files hold no data."""
+    return name.startswith(("_", ".")) and "=" not in name

@@ -1,0 +1,107 @@
+"""Parsing an input's files on the executors, and stopping if they are not fit to use."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from features.logs import nested, tabular
+from features.logs.parse import Parser
+from features.logs.records import batch_rows
+from infra.delta import Table
+from infra.errors import BadInput
+from infra.store import Place
+
+LOGS = {
+    "searches": tabular.SEARCHES,
+    "clicks": tabular.CLICKS,
+    "results": tabular.RESULTS,
+    "ubi": nested.UBI,
+    "metarank": nested.METARANK,
+}
+MOST_REJECTED = 0.05
+
+
+@dataclass
+class Parsed:
+    cache: DataFrame
+    accounts: dict[str, dict[str, Any]]  # by file
+
+    @property
+    def rows(self) -> DataFrame:
+        return self.cache.where("kind != 'account'")
+
+    def total(self, field: str) -> Counter[str]:
+        return sum((Counter(account[field]) for account in self.accounts.values()), Counter())
+
+
+def read(spark: SparkSession, parser: Parser, place: Place, files: dict[str, str], known_columns: Iterable[str] = ()) -> Parsed:
+    """Parse these files, as `discover` names them. Nothing has been written if this raises."""
+    parser.shape.names(parser.source)
+    schema = from_arrow_schema(parser.schema)
+    tables = [url for url, fingerprint in files.items() if fingerprint.startswith("delta")]
+    plain = sorted(files.keys() - set(tables), key=lambda url: -int(files[url].split()[0]))
+    tasks = max(1, min(len(plain), 4 * spark.sparkContext.defaultParallelism))
+    storage = place.storage
+
+    def parse_files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for task in (task for batch in batches for task in batch["id"].to_pylist()):
+            for url in plain[task::tasks]:
+                yield from parser.batches(url, parser.records(Place(url, storage)))
+
+    frames = [spark.range(tasks, numPartitions=tasks).mapInArrow(parse_files, schema)]
+    for url in tables:
+        table = Table(Place(url, storage)).read(spark)
+        frames.append(table.mapInArrow(lambda batches, url=url: parser.batches(url, batch_rows(batches)), schema))  # type: ignore[misc]
+    cache = reduce(DataFrame.union, frames).persist()
+    accounts: dict[str, dict[str, Any]] = {}
+    for file, raw in cache.where("kind = 'account'").select("file", "raw").collect():
+        accounts[file] = _merge(accounts.get(file), json.loads(raw))
+    parsed = Parsed(cache, accounts)
+    try:
+        if errors := [account["error"] for _, account in sorted(accounts.items()) if account["error"]]:
+            raise BadInput(errors[0])
+        if found := [*known_columns, *(name for account in accounts.values() for name in account["columns"])]:
+            parser.shape.check(parser.source, parser.source.path, dict.fromkeys(found))
+    except BadInput:
+        cache.unpersist()
+        raise
+    return parsed
+
+
+def _merge(left: dict[str, Any] | None, right: dict[str, Any]) -> dict[str, Any]:
+    """The accounts of two partitions of one Delta table."""
+    if left is None:
+        return right
+    return {name: left[name] or right[name] for name in left} | {
+        "kinds": Counter(left["kinds"]) + Counter(right["kinds"]),
+        "reasons": Counter(left["reasons"]) + Counter(right["reasons"]),
+        "first": min(filter(None, (left["first"], right["first"])), default=None),
+    }
+
+
+def reject_examples(rows: DataFrame) -> list[dict[str, Any]]:
+    """The commonest reasons, each with its count and its first row."""
+    first = F.min(F.struct("file", "line", F.substring("raw", 1, 200).alias("row")))
+    reasons = rows.where("kind = 'rejected'").groupBy("reason").agg(F.count("*").alias("rows"), first.alias("example"))
+    return [row.asDict(True) for row in reasons.orderBy(F.desc("rows"), "reason").limit(20).collect()]
+
+
+def check_rejects(parsed: Parsed, path: str, most: float = MOST_REJECTED) -> None:
+    kinds = parsed.total("kinds")
+    if kinds["rejected"] > most * kinds.total():
+        reasons = "; ".join(
+            f"{r['reason']} ({r['rows']:,}, such as row {r['example']['line']} of {r['example']['file']}: {r['example']['row']!r})"
+            for r in reject_examples(parsed.rows)[:3]
+        )
+        limit = f", which is over {most:.0%}" if most else ""
+        raise BadInput(f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}: {reasons}. Correct the rows or the settings.")

@@ -1,0 +1,81 @@
+"""The one module that talks to Delta: Spark reads and writes, and delta-rs answers without Spark."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from infra.store import Place
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+    from pyspark.sql import DataFrame, SparkSession
+
+
+@dataclass(frozen=True)
+class Table:
+    place: Place
+
+    def exists(self) -> bool:
+        return any(file.name.endswith(".json") and file.name[0].isdigit() for file in (self.place / "_delta_log").children())
+
+    def _open(self, version: int | None = None) -> DeltaTable:
+        from deltalake import DeltaTable
+
+        return DeltaTable(self.place.url, version, self.place.delta_options or None)
+
+    def version(self) -> int | None:
+        return self._open().version() if self.exists() else None
+
+    def identity(self) -> str:
+        """Differs once the table has been deleted and made again."""
+        return str(self._open().metadata().id)
+
+    def files(self, version: int | None = None, **partition: str) -> list[Place]:
+        """The data files of one version, sorted. A folder scan would also find removed ones."""
+        paths = (unquote(path) for path in self._open(version).get_add_actions().column("path").to_pylist())
+        wanted = {f"{column}={value}" for column, value in partition.items()}
+        return [self.place / path for path in sorted(paths) if wanted <= set(path.split("/"))]
+
+    def rows(self, version: int | None = None, where: Any = None, columns: list[str] | None = None) -> list[dict[str, Any]]:
+        """A few rows of an unpartitioned table of ours, without Spark."""
+        import pyarrow.dataset
+
+        paths = [file.path for file in self.files(version)] if self.exists() else []
+        if not paths:
+            return []
+        return list(pyarrow.dataset.dataset(paths, filesystem=self.place.fs).to_table(columns, where).to_pylist())
+
+    def read(self, spark: SparkSession, version: int | None = None) -> DataFrame:
+        reader = spark.read.format("delta")
+        return (reader if version is None else reader.option("versionAsOf", version)).load(self.place.url)
+
+    def write(
+        self,
+        frame: DataFrame,
+        where: str | None = None,
+        append: bool = False,
+        partition: Sequence[str] = (),
+        options: dict[str, str] | None = None,
+    ) -> int:
+        """Replace the table, or its rows that meet `where`, in one commit. Returns the new version."""
+        writer = frame.write.format("delta").mode("append" if append else "overwrite").options(**(options or {}))
+        if where and self.exists():
+            writer = writer.option("replaceWhere", where)
+        writer.partitionBy(*partition).save(self.place.url)
+        return self._open().version()
+
+    def vacuum(self, keep: Iterable[int] = ()) -> None:
+        """Delete the data files that neither the latest version nor one in `keep` reads.
+
+        Delta's own vacuum goes by age, which would spare a forgotten user and drop a held release.
+        """
+        if not self.exists():
+            return
+        needed = {file.url for version in (None, *set(keep)) for file in self.files(version)}
+        needed |= {f"{url.rpartition('/')[0]}/.{url.rpartition('/')[2]}.crc" for url in needed}
+        for file in self.place.files():
+            if "_delta_log" not in file.url.removeprefix(self.place.url) and file.url not in needed:
+                file.remove()

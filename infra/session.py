@@ -1,0 +1,138 @@
+"""The Spark session: ours on a laptop, or the one that spark-submit describes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import DataFrame, SparkSession
+
+from infra import java
+from infra.settings import Settings, Storage
+from infra.store import Place, hadoop_options
+
+HERE = Path(__file__).parent
+Result = TypeVar("Result")
+
+REQUIRED = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # No column statistics: the Delta log would keep a user's id after `forget`.
+    "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "0",
+    # Old versions go by release, not by age.
+    "spark.databricks.delta.properties.defaults.enableExpiredLogCleanup": "false",
+    "spark.databricks.delta.properties.defaults.enableDeletionVectors": "false",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.session.timeZone": "UTC",
+}
+DEFAULTS = {
+    "spark.app.name": "slatewise",
+    "spark.log.level": os.environ.get("SLATEWISE_SPARK_LOG", "ERROR"),
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.execution.arrow.maxBytesPerBatch": "32m",
+    "spark.sql.parquet.columnarReaderBatchSize": "256",
+    "spark.sql.files.maxPartitionBytes": "64m",
+    "spark.databricks.delta.writeChecksumFile.enabled": "false",
+    "spark.hadoop.fs.s3.impl": "org.apache.hadoop.fs.s3a.S3AFileSystem",
+    # An executor's core is one task: libraries must not start threads of their own.
+    "spark.executorEnv.OMP_NUM_THREADS": "1",
+    "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+    "spark.executorEnv.MKL_NUM_THREADS": "1",
+}
+LOCAL = {
+    "spark.ui.enabled": "false",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+}
+
+
+def start(settings: Settings | None = None) -> SparkSession:
+    return SparkSession.getActiveSession() or _create(settings)
+
+
+def _create(settings: Settings | None) -> SparkSession:
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    urls = [settings.lake, *(log.path for log in settings.logs)] if settings else []
+    jars = java.jars(java.DELTA | (java.S3 if any(Place(url).on_s3 for url in urls) else {}))
+    chosen = {key if key.startswith("spark.") else f"spark.{key}": value for key, value in _flat(settings.spark if settings else {})}
+    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM
+        SparkContext._ensure_initialized()
+        given = dict(SparkConf().getAll())
+        _load_into_driver(jars)
+    else:
+        java.find()
+        given = {
+            "spark.master": "local[*]",
+            "spark.driver.memory": "3g",
+            "spark.driver.extraClassPath": os.pathsep.join(jars),
+            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+            "spark.ui.showConsoleProgress": "false",
+        }
+    given |= chosen
+    local = given["spark.master"].split("[")[0] == "local"
+    if local:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+    else:
+        given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *jars]))
+    storage = hadoop_options(settings.storage if settings else Storage())
+    options = DEFAULTS | (LOCAL if local else {}) | storage | given | REQUIRED
+    with _quiet_launcher():
+        return SparkSession.builder.config(map=options).getOrCreate()
+
+
+def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _load_into_driver(jars: list[str]) -> None:
+    """Make a plain `spark-submit` work without `--jars`, by adding ours to its class loader."""
+    jvm: Any = SparkContext._jvm
+    loader = jvm.Thread.currentThread().getContextClassLoader()
+    for jar in jars:
+        loader.addURL(jvm.java.io.File(jar).toURI().toURL())
+
+
+@contextmanager
+def _quiet_launcher() -> Iterator[None]:
+    """The JVM inherits standard error; give it none, unless Spark's log was asked for."""
+    if "SLATEWISE_SPARK_LOG" in os.environ:
+        yield
+        return
+    original = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+
+
+def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
+    """Enough partitions to bound each one's size, in whole waves of the cores."""
+    cores = spark.sparkContext.defaultParallelism
+    return max(1, -(-rows // (per_partition * cores))) * cores
+
+
+def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:
+    """Run work that cannot be split, and whose result is of bounded size, as one task."""
+    return spark.sparkContext.parallelize([0], 1).map(lambda _: work()).collect()[0]
+
+
+@contextmanager
+def cached(frame: DataFrame) -> Iterator[DataFrame]:
+    try:
+        yield frame.persist()
+    finally:
+        frame.unpersist()

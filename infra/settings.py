@@ -1,0 +1,219 @@
+"""The settings file. `docs/settings.md` is generated from these classes."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import tomllib
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from infra.errors import BadInput
+
+
+def _located(path: str, info: ValidationInfo) -> str:
+    if "://" in path:
+        return path.removeprefix("file://").rstrip("/")
+    return os.path.abspath(os.path.join((info.context or {}).get("base", ""), os.path.expanduser(path)))
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_located)]
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def nearest(word: str, known: Sequence[str]) -> str:
+    return difflib.get_close_matches(word, known, 1, 0)[0]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown setting '{key}'; did you mean '{nearest(key, list(cls.model_fields))}'?")
+        return given
+
+
+class Source(Section):
+    path: Location = option(..., "A file, folder, glob, Delta table or URL.")
+    columns: dict[str, str] = option({}, 'Our column names to theirs: `{ user_id = "AnonID" }`.')
+    header: list[str] | None = option(None, "Names the columns of files that have no header row.")
+    encoding: str = option("utf-8", "The encoding of text files.")
+    delimiter: str | None = option(None, "Between cells. Default: whichever of `,` tab `;` `|` splits the header.", max_length=1)
+    list_separator: str | None = option(None, "Between the items of a list in one cell. Default: `|`, else a comma, else (for ids) a space.")
+    decimal: Literal[".", ","] | None = option(None, "The decimal mark. Needed only for numbers such as `1,234`.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError as error:
+            raise ValueError(str(error)) from None
+        return name
+
+
+class Log(Source):
+    format: Literal["searches", "clicks", "results", "ubi", "metarank"] = option(..., "What a row is.")
+    time_format: str | None = option(None, "A `strptime` pattern, such as `%d/%m/%Y %H:%M`.")
+    user: str | None = option(None, "The field that is the user. Default: `user_id`; `client_id` for UBI; `user` for Metarank.")
+    first_position: Literal[0, 1] | None = option(None, "The top result's position. Default: 0 if the log holds a 0, else 1.")
+    click_actions: list[str] = option(["click", "click_through", "item_click", "select"], "UBI actions and Metarank interaction types that are clicks.")
+    cart_actions: list[str] = option(["cart", "add_to_cart", "add-to-cart"], "Actions of grade 2. They are always satisfied.")
+    purchase_actions: list[str] = option(["purchase", "buy", "order", "conversion"], "Actions of grade 3. They are always satisfied.")
+
+
+class Catalogue(Source):
+    allow_shrink: bool = option(False, "Accept a snapshot that is over a fifth smaller than the last.")
+
+
+class Documents(Catalogue):
+    attributes: list[str] = option([], "Numeric or categorical columns to use as features.")
+
+
+class Traffic(Section):
+    anonymous_ids: list[str] = option(["anonymous", "anon", "guest", "unknown", "null", "none", "undefined", "-", "-1"], "User ids that mean nobody in particular, in any case.")
+    max_daily_searches: int = option(1000, "An id with more searches in a day is a crawler for that day.", gt=0)
+    history_days: int = option(365, "Days of log to learn from and keep in `clean/`.", gt=1)
+    exclude: list[tuple[date, date]] = option([], "Periods to leave out, as first and last day: `[[2026-03-01, 2026-03-02]]`.")
+    control: str = option("control", "The `variant` that shows the engine's own order.")
+
+
+class Vectors(Section):
+    dim: int = option(32, "Width of word, document and profile vectors.", gt=1)
+    words: Location | None = option(None, "Your own word vectors, in word2vec's text format; they set the width.")
+    max_words: int = option(200_000, "Cap on the vocabulary.", gt=0)
+    max_documents: int = option(1_000_000, "Cap on the documents whose text the ranker holds; the most clicked come first.", gt=0)
+    max_ids: int = option(200_000, "Cap on the documents that get a learned vector.", gt=0)
+
+
+class Train(Section):
+    processes: int = option(1, "Training processes. More than one runs under TorchDistributor.", gt=0)
+    device: Literal["auto", "cpu", "gpu"] = option("auto", "`auto` takes a GPU where the driver has one.")
+    epochs: int = option(8, "The most passes over the data; validation stops sooner.", gt=0)
+    max_searches: int = option(1_000_000, "Searches sampled for a full retrain. All of them still count as history.", gt=0)
+    held_out_days: float = option(3, "Cap on each of the three held-out periods, which are otherwise 5% of the log each.", gt=0)
+    full_every_days: int = option(7, "Days between full retrains. Nights between start from the live model.", gt=0)
+    timeout_seconds: int = option(600, "How long a process waits for another before the job fails.", gt=0)
+
+
+class Matcher(Section):
+    encoder: Literal["dnn", "ngram", "bilstm"] = option("ngram", "The query encoder.")
+    dim: int = option(64, "Width of entity vectors.", gt=1)
+    max_pairs: int = option(2_000_000, "Cap on the query-entity pairs that a release remembers.", gt=0)
+    max_entities: int = option(2_000_000, "Cap on the entities; the most clicked come first.", gt=0)
+    exact_below: int = option(20_000, "The FAISS index is exact for fewer entities than this.", ge=0)
+
+
+class Panel(Section):
+    size: int = option(10, "Entities per query and neighbours per entity.", gt=0)
+    queries: int = option(20_000, "Most queries in `query_entities`; the commonest come first.", gt=0)
+    explore: float = option(0.05, "Share of queries whose last slot is filled by Thompson sampling.", ge=0, le=1)
+
+
+class Slate(Section):
+    head: int = option(20, "Results that Seq2Slate orders; the tail keeps its order.", gt=1)
+    encoder: Literal["lstm", "transformer"] = option("lstm", "What reads the list.")
+    decoder: Literal["sequential", "one_step"] = option("sequential", "`one_step` sorts by the first step's scores.")
+    loss: Literal["cross_entropy", "hinge"] = option("cross_entropy", "The step loss.")
+    policy: Literal["greedy", "sampling", "reinforce"] = option("greedy", "What training follows.")
+    first_steps: int | None = option(None, "Weigh only this many steps, equally. Default: every step, by `1 / log2(j + 1)`.", gt=0)
+    beam: int = option(1, "Width of the beam when decoding.", gt=0)
+    per_user: int = option(50, "Most rows of `slates` for one user.", ge=0)
+    shared: int = option(100_000, "Most shared rows of `slates`.", ge=0)
+
+
+class Storage(Section):
+    endpoint: str | None = option(None, "URL of an S3-compatible server. Credentials come from the usual providers.")
+    region: str | None = option(None, "The S3 region.")
+
+
+class Settings(Section):
+    lake: Location = option(..., "The folder or URL that Slatewise writes.")
+    logs: list[Log] = option(..., "One `[[logs]]` section for each log.", min_length=1)
+    timezone: str = option("UTC", "Where a day ends, and the zone of times that name none.")
+    seed: int = option(0, "Seeds every random choice.", ge=0)
+    min_users: int = option(5, "A query or word typed by fewer people stays out of shared outputs.", gt=0)
+    keep_releases: int = option(7, "Releases kept for rollback.", gt=1)
+    simulated: bool = option(False, "Marks every report as made from simulated data.")
+    documents: Documents | None = option(None, "The document catalogue.")
+    entities: Catalogue | None = option(None, "The entity catalogue.")
+    relations: Catalogue | None = option(None, "Edges between entities.")
+    traffic: Traffic = Traffic()
+    vectors: Vectors = Vectors()
+    train: Train = Train()
+    matcher: Matcher = Matcher()
+    panel: Panel = Panel()
+    slate: Slate = Slate()
+    storage: Storage = Storage()
+    spark: dict[str, Any] = option({}, 'Spark properties, such as `"spark.driver.memory" = "8g"`.')
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"unknown zone '{name}'; did you mean '{nearest(name, sorted(available_timezones()))}'?") from None
+        return name
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+
+def _override(tree: Any, assignment: str) -> None:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise BadInput(f"--set {assignment}: write it as key=value, such as train.epochs=3.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    *parents, last = key.split(".", 1) if key.startswith("spark.") else key.split(".")
+    if last in ("lake", "path"):  # typed in a shell, so relative to where that shell is
+        value = text if "://" in text else os.path.abspath(os.path.expanduser(text))
+    try:
+        for parent in parents:
+            tree = tree[int(parent)] if isinstance(tree, list) else tree.setdefault(parent, {})
+        tree[last] = value
+    except (IndexError, ValueError, TypeError, AttributeError):
+        raise BadInput(f"--set {key}: there is no such setting. A log's are named like logs.0.path.") from None
+
+
+def load(path: str | Path, overrides: Sequence[str] = ()) -> Settings:
+    try:
+        tree = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"Cannot read {path} ({error.strerror}). Pass --config, or run `slatewise init`.") from None
+    except ValueError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from None
+    for assignment in overrides:
+        _override(tree, assignment)
+    try:
+        return Settings.model_validate(tree, context={"base": Path(path).parent})
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        cause = "this setting is required" if first["type"] == "missing" else first["msg"].removeprefix("Value error, ")
+        raise BadInput(": ".join(filter(None, (str(path), where, cause)))) from None

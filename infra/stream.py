@@ -1,0 +1,145 @@
+"""The one module that talks to Petastorm: packed rows of a pinned Delta version, as arrays.
+
+A row is one binary column holding a few dozen examples. Petastorm cannot carry ragged columns, and
+this way it moves bytes rather than cells.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow.filesystem
+import pyarrow.parquet
+
+from infra.delta import Table
+from infra.store import Arrays, Place, unpack
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+SCHEMA = "part string, size int, draw long, payload binary"
+ARROW = pyarrow.schema({"part": "string", "size": "int32", "draw": "int64", "payload": "binary"})
+BUFFER_BYTES = 64 << 20
+_ROW_GROUPS = {
+    "parquet.block.size": str(4 << 20),
+    "parquet.page.size.row.check.min": "4",
+    "parquet.page.size.row.check.max": "32",
+    "parquet.enable.dictionary": "false",
+    "parquet.statistics.truncate.length": "16",
+}
+
+
+def write(table: Table, rows: DataFrame, files: int) -> int:
+    """Rows of `SCHEMA`, shuffled by their `draw` into small row groups."""
+    shuffled = rows.repartition(files, "draw").sortWithinPartitions("part", "draw")
+    return table.write(shuffled, partition=["part"], options=_ROW_GROUPS)
+
+
+class _Files(pyarrow.filesystem.FileSystem):
+    """fsspec in the shape of pyarrow's legacy file systems, the only kind that Petastorm takes."""
+
+    def __init__(self, fs: Any) -> None:
+        self.fs = fs
+
+    def _isfilestore(self) -> bool:
+        return True
+
+    def isfile(self, path: str) -> bool:
+        return True
+
+    def isdir(self, path: str) -> bool:
+        return False
+
+    def exists(self, path: str) -> bool:
+        return bool(self.fs.exists(path))
+
+    def open(self, path: str, mode: str = "rb") -> Any:
+        return self.fs.open(path, mode)
+
+    @staticmethod
+    def _strip_protocol(url: str) -> str:
+        return url
+
+
+@dataclass(frozen=True)
+class Stream:
+    files: tuple[Place, ...]
+
+    @classmethod
+    def of(cls, table: Table, version: int, *parts: str) -> Stream:
+        return cls(tuple(file for part in parts for file in table.files(version, part=part)))
+
+    @cached_property
+    def _groups(self) -> list[int]:
+        """The number of examples in each row group."""
+        sizes = []
+        for file in self.files:
+            with file.fs.open(file.path) as opened:
+                parquet = pyarrow.parquet.ParquetFile(opened)
+                sizes += [int(parquet.read_row_group(i, ["size"])[0].to_numpy().sum()) for i in range(parquet.num_row_groups)]
+        return sizes
+
+    def __len__(self) -> int:
+        return sum(self._groups)
+
+    def _payloads(self, rank: int, ranks: int) -> Iterator[tuple[int, bytes]]:
+        if not len(self):
+            return
+        # Petastorm deals out whole row groups. Where those are few, every process reads all and keeps its rows.
+        by_group = ranks > 1 and len(self._groups) >= 8 * ranks
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            from petastorm.arrow_reader_worker import ArrowReaderWorker
+            from petastorm.reader import Reader
+            from petastorm.workers_pool.thread_pool import ThreadPool
+
+            reader = Reader(
+                _Files(self.files[0].fs),
+                [file.path for file in self.files],
+                schema_fields=["size", "payload"],
+                worker_class=ArrowReaderWorker,
+                reader_pool=ThreadPool(1, 4),  # one reader keeps the order reproducible
+                is_batched_reader=True,
+                shuffle_row_groups=False,
+                **({"cur_shard": rank, "shard_count": ranks} if by_group else {}),
+            )
+        with reader:
+            rows = (row for group in reader for row in zip(group.size.tolist(), group.payload, strict=True))
+            yield from (row for at, row in enumerate(rows) if by_group or at % ranks == rank)
+
+    def batches(
+        self, size: int, collate: Callable[[list[Arrays]], Arrays], seed: int | None = None, rank: int = 0, ranks: int = 1
+    ) -> Iterator[Arrays]:
+        """This process's share of the rows, each once, in batches of about `size` examples."""
+        rows = self._payloads(rank, ranks)
+        held, count = [], 0
+        for examples, payload in rows if seed is None else _shuffled(rows, np.random.default_rng(seed)):
+            held.append(unpack(payload))
+            count += examples
+            if count >= size:
+                yield collate(held)
+                held, count = [], 0
+        if held:
+            yield collate(held)
+
+
+def _shuffled(rows: Iterable[tuple[int, bytes]], random: np.random.Generator) -> Iterator[tuple[int, bytes]]:
+    buffer, held = [], 0
+    for row in rows:
+        buffer.append(row)
+        held += len(row[1])
+        while held > BUFFER_BYTES:
+            at = random.integers(len(buffer))
+            buffer[at], buffer[-1] = buffer[-1], buffer[at]
+            held -= len(buffer[-1][1])
+            yield buffer.pop()
+    yield from (buffer[at] for at in random.permutation(len(buffer)))
+
+
+for _module in ("petastorm", "pyarrow"):  # the legacy dataset API warns at each row group
+    warnings.filterwarnings("ignore", category=FutureWarning, module=_module)

@@ -1,0 +1,45 @@
+"""A network as bytes: safetensors, with its configuration inside."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from models.hrnn import Ranker, RankerConfig
+from models.loop import Learner
+from models.matcher import Matcher, MatcherConfig, PanelConfig, PanelRanker
+from models.seq2slate import Seq2Slate, SlateConfig
+
+_KINDS: dict[str, tuple[Any, Any]] = {
+    "Ranker": (Ranker, RankerConfig),
+    "Matcher": (Matcher, MatcherConfig),
+    "PanelRanker": (PanelRanker, PanelConfig),
+    "Seq2Slate": (Seq2Slate, SlateConfig),
+}
+
+
+def dumps(tensors: dict[str, Tensor], facts: dict[str, Any]) -> bytes:
+    described = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
+    return safetensors.torch.save({name: value.detach().cpu().clone() for name, value in tensors.items()} | {"json": described})
+
+
+def loads(content: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    tensors = safetensors.torch.load(content)
+    return tensors, json.loads(tensors.pop("json").numpy().tobytes())
+
+
+def save(model: Learner) -> bytes:
+    return dumps(model.state_dict(), {"kind": type(model).__name__, "config": asdict(model.config)})  # type: ignore[call-overload]
+
+
+def load(content: bytes) -> Any:
+    tensors, facts = loads(content)
+    network, config = _KINDS[facts["kind"]]
+    model = network(config(**facts["config"]))
+    model.load_state_dict(tensors)
+    return model.eval()

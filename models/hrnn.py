@@ -1,0 +1,166 @@
+"""The hierarchical RNN with query-aware attention (Ge et al., 2019), and the ranker built on it.
+
+Shapes: B lists, C candidates, F features, D vector width, H hidden width, M earlier sessions.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from models import losses, recurrent
+from models.loop import Batch, Learner
+
+PAPER_FEATURES = ("position", "own_clicks", "own_query_doc_clicks", "query_entropy")
+
+# name: (short-term interest, long-term interest, attention)
+VARIANTS = {
+    "features": (False, False, False),
+    "hrnn_short": (True, False, False),
+    "hrnn_long": (False, True, False),
+    "hrnn": (True, True, False),
+    "hrnn_qa": (True, True, True),
+    "personal": (True, True, True),
+}
+
+
+@dataclass(frozen=True)
+class RankerConfig:
+    features: list[str]
+    dim: int
+    ids: int
+    variant: str = "personal"
+    hidden: int = 32
+    width: int = 96
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    return F.embedding(index, table)
+
+
+class Interests(nn.Module):
+    """A user's short-term and long-term interests, in the documents' space."""
+
+    def __init__(self, dim: int, hidden: int, attend: bool) -> None:
+        super().__init__()
+        self.attend = attend
+        self.session_gru, self.user_gru = nn.GRU(2 * dim, hidden), nn.GRU(hidden, hidden)
+        self.from_query, self.from_session = nn.Linear(dim, hidden), nn.Linear(hidden, hidden, bias=False)
+        self.energy = nn.Linear(hidden, 1, bias=False)
+        self.short, self.long = nn.Linear(hidden, dim, bias=False), nn.Linear(hidden, dim, bias=False)
+
+    def forward(self, steps: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Short-term (B, D), long-term (B, D) and attention (B, M)."""
+        within = recurrent.run(self.session_gru, steps, batch["session_steps"])
+        across = recurrent.run(self.user_gru, _rows(within, batch["session_ends"]), batch["user_sessions"])
+        earlier = batch["earlier_sessions"]
+        if self.attend:
+            joint = self.from_query(batch["query_vectors"])[:, None] + _rows(self.from_session(across), earlier)
+            attention = self.energy(joint.tanh())[..., 0].masked_fill(earlier == 0, losses.ABSENT).softmax(1)
+        else:
+            attention = (torch.arange(earlier.shape[1], device=steps.device) == 0).expand_as(earlier).float()
+        long = (attention[:, None] @ _rows(across, earlier))[:, 0]
+        return self.short(_rows(within, batch["last_step"])), self.long(long), attention
+
+
+class ListScorer(nn.Module):
+    """Scores each candidate from its own inputs and from how it compares with its list."""
+
+    def __init__(self, inputs: int, width: int, dropout: float = 0) -> None:
+        super().__init__()
+        self.own, self.compared = nn.Linear(inputs, width), nn.Linear(width, width // 2)
+        self.context = nn.Linear(2 * width, width // 2, bias=False)
+        self.out, self.direct = nn.Linear(width // 2, 1), nn.Linear(inputs, 1, bias=False)
+        self.dropout = dropout
+        nn.init.zeros_(self.direct.weight)
+
+    def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
+        present = mask[..., None].to(inputs.dtype)
+        # Whole units are dropped for a list at a time, so that its candidates stay comparable.
+        kept = F.dropout(torch.ones_like(inputs[:, :1]), self.dropout, self.training)
+        inputs = inputs * kept
+        own = self.own(inputs).relu() * present
+        pooled = torch.cat([own.max(1).values, own.sum(1) / present.sum(1)], 1)
+        hidden = F.silu(self.compared(own) + self.context(pooled)[:, None])
+        return (self.out(hidden) + self.direct(inputs))[..., 0]
+
+
+class Standardise(nn.Module):
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(features))
+        self.register_buffer("scale", torch.ones(features))
+
+    def calibrate(self, sample: Tensor) -> None:
+        sample = sample.float()
+        spread = sample.std(0, correction=0)
+        self.mean.copy_(sample.mean(0))
+        # A feature that never varied in training has untrained weights, so it stays switched off.
+        self.scale.copy_((spread > 0) / (spread + 0.05))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features.float() - self.mean) * self.scale
+
+
+class Ranker(Learner):
+    def __init__(self, config: RankerConfig) -> None:
+        super().__init__()
+        self.config, self.full = config, config.variant == "personal"
+        self.use_short, self.use_long, attend = VARIANTS[config.variant]
+        self.standardise = Standardise(len(config.features))
+        self.interests = Interests(config.dim, config.hidden, attend)
+        if self.full:
+            self.ids = nn.Embedding(config.ids, config.dim, padding_idx=0, sparse=True)
+            nn.init.normal_(self.ids.weight[1:], std=0.02)
+            self.scorer = ListScorer(len(config.features) + 2, config.width)
+            self.plain = nn.Parameter(torch.tensor([-0.5, 0.3]))
+        else:
+            self.columns = [config.features.index(name) for name in PAPER_FEATURES]
+            self.mlp = nn.Sequential(nn.Linear(len(self.columns), 32), nn.Tanh(), nn.Linear(32, 1))
+
+    def documents(self, vectors: Tensor, ids: Tensor) -> Tensor:
+        return vectors + self.ids(ids) if self.full else vectors
+
+    def user(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Short-term and long-term interests at length one, and the attention over sessions."""
+        steps = batch["step_vectors"]
+        if self.full:
+            ids = batch["step_ids"]
+            learned = self.ids(ids).sum(1) / (ids > 0).sum(1, keepdim=True).clamp(min=1)
+            steps = steps + F.pad(learned, (self.config.dim, 0))
+        short, long, attention = self.interests(steps, batch)
+        return F.normalize(short, dim=1, eps=1e-3) * self.use_short, F.normalize(long, dim=1, eps=1e-3) * self.use_long, attention
+
+    def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Scores (B, C), and the part of them that is plain affinity."""
+        features = self.standardise(batch["features"])
+        short, long, _ = self.user(batch)
+        cosines = self.documents(batch["doc_vectors"], batch["ids"]) @ torch.stack([short, long], 2)
+        if not self.full:
+            return self.mlp(features[..., self.columns])[..., 0] + cosines.sum(2), cosines.sum(2)
+        return self.scorer(torch.cat([features, 3 * cosines], 2), batch["mask"]), cosines.sum(2)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self._scores(batch)[0]
+
+    def loss(self, batch: Batch) -> Tensor:
+        scores, affinity = self._scores(batch)
+        if not self.full:
+            return losses.lambda_rank(scores, batch["gains"], batch["mask"])
+        # Consumers use the profile's dot product alone, so it must rank beside the position alone.
+        position = batch["features"][..., self.config.features.index("position")].float()
+        plain = 3 * (self.plain[0].exp() * affinity - self.plain[1] * position)
+        gains, mask = batch["gains"], batch["mask"]
+        return losses.listwise(scores, gains, mask) + 0.2 * losses.listwise(plain, gains, mask)
+
+    def merit(self, batch: Batch) -> Tensor:
+        if self.full:
+            return -losses.listwise(self(batch), batch["gains"], batch["mask"])
+        order = self(batch).masked_fill(~batch["mask"], losses.ABSENT).argsort(dim=1, descending=True, stable=True)
+        return losses.average_precision((batch["gains"] > 0).gather(1, order))

@@ -1,0 +1,172 @@
+"""Seq2Slate (Bello et al., 2018): a pointer network that orders a list as a whole.
+
+Shapes: B lists, C candidates, F features, H width, K kinds of nearness. A batch has `features` (B, C, F),
+`base` scores (B, C) in falling order, `nearness` (B, C, C, K), `mask`, and for training `gains` (B, C).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from models import losses
+from models.loop import Batch, Learner
+
+
+@dataclass(frozen=True)
+class SlateConfig:
+    features: int
+    nearness: int = 2
+    encoder: str = "lstm"
+    decoder: str = "sequential"
+    loss: str = "cross_entropy"
+    policy: str = "greedy"
+    first_steps: int | None = None
+    beam: int = 1
+    width: int = 32
+
+
+class State(NamedTuple):
+    """A decoder part of the way down each list."""
+
+    hidden: Tensor
+    cell: Tensor
+    free: Tensor  # (B, C): not yet placed
+    nearest: Tensor  # (B, C, K): to any placed item
+    crowded: Tensor  # (B, C, K): summed over placed items, each by how much it seems to satisfy
+
+
+class Encoded(NamedTuple):
+    inputs: Tensor  # (B, C, 4H): each item as the decoder's next input
+    keys: Tensor
+    base: Tensor
+    appeal: Tensor
+    nearness: Tensor
+
+
+class Seq2Slate(Learner):
+    def __init__(self, config: SlateConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.width
+        self.embed = nn.Linear(config.features, width)
+        self.encoder: nn.Module = (
+            nn.LSTM(width, width, batch_first=True)
+            if config.encoder == "lstm"
+            else nn.TransformerEncoderLayer(width, 2, 2 * width, 0.0, batch_first=True, norm_first=True)
+        )
+        self.go = nn.Parameter(torch.zeros(4 * width))
+        self.to_gates, self.recur = nn.Linear(width, 4 * width), nn.Linear(width, 4 * width, bias=False)
+        self.from_encoder, self.from_decoder = nn.Linear(2 * width, width), nn.Linear(width, width, bias=False)
+        self.from_nearness, self.appeal = nn.Linear(2 * config.nearness, width, bias=False), nn.Linear(width, 1)
+        # These start at zero, so the untrained network returns the base order.
+        self.pointer, self.repel = nn.Linear(width, 1, bias=False), nn.Linear(2 * config.nearness, 1, bias=False)
+        self.trust = nn.Parameter(torch.zeros(()))
+        nn.init.zeros_(self.pointer.weight)
+        nn.init.zeros_(self.repel.weight)
+        self.baseline: float | None = None
+
+    def _encode(self, batch: Batch) -> tuple[Encoded, State]:
+        items, mask = self.embed(batch["features"]).tanh(), batch["mask"]
+        # Padding comes last, so the LSTM reads none of it before a real item.
+        read = self.encoder(items)[0] if self.config.encoder == "lstm" else self.encoder(items, src_key_padding_mask=~mask)
+        keys = self.from_encoder(torch.cat([items, read], 2))
+        encoded = Encoded(self.to_gates(items), keys, self.trust.exp() * batch["base"], self.appeal(items).sigmoid(), batch["nearness"])
+        zeros, none = torch.zeros_like(items[:, 0]), torch.zeros_like(batch["nearness"][:, 0])
+        return encoded, self._read(State(zeros, zeros, mask, none, none), self.go)
+
+    def _read(self, state: State, gates: Tensor) -> State:
+        admit, forget, new, emit = (gates + self.recur(state.hidden)).chunk(4, 1)
+        cell = forget.sigmoid() * state.cell + admit.sigmoid() * new.tanh()
+        return state._replace(hidden=emit.sigmoid() * cell.tanh(), cell=cell)
+
+    def _scores(self, encoded: Encoded, state: State) -> Tensor:
+        near = torch.cat([state.nearest, state.crowded], 2)
+        joint = (encoded.keys + self.from_decoder(state.hidden)[:, None] + self.from_nearness(near)).tanh()
+        return (encoded.base + (self.pointer(joint) + 4 * self.repel(near))[..., 0]).float().masked_fill(~state.free, losses.ABSENT)
+
+    def _place(self, encoded: Encoded, state: State, item: Tensor) -> State:
+        state = state._replace(free=state.free & (torch.arange(state.free.shape[1], device=item.device) != item[:, None]))
+        if self.config.decoder == "one_step":
+            return state
+        row = torch.arange(item.shape[0], device=item.device)
+        near = encoded.nearness[row, item]
+        state = state._replace(nearest=torch.maximum(state.nearest, near), crowded=state.crowded + near * encoded.appeal[row, item][:, None])
+        return self._read(state, encoded.inputs[row, item])
+
+    def forward(self, batch: Batch) -> Tensor:
+        """(B, C): the candidates in slate order, by beam search. Padding comes last."""
+        encoded, state = self._encode(batch)
+        size, beam = int(batch["mask"].shape[1]), self.config.beam
+        if self.config.decoder == "one_step":
+            return self._scores(encoded, state).argsort(dim=1, descending=True)
+        if beam > 1:
+            encoded, state = (type(t)(*(x.repeat_interleave(beam, 0) for x in t)) for t in (encoded, state))  # type: ignore[assignment]
+        chance = F.pad(torch.zeros_like(batch["base"][:, :1]), (0, beam - 1), value=10 * losses.ABSENT)
+        order = torch.zeros_like(state.free[:, :0], dtype=torch.long)
+        for step in range(size):
+            scores = self._scores(encoded, state)
+            if beam == 1:
+                item = scores.argmax(1)
+            else:
+                steps = scores.log_softmax(1).masked_fill(~state.free, 100 * losses.ABSENT)
+                steps = steps * state.free.any(1, keepdim=True)
+                chance, best = (chance.reshape(-1, 1) + steps).reshape(-1, beam * size).topk(beam)
+                parent = (best // size + beam * torch.arange(best.shape[0], device=best.device)[:, None]).flatten()
+                state, order, item = State(*(x[parent] for x in state)), order[parent], (best % size).flatten()
+            item = torch.where(state.free.any(1), item, step)
+            order = torch.cat([order, item[:, None]], 1)
+            state = self._place(encoded, state, item)
+        return order[::beam]
+
+    def _step_loss(self, scores: Tensor, gains: Tensor, free: Tensor) -> Tensor:
+        wanted = gains > 0
+        weight = gains.sum(1) / wanted.sum(1).clamp(min=1)
+        if self.config.loss == "cross_entropy":
+            return -(scores.log_softmax(1) * gains).sum(1) / wanted.sum(1).clamp(min=1)
+        lowest_clicked = -(-scores).masked_fill(~wanted, losses.ABSENT).logsumexp(1)
+        highest_other = scores.masked_fill(wanted | ~free, losses.ABSENT).logsumexp(1)
+        return weight * (1 - lowest_clicked + highest_other).relu()
+
+    def rollout(self, batch: Batch, choose: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, Tensor]:
+        """Follow `choose(scores, step)` until each list's clicks are placed: its cost, and the path's log-chance."""
+        encoded, state = self._encode(batch)
+        gains, first = batch["gains"], self.config.first_steps
+        cost, log_chance = torch.zeros_like(gains[:, 0]), torch.zeros_like(gains[:, 0])
+        discounts = 1 / torch.log2(torch.arange(2, gains.shape[1] + 2, device=gains.device))
+        ideal = (gains.sort(1, descending=True).values * discounts).sum(1).clamp(min=1e-9)
+        for step in range(min(first or gains.shape[1], gains.shape[1])):
+            left = gains * state.free
+            going = left.sum(1) > 0
+            if step and not going.any():
+                break
+            scores, weight = self._scores(encoded, state), 1 if first else discounts[step]
+            item = choose(scores.detach(), step)
+            log_chance = log_chance + going * scores.log_softmax(1).gather(1, item[:, None])[:, 0]
+            if self.config.policy == "reinforce":
+                cost = cost - weight * left.gather(1, item[:, None])[:, 0] / ideal
+            else:
+                cost = cost + weight * going * self._step_loss(scores, left, state.free)
+            state = self._place(encoded, state, item)
+        return cost, log_chance
+
+    def surrogate(self, cost: Tensor, log_chance: Tensor) -> Tensor:
+        """Has the value of `cost`, and in expectation the gradient of the expected cost."""
+        return cost + (cost.detach() - (self.baseline or 0)) * (log_chance - log_chance.detach())
+
+    def loss(self, batch: Batch) -> Tensor:
+        if self.config.policy == "greedy":
+            return self.rollout(batch, lambda scores, _: scores.argmax(1))[0]
+        cost, log_chance = self.rollout(batch, lambda scores, _: scores.softmax(1).multinomial(1)[:, 0])
+        mean = cost.mean().item()
+        self.baseline = mean if self.baseline is None else self.baseline
+        loss = self.surrogate(cost, log_chance)
+        self.baseline += 0.05 * (mean - self.baseline)
+        return loss
+
+    def merit(self, batch: Batch) -> Tensor:
+        return losses.ndcg(batch["gains"].gather(1, self(batch)))
