@@ -1,0 +1,1 @@
+"""Logs to features: DataFrames in and out, around the kernel."""

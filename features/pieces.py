@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import to_arrow_schema
-from pyspark.sql.types import StructType
 
 from features.counters import questions
 from features.kernel import crowd
@@ -20,6 +18,7 @@ from features.kernel.lists import Extra, Featurizer
 from features.kernel.space import Catalogue
 from features.kernel.view import Requests
 from features.shards import Shard, key_lists, numbers
+from infra.frames import arrow_schema, table
 from infra.store import unpack
 
 
@@ -57,6 +56,10 @@ class Piece:
             self._featurizers[key] = Featurizer(self.history, catalogue, extra)
         return self._featurizers[key](self.requests, self.totals)
 
+    def take(self, rows: Array) -> Piece:
+        totals = self.totals[np.isin(crowd.lookups(self.requests)[1], rows)]
+        return replace(self, requests=self.requests.take(rows), totals=totals, request_rows=self.request_rows.take(rows))
+
     def outcomes(self) -> Arrays:
         """For requests made by `as_requests`: each candidate's label, and where it was shown, from 0."""
         docs, rows = self.requests.docs, self.request_rows
@@ -87,7 +90,7 @@ Visitor = Callable[[Piece], Iterable[dict[str, object]]]
 
 def visit(shards: DataFrame, answers: DataFrame, visitor: Visitor, schema: str) -> DataFrame:
     """`visitor` yields columns by name; those that it leaves out are null."""
-    arrow = to_arrow_schema(StructType.fromDDL(schema))  # type: ignore[arg-type]
+    arrow = arrow_schema(schema)
 
     def visit_shard(rows: pa.Table, replies: pa.Table) -> pa.Table:
         shard = Shard.load(rows.to_pylist()[0])
@@ -95,13 +98,3 @@ def visit(shards: DataFrame, answers: DataFrame, visitor: Visitor, schema: str) 
         return pa.concat_tables([arrow.empty_table(), *(table(columns, arrow) for columns in found)])
 
     return shards.groupBy("shard").cogroup(answers.groupBy("shard")).applyInArrow(visit_shard, schema)
-
-
-def table(columns: dict, schema: pa.Schema) -> pa.Table:
-    size = len(next(iter(columns.values())))
-
-    def column(field: pa.Field) -> pa.Array:
-        values = columns.get(field.name, pa.nulls(size, field.type))
-        return values.cast(field.type) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, field.type)
-
-    return pa.table([column(field) for field in schema], schema=schema)

@@ -16,7 +16,7 @@ from features.kernel.history import SESSION_GAP
 from features.kernel.space import BLANK_DOCUMENT, Space, traits_of, words_of
 from features.kernel.text import keys_of, query_key, tokens
 from infra.errors import BadInput
-from infra.session import cached, on_executor
+from infra.frames import cached, on_executor
 from infra.settings import Settings
 from infra.store import Place, pack, unpack
 

@@ -1,0 +1,1 @@
+"""Settings, Spark, the lake, the Petastorm stream and the distributed launcher."""

@@ -19,7 +19,8 @@ class Table:
     place: Place
 
     def exists(self) -> bool:
-        return any(file.name.endswith(".json") and file.name[0].isdigit() for file in (self.place / "_delta_log").children())
+        log = self.place / "_delta_log"
+        return log.fs.isdir(log.path) and any(file.name.endswith(".json") and file.name[0].isdigit() for file in log.children())
 
     def _open(self, version: int | None = None) -> DeltaTable:
         from deltalake import DeltaTable

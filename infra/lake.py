@@ -35,15 +35,15 @@ class Lake:
             self._marker.write_json({"format": FORMAT})
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the lease. A run that writes nothing leaves no trace, not even the folder."""
+    def writing(self) -> Iterator[bool]:
+        """Hold the lease; yields whether it was just taken. A run that writes nothing leaves no trace."""
         if self._lease:
-            yield
+            yield False
             return
         created = [folder for folder in (self.root / "lease", self.root) if not folder.exists()]
         try:
             with Lease(self.root / "lease") as self._lease:
-                yield
+                yield True
         except (PermissionError, NotADirectoryError) as error:
             raise BadInput(f"Cannot write {error.filename or self.root}: {error.strerror or error}. Set `lake` to a folder that you can write.") from None
         finally:

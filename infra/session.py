@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pyspark import SparkConf, SparkContext
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from infra import java
 from infra.settings import Settings, Storage
 from infra.store import Place, hadoop_options
 
 HERE = Path(__file__).parent
-Result = TypeVar("Result")
 
 REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -119,20 +118,3 @@ def _quiet_launcher() -> Iterator[None]:
         os.close(original)
 
 
-def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
-    """Enough partitions to bound each one's size, in whole waves of the cores."""
-    cores = spark.sparkContext.defaultParallelism
-    return max(1, -(-rows // (per_partition * cores))) * cores
-
-
-def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:
-    """Run work that cannot be split, and whose result is of bounded size, as one task."""
-    return spark.sparkContext.parallelize([0], 1).map(lambda _: work()).collect()[0]
-
-
-@contextmanager
-def cached(frame: DataFrame) -> Iterator[DataFrame]:
-    try:
-        yield frame.persist()
-    finally:
-        frame.unpersist()

@@ -94,7 +94,7 @@ class Documents(Catalogue):
 class Traffic(Section):
     anonymous_ids: list[str] = option(["anonymous", "anon", "guest", "unknown", "null", "none", "undefined", "-", "-1"], "User ids that mean nobody in particular, in any case.")
     max_daily_searches: int = option(1000, "An id with more searches in a day is a crawler for that day.", gt=0)
-    history_days: int = option(365, "Days of log to learn from and keep in `clean/`.", gt=1)
+    history_days: int = option(400, "Days of log to learn from and keep in `clean/`.", gt=1)
     exclude: list[tuple[date, date]] = option([], "Periods to leave out, as first and last day: `[[2026-03-01, 2026-03-02]]`.")
     control: str = option("control", "The `variant` that shows the engine's own order.")
 
@@ -128,7 +128,7 @@ class Matcher(Section):
 class Panel(Section):
     size: int = option(10, "Entities per query and neighbours per entity.", gt=0)
     queries: int = option(20_000, "Most queries in `query_entities`; the commonest come first.", gt=0)
-    explore: float = option(0.05, "Share of queries whose last slot is filled by Thompson sampling.", ge=0, le=1)
+    explore: float = option(0.5, "Share of queries whose last slot is filled by Thompson sampling.", ge=0, le=1)
 
 
 class Slate(Section):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,16 +96,17 @@ class Place:
         return bytes(self.fs.cat_file(self.path))
 
     def write(self, content: bytes) -> None:
+        self.write_all([content])
+
+    def write_all(self, parts: Iterable[bytes]) -> None:
         """A reader sees the old content or the new, whole."""
-        if self.on_s3:
-            self.fs.pipe_file(self.path, content)
-            return
-        partial = f"{self.path}.{uuid.uuid4().hex}.partial"
+        partial = self.at(f"{self.path}.{uuid.uuid4().hex}.partial")
         try:
-            self.fs.pipe_file(partial, content)
-            self.fs.mv(partial, self.path)
+            with self.fs.open(partial.path, "wb") as file:
+                file.writelines(parts)
+            self.fs.mv(partial.path, self.path)
         finally:
-            self.at(partial).remove()
+            partial.remove()
 
     def read_json(self, missing: Any = None) -> Any:
         return json.loads(self.read()) if self.exists() else missing

@@ -1,0 +1,1 @@
+"""The command line, and one short module for each job."""

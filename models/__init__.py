@@ -1,0 +1,1 @@
+"""Networks, losses, baselines and the training loop: tensors in, tensors out."""

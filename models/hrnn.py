@@ -137,6 +137,14 @@ class Ranker(Learner):
         short, long, attention = self.interests(steps, batch)
         return F.normalize(short, dim=1, eps=1e-3) * self.use_short, F.normalize(long, dim=1, eps=1e-3) * self.use_long, attention
 
+    def profile(self, batch: Batch) -> Tensor:
+        """(B, 2, D): the short-term and long-term interests, with no query to steer the attention."""
+        return torch.stack(self.user(batch | {"query_vectors": torch.zeros_like(batch["query_vectors"])})[:2], 1)
+
+    def affinity(self, batch: Batch) -> Tensor:
+        """(B, C): what a consumer gets from the published vectors."""
+        return (self.documents(batch["doc_vectors"], batch["ids"]) * self.profile(batch)[:, 1:]).sum(2)
+
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Scores (B, C), and the part of them that is plain affinity."""
         features = self.standardise(batch["features"])

@@ -84,6 +84,12 @@ class Matcher(Learner):
         text = _mean(vectors, batch["names"]) + 0.5 * _mean(vectors, batch["about"])
         return F.normalize(text + self.ids(batch["entities"]), dim=1)
 
+    def forward(self, batch: Batch) -> Tensor:
+        return self.queries(self.words(batch["pieces"]), batch["words"])
+
+    def embed_entities(self, batch: Batch) -> Tensor:
+        return self.entities(self.words(batch["pieces"]), batch)
+
     def loss(self, batch: Batch) -> Tensor:
         """Sampled softmax. `entities` are distinct, so no negative is the positive in disguise."""
         vectors = self.words(batch["pieces"])

@@ -1,0 +1,1 @@
+"""Training, batch inference, evaluation, the report and exports."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .arrays import Array, Arrays, Ragged, largest, mix
+from .arrays import Array, Arrays, IdMap, Ragged, largest, mix
 from .history import DAY, History, Timeline
 from .view import Requests
 
@@ -133,3 +133,13 @@ def features(requests: Requests, totals: Array) -> Arrays:
 
 def _surprise(share: Array) -> Array:
     return -share * np.log2(np.maximum(share, 1e-9))
+
+
+class Snapshot:
+    """Counters as they stood at one instant, for a scorer that has no log to count in."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._rows, self._totals = IdMap(arrays["key"]), np.pad(arrays["add"] / 64, ((1, 0), (0, 0))).astype(np.float32)
+
+    def __call__(self, requests: Requests) -> Array:
+        return self._totals[self._rows(lookups(requests)[0])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -155,15 +155,25 @@ class History:
             click_search=clicks.owner,
         )
 
-    def state(self, user: int) -> Arrays:
-        """All that a later request needs of one user, bounded in size."""
-        first, stop = np.searchsorted(self.user, [user, user + 1])
-        own = self.take(np.arange(max(first, stop - 2 * REMEMBERED), stop))
-        kept = own.take(np.flatnonzero(own.time >= own.time[-REMEMBERED:][0]))
-        recent = kept.time >= kept.time[-REMEMBERED_LISTS:][0]
+    def _among_last(self, count: int) -> Array:
+        """Whether each search is among its user's last `count`, or as late as one that is."""
+        first, stop = np.searchsorted(self.user, self.user), np.searchsorted(self.user, self.user, "right")
+        return self.time >= self.time[np.maximum(first, stop - count)]
+
+    def remembered(self) -> History:
+        """All that a later request needs of each user, bounded in size."""
+        kept = self.take(np.flatnonzero(self._among_last(REMEMBERED)))
         shown = kept.shown.head(REMEMBERED_RESULTS)
-        kept = replace(kept, user=np.zeros_like(kept.user), shown=shown.where(recent[shown.owner]))
-        return kept.dump()
+        return replace(kept, shown=shown.where(kept._among_last(REMEMBERED_LISTS)[shown.owner]))
+
+    def of_each(self, users: Array) -> Iterator[Arrays]:
+        """Each of these users' own history, as `dump` gives it."""
+        arrays = self.dump() | {"user": np.zeros_like(self.user)}
+        offsets = dict.fromkeys((*_PER_CLICK, "click_search"), self.clicks.offsets)
+        offsets |= {"terms": self.terms.offsets, "shown": self.shown.offsets}
+        for first, stop in np.searchsorted(self.user, np.stack([users, users + 1], axis=1)).tolist():
+            own = {k: v[offsets[k][first] : offsets[k][stop]] if k in offsets else v[first:stop] for k, v in arrays.items()}
+            yield own | {"click_search": own["click_search"] - first}
 
     def dump(self) -> Arrays:
         plain = {name: getattr(self, name) for name in (*_PER_SEARCH, *_PER_CLICK, "click_search")}

@@ -85,10 +85,10 @@ class Knowledge:
 
     def dump(self) -> Arrays:
         rest = {"queries": _as_bytes(self.queries), "common": self.common, "neighbours": self.neighbours, "degree": self.degree}
-        return self.entities.dump() | self.pairs | rest
+        return self.pairs | rest
 
     @classmethod
-    def load(cls, arrays: Arrays) -> Knowledge:
+    def load(cls, entities: Entities, arrays: Arrays) -> Knowledge:
         pairs = {name: arrays[name] for name in _PAIR_COLUMNS}
         queries = json.loads(arrays["queries"].tobytes())
-        return cls(Entities.load(arrays), queries, arrays["common"], pairs, arrays["neighbours"], arrays["degree"])
+        return cls(entities, queries, arrays["common"], pairs, arrays["neighbours"], arrays["degree"])

@@ -15,13 +15,13 @@ Network = Callable[[Arrays], Array]
 
 
 def logged(lists: Arrays) -> Array:
-    return -Ragged.load(lists, "docs").place.astype(np.float32)
+    return -np.log1p(Ragged.load(lists, "docs").place)
 
 
 def borda(lists: Arrays, preference: Array) -> Array:
     """Merge an order with the logged one; the new order wins ties."""
     docs = Ragged.load(lists, "docs")
-    return -(1.001 * docs.ranks(preference) + docs.place).astype(np.float32)
+    return -np.log1p(docs.ranks(-1.001 * docs.ranks(preference) - docs.place))
 
 
 def pclick(lists: Arrays, names: list[str]) -> Array:

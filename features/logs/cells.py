@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -17,6 +17,7 @@ from zoneinfo import ZoneInfo
 
 from features.kernel.history import DAY
 from features.kernel.text import query_key
+from infra.clock import micros
 from infra.errors import BadInput
 from infra.settings import Source
 
@@ -24,7 +25,6 @@ QUERY_LIMIT = 2_000
 LIST_LIMIT = 10_000
 EARLIEST = 631_152_000_000_000  # 1990
 
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False)
 _NO_NUMBER = {"", "null", "na", "n/a", "nan", "none", "\\n", "-"}
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([/.-])\d\d?\1\d\d")
@@ -35,14 +35,6 @@ _query_key = lru_cache(maxsize=1 << 16)(query_key)
 
 class Reject(Exception):
     """This row is bad. The reason is the same for all rows of its kind, so that it can be counted."""
-
-
-def micros(moment: datetime, zone: ZoneInfo) -> int:
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
-
-
-def moment(micros: int, zone: ZoneInfo) -> datetime:
-    return (_EPOCH + micros * _MICROSECOND).astimezone(zone)
 
 
 def text(value: Any) -> str | None:

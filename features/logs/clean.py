@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from features.kernel.history import DAY, SECOND, SESSION_GAP
 from features.logs.shape import CLICK, DOCUMENT, EVENT
+from infra.plan import Ledger
+from infra.settings import Settings
 
 CLOCK_SKEW = 5 * SECOND
 _OF_CLICK = [name for name, _ in CLICK]
@@ -96,12 +98,12 @@ def searches(events: DataFrame) -> DataFrame:
     place = F.coalesce("position", F.when(logged, 1).otherwise(2**31 - 1))
     part = F.struct(place.alias("position"), "time", "results")
     clicks = F.transform("clicks", lambda click: click.withField("time", F.col("time")))
-    whole = parts.groupBy("search_id", "user_id", "use").agg(
+    whole = parts.withColumn("clicks", clicks).groupBy("search_id", "user_id", "use").agg(
         F.coalesce(F.min(F.when(logged, F.col("time"))), F.min("time")).alias("time"),
         F.coalesce(F.min(F.when(logged, F.col("query"))), F.min("query"), F.lit("")).alias("query"),
         F.sort_array(F.collect_list(F.when(listed & logged, part))).alias("lists"),
         F.sort_array(F.collect_list(F.when(listed & ~logged, part))).alias("impressions"),
-        F.flatten(F.collect_list(clicks)).alias("clicks"),
+        F.flatten(F.collect_list("clicks")).alias("clicks"),
         *(F.max(name).alias(name) for name in ("session_id", "entities", "engine_results", "variant")),
     )
     shown = F.when(F.size("lists") > 0, F.col("lists")).otherwise(F.col("impressions"))
@@ -113,6 +115,7 @@ def searches(events: DataFrame) -> DataFrame:
         "time",
         "query",
         F.array_distinct(F.flatten(shown["results"])).alias("results"),
+        (F.size(F.array_distinct(F.flatten(shown["results"]))) < F.size(F.flatten(shown["results"]))).alias("listed_twice"),
         F.coalesce(F.get("lists", 0)["position"], F.lit(1)).alias("first_position"),
         "entities",
         F.array_distinct("engine_results").alias("engine_results"),
@@ -165,9 +168,20 @@ def clicks(events: DataFrame, searches: DataFrame, separate: bool) -> DataFrame:
     return placed.select("search_id", "search_key", "user_id", "time", "query", *_OF_CLICK, "shown", "variant")
 
 
+def derive(events: DataFrame, ledger: Ledger, settings: Settings, keep: Callable[[DataFrame], DataFrame]) -> tuple[DataFrame, DataFrame]:
+    """Searches and clicks. Steps that the files' accounts show to be needless are left out."""
+    declared = {log.path: log.first_position for log in settings.logs}
+    zero_based = {log for log, first in declared.items() if first == 0}
+    zero_based |= {log for log in ledger.any("position_zero") if declared.get(log) is None}
+    events = identified(from_one(events, sorted(zero_based)))
+    events = join_pages(events) if ledger.any("paged") else events
+    whole = keep(searches(events))
+    return whole, clicks(events, whole, bool(ledger.any("click")))
+
+
 def stored(rows: DataFrame, zone: str) -> DataFrame:
     """Searches or clicks as `clean/` holds them."""
-    return rows.drop("clicks").withColumns({"day": day_of("time", zone), "time": F.timestamp_micros("time")})
+    return rows.drop("clicks", "listed_twice").withColumns({"day": day_of("time", zone), "time": F.timestamp_micros("time")})
 
 
 def snapshot(rows: DataFrame, keys: Sequence[str], columns: Sequence[str]) -> DataFrame:

@@ -16,13 +16,15 @@ from features.logs.cells import Cells, Reject, list_separator
 from features.logs.forgotten import Forgotten
 from features.logs.records import Record, Records, Row, plain
 from features.logs.shape import Shape
+from infra.clock import day_of
 from infra.errors import BadInput
 from infra.settings import Source
 from infra.store import Place
 
 RAW_KEPT = 4_000
+QUARTER = 900_000_000
 _ID_LISTS = ("results", "clicks", "entities", "engine_results", "entity_ids")
-_ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [("line", pa.int64())]
+ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [("line", pa.int64())]
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Parser:
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema(_ENVELOPE + self.shape.fields)
+        return pa.schema(ENVELOPE + self.shape.fields)
 
     def records(self, file: Place) -> Records:
         wanted = set(map(plain, self.shape.names(self.source).values()))
@@ -55,7 +57,9 @@ class Parser:
                 yield row
         except BadInput as error:
             account.error = str(error)
-        yield {"kind": "account", "file": file, "raw": json.dumps(vars(account))}
+        told = vars(account)
+        days = sorted({str(day_of(quarter * QUARTER, self.zone)) for quarter in told.pop("quarters")})
+        yield {"kind": "account", "file": file, "raw": json.dumps(told | {"days": days})}
 
     def _parsed(self, file: str, rows: Iterable[Row], account: Account) -> Iterator[Record]:
         stream, names = iter(rows), self.shape.names(self.source)
@@ -109,7 +113,7 @@ class Account:
         self.reasons: Counter[str] = Counter()
         self.columns: list[str] = []
         self.error: str | None = None
-        self.first: int | None = None
+        self.quarters: set[int] = set()  # of an hour: every zone's midnight begins one
         self.position_zero = False
         self.paged = False
 
@@ -119,8 +123,7 @@ class Account:
         if kind == "rejected":
             self.reasons[row["reason"]] += 1
         elif kind in ("search", "impression", "click"):
-            if self.first is None or row["time"] < self.first:
-                self.first = row["time"]
+            self.quarters.add(row["time"] // QUARTER)
             position = row["clicks"][0].get("position") if kind == "click" else row.get("position")
             if position is not None:
                 self.position_zero |= position == 0

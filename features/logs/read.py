@@ -15,10 +15,12 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from features.logs import nested, tabular
-from features.logs.parse import Parser
+from features.logs.parse import ENVELOPE, Parser
 from features.logs.records import batch_rows
+from features.logs.shape import Shape
 from infra.delta import Table
 from infra.errors import BadInput
+from infra.frames import empty
 from infra.store import Place
 
 LOGS = {
@@ -85,7 +87,7 @@ def _merge(left: dict[str, Any] | None, right: dict[str, Any]) -> dict[str, Any]
     return {name: left[name] or right[name] for name in left} | {
         "kinds": Counter(left["kinds"]) + Counter(right["kinds"]),
         "reasons": Counter(left["reasons"]) + Counter(right["reasons"]),
-        "first": min(filter(None, (left["first"], right["first"])), default=None),
+        "days": sorted({*left["days"], *right["days"]}),
     }
 
 
@@ -105,3 +107,8 @@ def check_rejects(parsed: Parsed, path: str, most: float = MOST_REJECTED) -> Non
         )
         limit = f", which is over {most:.0%}" if most else ""
         raise BadInput(f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}: {reasons}. Correct the rows or the settings.")
+
+
+def nothing(spark: SparkSession, shape: Shape) -> DataFrame:
+    """No rows, with the columns that parsing gives."""
+    return empty(spark, from_arrow_schema(pa.schema(ENVELOPE + shape.fields)))

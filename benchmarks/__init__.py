@@ -1,0 +1,1 @@
+"""Measurements: quality on real logs, and speed beside peers."""

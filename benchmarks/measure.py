@@ -1,0 +1,49 @@
+"""Running a command as a user would, with its time and the peak memory of all its processes."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_gb: float  # the driver, the JVM and the Python workers together
+    driver_gb: float
+    code: int
+
+
+def _resident(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        memory = process.memory_info()
+        return memory.rss - getattr(memory, "shared", 0)
+    return 0
+
+
+def command(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Run:
+    started, peak, driver = time.perf_counter(), 0, 0
+    process = psutil.Popen(list(map(str, arguments)), stdout=sys.stderr)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            own = _resident(process)
+            peak, driver = max(peak, own + sum(map(_resident, process.children(recursive=True)))), max(driver, own)
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0.5)
+    if process.returncode not in allowed:
+        raise subprocess.CalledProcessError(process.returncode, arguments)
+    return Run(time.perf_counter() - started, peak / 1e9, driver / 1e9, process.returncode)
+
+
+def slatewise(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Run:
+    return command(sys.executable, "-m", "jobs.cli", *arguments, allowed=allowed)
+
+
+def options(config: Path, lake: Path) -> list[object]:
+    return ["--config", config, "--set", f"lake={lake}"]

@@ -1,0 +1,122 @@
+"""A back-test through the command line: learn from the first 85% of a log, and score the rest.
+
+python -m benchmarks.quality CONFIG --work DIR [--ranker NAME ...] [--hold-out-queries]
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections import defaultdict
+from pathlib import Path
+from statistics import mean
+
+import click
+
+from benchmarks.measure import options, slatewise
+from features.logs.catalogues import CATALOGUES
+from features.logs.files import discover
+from features.logs.parse import Parser
+from features.logs.read import LOGS
+from features.logs.shape import Shape
+from infra import clock, settings
+from infra.store import Place
+from scoring.rankers import COMPARED
+
+LEARNED = 0.85
+
+
+def rows_of(shape: Shape, source: settings.Source, chosen: settings.Settings) -> list[dict]:
+    parser = Parser(shape, source, chosen.zone)
+    return [row for url in discover(Place(source.path)) for row in parser.rows(url, parser.records(Place(url)))]
+
+
+def searches_of(chosen: settings.Settings) -> list[dict]:
+    """Each search with its clicks, or where none are logged each click, in order of time."""
+    events = [row for log in chosen.logs for row in rows_of(LOGS[log.format], log, chosen)]
+    searches, apart = [row for row in events if row["kind"] == "search"], [row for row in events if row["kind"] == "click"]
+    by_id = defaultdict(list)
+    for row in apart:
+        by_id[row.get("search_id")] += row["clicks"]
+    for row in searches:
+        row["clicks"] = row.get("clicks") or by_id.get(row.get("search_id"), [])
+    return sorted(searches or apart, key=lambda row: row["time"])
+
+
+def write(file: Path, rows: list[dict]) -> Path:
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return file
+
+
+def ask(command: str, rows: list[dict], work: Path, *more: object) -> list[dict]:
+    run = slatewise(command, "--input", write(work / "asked.jsonl", rows), "--output", work / "answered.jsonl", *more)
+    print(f"  {command} of {len(rows):,} rows: {run.seconds:.0f} s")
+    return [json.loads(line) for line in (work / "answered.jsonl").read_text().splitlines()]
+
+
+def average_precision(order: list[str], clicked: set[str]) -> float:
+    ranks = [at for at, doc in enumerate(order, 1) if doc in clicked]
+    return mean(hit / rank for hit, rank in enumerate(ranks, 1))
+
+
+def report(label: str, values: list[float], new: list[bool]) -> None:
+    of_new = [value for value, is_new in zip(values, new, strict=True) if is_new]
+    print(f"{label}: {mean(values):.4f} on {len(values):,}; new queries {mean(of_new or [0]):.4f} on {len(of_new):,}", flush=True)
+
+
+def judge_ranking(log: list[dict], cut: int, work: Path, where: list[object], rankers: tuple[str, ...]) -> None:
+    typed, tests = set(), []
+    for row in log:
+        clicked = {click.get("doc_id") for click in row["clicks"]} & set(row.get("results", ()))
+        if row["time"] >= cut and clicked and len(row["results"]) > 1:
+            tests.append((row, clicked, (row["user_id"], row["query"]) not in typed))
+        typed.add((row["user_id"], row["query"]))
+    if not tests:
+        return
+    requests = [{"request_id": at, **{name: row[name] for name in ("user_id", "time", "query", "results")}} for at, (row, _, _) in enumerate(tests)]
+    new = [is_new for _, _, is_new in tests]
+    report("logged order, MAP", [average_precision(row["results"], clicked) for row, clicked, _ in tests], new)
+    for view in ("frozen", "live"):
+        if view == "live":
+            slatewise("ingest", *where)
+        for ranker in rankers if view == "live" else rankers[:1]:
+            answers = ask("rerank", requests, work, "--ranker", ranker, *where)
+            report(f"{ranker}, {view}, MAP", [average_precision(a["doc_ids"], t[1]) for a, t in zip(answers, tests, strict=True)], new)
+
+
+def judge_entities(learned: list[dict], tested: list[dict], chosen: settings.Settings, work: Path, where: list[object]) -> None:
+    documents = rows_of(CATALOGUES["documents"], chosen.documents, chosen) if chosen.documents else []
+    entities = {row.get("doc_id"): row.get("entity_ids") for row in documents}
+    tests = [(row["query"], entity) for row in tested for c in row["clicks"] for entity in ([c["entity_id"]] if c.get("entity_id") else entities.get(c["doc_id"]) or [])]
+    if tests:
+        answers = ask("recommend", [{"query": query} for query, _ in tests], work, *where)
+        ranks = [1 / (a["entity_ids"].index(entity) + 1) if entity in a["entity_ids"] else 0 for a, (_, entity) in zip(answers, tests, strict=True)]
+        seen = {row["query"] for row in learned}
+        report("entities, MRR@10", ranks, [query not in seen for query, _ in tests])
+
+
+@click.command(help=__doc__)
+@click.argument("config", type=Path)
+@click.option("--work", type=Path, required=True, help="An empty folder for the lake.")
+@click.option("--ranker", "rankers", multiple=True, default=["slate"])
+@click.option("--hold-out-queries", is_flag=True, help="For a click log: hold out a third of the queries whole, not the latest rows.")
+def main(config: Path, work: Path, rankers: tuple[str, ...], hold_out_queries: bool) -> None:
+    chosen, where = settings.load(config), options(config, work / "lake")
+    log = searches_of(chosen)
+    cut = log[int(LEARNED * len(log))]["time"]
+    held = [zlib.crc32(row["query"].encode()) % 3 == 0 if hold_out_queries else row["time"] >= cut for row in log]
+    learned, tested = ([row for row, out in zip(log, held, strict=True) if out == side] for side in (False, True))
+    work.mkdir(parents=True, exist_ok=True)
+    if hold_out_queries:
+        clicks = [{name: row[name] for name in ("user_id", "time", "query")} | row["clicks"][0] for row in learned]
+        where += ["--set", f"logs.0.path={write(work / 'learned.jsonl', clicks)}", "--set", "logs.0.columns={}"]
+    night = slatewise("nightly", *where, *([] if hold_out_queries else ["--until", clock.moment(cut, chosen.zone).isoformat()]))
+    print(f"  nightly: {night.seconds:.0f} s, {night.peak_gb:.1f} GB")
+    if set(rankers) & set(COMPARED):
+        slatewise("evaluate", "--compare", *where)
+    judge_entities(learned, tested, chosen, work, where)
+    judge_ranking(log, cut, work, where, rankers)
+
+
+if __name__ == "__main__":
+    main()

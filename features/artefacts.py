@@ -1,0 +1,94 @@
+"""The files of `models/<release>/` that need no Torch. Each process loads them once."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from features.entity_pairs import ids_of
+from features.kernel.arrays import Array
+from features.kernel.knowledge import Entities, Knowledge
+from features.kernel.lexicon import Index, Texts
+from features.kernel.linking import Linker
+from features.kernel.space import Catalogue, Space
+from infra.store import Place
+
+SPACE, NAMES, CATALOGUE, DOC_IDS = "space.safetensors", "names.json", "catalogue.safetensors", "doc_ids.json"
+ENTITIES, KNOWLEDGE = "entities.safetensors", "knowledge.safetensors"
+TAGGED = 3
+
+
+@dataclass(frozen=True)
+class Artefacts:
+    """A small handle that travels to executors. A new handle reads the files afresh."""
+
+    place: Place
+    stamp: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __call__(self) -> Loaded:
+        return _load(self)
+
+
+@lru_cache(maxsize=2)
+def _load(handle: Artefacts) -> Loaded:
+    return Loaded(handle.place)
+
+
+class Loaded:
+    def __init__(self, place: Place) -> None:
+        self.place = place
+
+    @cached_property
+    def space(self) -> Space:
+        return Space.load((self.place / SPACE).read_arrays())
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        return dict((self.place / NAMES).read_json())
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.space, (self.place / CATALOGUE).read_arrays())
+
+    @cached_property
+    def engine(self) -> tuple[Index, list[str]]:
+        return Index(self.catalogue.terms, "bm25", 500), (self.place / DOC_IDS).read_json()
+
+    @cached_property
+    def _entity_arrays(self) -> dict[str, Array]:
+        return (self.place / ENTITIES).read_arrays()
+
+    @cached_property
+    def entities(self) -> Entities:
+        return Entities.load(self._entity_arrays)
+
+    @cached_property
+    def entity_rows(self) -> dict[str, int]:
+        return {entity: row for row, entity in enumerate(self.entities.ids)}
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        return Knowledge.load(self.entities, (self.place / KNOWLEDGE).read_arrays())
+
+    @cached_property
+    def _linker(self) -> Linker:
+        return Linker(self.entities, self._entity_arrays["clicks"][self.entities.alias_entity])
+
+    def link(self, texts: Texts) -> list[list[str]]:
+        return ids_of(self._linker(texts), self.entities.ids)
+
+    @cached_property
+    def _tagged(self) -> dict[str, list[str]]:
+        tags, found = Texts([tag for tags in self.entities.tags for tag in tags]), {}  # type: ignore[var-annotated]
+        owner = np.repeat(np.arange(len(self.entities)), list(map(len, self.entities.tags)))
+        for at in np.argsort(-self._entity_arrays["clicks"][owner], kind="stable").tolist():
+            if len(entities := found.setdefault(" ".join(tags.tokens[at]), [])) < TAGGED:
+                entities.append(self.entities.ids[owner[at]])
+        return found
+
+    def by_tag(self, texts: Texts) -> list[list[str]]:
+        """The most clicked entities that have the text as a tag."""
+        return [self._tagged.get(" ".join(words), []) for words in texts.tokens]

@@ -1,0 +1,35 @@
+"""Days and instants. An instant is epoch microseconds."""
+
+from __future__ import annotations
+
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+
+
+def micros(moment: datetime, zone: ZoneInfo) -> int:
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
+
+
+def moment(instant: int, zone: ZoneInfo) -> datetime:
+    return (_EPOCH + instant * _MICROSECOND).astimezone(zone)
+
+
+def day_of(instant: int, zone: ZoneInfo) -> date:
+    return moment(instant, zone).date()
+
+
+def midnight(day: date, zone: ZoneInfo) -> int:
+    """When the day begins."""
+    return micros(datetime(day.year, day.month, day.day), zone)
+
+
+def end_of(day: date, zone: ZoneInfo) -> int:
+    return midnight(day + timedelta(1), zone)
+
+
+def default_until(days: list[date], zone: ZoneInfo) -> int:
+    """The end of the newest of these days that has ended; of today, if there is no other."""
+    today = datetime.now(zone).date()
+    return end_of(max((day for day in days if day < today), default=min(days)), zone)

@@ -1,0 +1,67 @@
+"""Small helpers for DataFrames and the Arrow batches that Python sees of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+Result = TypeVar("Result")
+
+
+def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
+    """Enough partitions to bound each one's size, in whole waves of the cores."""
+    cores = spark.sparkContext.defaultParallelism
+    return max(1, -(-rows // (per_partition * cores))) * cores
+
+
+def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:
+    """Run work that cannot be split, and whose result is of bounded size, as one task."""
+    return spark.sparkContext.parallelize([0], 1).map(lambda _: work()).collect()[0]
+
+
+@contextmanager
+def cached(frame: DataFrame) -> Iterator[DataFrame]:
+    try:
+        yield frame.persist()
+    finally:
+        frame.unpersist()
+
+
+def empty(spark: SparkSession, schema: StructType | str) -> DataFrame:
+    """No rows, and no Python worker started to make them."""
+    fields = StructType.fromDDL(schema) if isinstance(schema, str) else schema
+    return spark.range(0).select([F.lit(None).cast(field.dataType).alias(field.name) for field in fields])  # type: ignore[attr-defined]
+
+
+def arrow_schema(ddl: str) -> pa.Schema:
+    return to_arrow_schema(StructType.fromDDL(ddl))  # type: ignore[arg-type]
+
+
+def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:
+    """Columns that are left out are null."""
+    size = len(next(iter(columns.values())))
+
+    def column(field: pa.Field) -> pa.Array:
+        values = columns[field.name] if field.name in columns else pa.nulls(size, field.type)
+        return values.cast(field.type) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, field.type)
+
+    return pa.table([column(field) for field in schema], schema=schema)
+
+
+def map_columns(rows: DataFrame, work: Callable[[pa.RecordBatch], Mapping[str, Any]], schema: str, size: int = 10_000) -> DataFrame:
+    """`work` turns at most `size` rows into columns, on the executors."""
+    arrow = arrow_schema(schema)
+
+    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for start in range(0, len(batch), size):
+                yield from table(work(batch.slice(start, size)), arrow).to_batches()
+
+    return rows.mapInArrow(run, schema)

@@ -1,0 +1,353 @@
+"""The `slatewise` command. Each command imports what it needs, so that `--help` answers at once."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from infra.errors import BadInput, Busy, Refused
+
+if TYPE_CHECKING:
+    from jobs.context import Context
+
+Command = Callable[..., None]
+RANKERS = ("logged", "pclick", "ptm", "sltb", "sltb_ptm", "features", "hrnn_short", "hrnn_long", "hrnn", "hrnn_qa", "personal", "slate")
+
+_CONFIG = click.option("--config", default="slatewise.toml", show_default=True, metavar="FILE", help="The settings.")
+_SET = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a setting.")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Write JSON, for a program.")
+_INPUT = click.option("--input", "source", required=True, metavar="F", help="JSON Lines, CSV, Parquet or Delta.")
+_OUTPUT = click.option("--output", "target", required=True, metavar="F", help="A .jsonl file, a .csv or .parquet folder, or else a Delta table.")
+_AS_EXPORTED = click.option("--as-exported", is_flag=True, help="Know only what `export scorer` wrote: no rare queries, and last night's crowd.")
+_OUT = click.option("--out", required=True, metavar="DIR", help="The folder to write.")
+
+
+def with_settings(command: Command) -> Command:
+    @_CONFIG
+    @_SET
+    @wraps(command)
+    def run(config: str, overrides: tuple[str, ...], **options: Any) -> None:
+        from infra import settings
+        from jobs.context import Context
+
+        command(Context(settings.load(config, overrides)), **options)
+
+    return run
+
+
+def with_cutoff(command: Command) -> Command:
+    @click.option("--date", "day", type=click.DateTime(["%Y-%m-%d"]), metavar="D", help="With everything up to the end of this day.")
+    @click.option("--until", metavar="TIME", help="With everything before this instant.")
+    @wraps(command)
+    def run(context: Context, day: datetime | None, until: str | None, **options: Any) -> None:
+        from features.logs.cells import Cells, Reject
+        from infra import clock
+
+        if day and until:
+            raise BadInput("Give --date or --until, not both.")
+        try:
+            instant = Cells("--until", context.settings.logs[0], context.zone).instant(until) if until else None
+        except Reject:
+            raise BadInput(f"--until {until}: write a time such as 2026-03-04T10:00:00Z.") from None
+        command(context, clock.end_of(day.date(), context.zone) if day else instant, **options)
+
+    return run
+
+
+def _conclude(run: Context, metrics: dict[str, Any]) -> None:
+    from jobs.publish import raise_if_refused
+    from scoring.report import summary
+
+    click.echo(summary(metrics, (run.lake / f"reports/{metrics['release']}/report.html").url))
+    raise_if_refused(metrics)
+
+
+def _emit(result: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
+    click.echo(json.dumps(result, indent=1, default=str, ensure_ascii=False) if as_json else as_text(result))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="slatewise")
+def cli() -> None:
+    """Nightly search personalisation on Spark."""
+
+
+@cli.command()
+@with_settings
+@with_cutoff
+def nightly(run: Context, until: int | None) -> None:
+    """Run the six jobs, skipping what is up to date."""
+    from jobs.nightly import nightly
+
+    _conclude(run, nightly(run, until))
+
+
+@cli.command()
+@with_settings
+@with_cutoff
+def ingest(run: Context, until: int | None) -> None:
+    """Read the logs and catalogues into clean/."""
+    from jobs.ingest import ingest
+
+    ingest(run, until or "all")
+    days = run.ledger().days.values()
+    click.echo(f"clean/ holds {sum(d.searches for d in days):,} searches and {sum(d.clicks for d in days):,} clicks over {len(days)} days.")
+
+
+@cli.command()
+@with_settings
+@with_cutoff
+def featurize(run: Context, until: int | None) -> None:
+    """Make the training rows."""
+    from jobs.featurize import featurize
+
+    click.echo(featurize(run, until).release)
+
+
+@cli.command()
+@with_settings
+def train(run: Context) -> None:
+    """Train the ranker, the slate model and the entity matcher."""
+    from jobs.train import train
+
+    train(run)
+
+
+@cli.command()
+@with_settings
+def score(run: Context) -> None:
+    """Write the candidate's tables to staged/."""
+    from jobs.score import score
+
+    score(run)
+
+
+@cli.command()
+@click.option("--compare", is_flag=True, help="Also train and judge every baseline and variant.")
+@with_settings
+def evaluate(run: Context, compare: bool) -> None:
+    """Judge the candidate on the latest part of the log."""
+    from jobs.evaluate import evaluate
+    from scoring.report import comparison
+
+    click.echo(comparison(evaluate(run, compare)))
+
+
+@cli.command()
+@with_settings
+def publish(run: Context) -> None:
+    """Make the candidate live, if it passed the gate."""
+    from jobs.publish import publish
+
+    _conclude(run, publish(run))
+
+
+@cli.command()
+@_INPUT
+@_OUTPUT
+@click.option("--ranker", type=click.Choice(RANKERS), default="slate", show_default=True)
+@_AS_EXPORTED
+@with_settings
+def rerank(run: Context, source: str, target: str, ranker: str, as_exported: bool) -> None:
+    """Order given candidates with the live release."""
+    from jobs.serve import rerank_file
+
+    rerank_file(run, source, target, ranker, as_exported)
+
+
+@cli.command()
+@_INPUT
+@_OUTPUT
+@click.option("--top", type=click.IntRange(1, 1000), default=10, show_default=True, metavar="K")
+@_AS_EXPORTED
+@with_settings
+def recommend(run: Context, source: str, target: str, top: int, as_exported: bool) -> None:
+    """Give entities for any queries, seen or not."""
+    from jobs.serve import recommend_file
+
+    recommend_file(run, source, target, top, as_exported)
+
+
+@cli.command()
+@click.argument("kind", type=click.Choice(["user", "query", "entity"]))
+@click.argument("name")
+@with_settings
+def show(run: Context, kind: str, name: str) -> None:
+    """Show what is published for a user, a query or an entity, and why."""
+    from scoring.show import Published
+
+    click.echo(getattr(Published(run.lake), kind)(name))
+
+
+@cli.command()
+@_JSON
+@with_settings
+def status(run: Context, as_json: bool) -> None:
+    """List the releases, their figures and their age."""
+    from scoring import status
+
+    _emit(status.status(run.lake), as_json, status.as_text)
+
+
+@cli.command()
+@click.argument("release", required=False)
+@with_settings
+def rollback(run: Context, release: str | None) -> None:
+    """Go back to a release, by default the one before, and hold it."""
+    from jobs.publish import rollback
+
+    click.echo(rollback(run, release))
+
+
+@cli.command()
+@with_settings
+def resume(run: Context) -> None:
+    """Let releases go live again after a rollback."""
+    from jobs.publish import resume
+
+    click.echo(resume(run))
+
+
+@cli.command()
+@click.argument("users", nargs=-1, required=True)
+@with_settings
+def forget(run: Context, users: tuple[str, ...]) -> None:
+    """Erase users from the lake, and keep them out of it."""
+    from jobs.forget import forget
+
+    click.echo(forget(run, users))
+
+
+@cli.command()
+@_JSON
+@with_settings
+def validate(run: Context, as_json: bool) -> None:
+    """Read the inputs and say what was understood. Writes nothing."""
+    from jobs import validate
+
+    result, problem = validate.validate(run)
+    _emit(result, as_json, validate.as_text)
+    if problem:
+        raise problem
+
+
+@cli.command()
+@click.argument("paths", nargs=-1)
+@_CONFIG
+def init(paths: tuple[str, ...], config: str) -> None:
+    """Write starter settings, with the likely mapping for any files given."""
+    from jobs.init import init
+
+    click.echo(init(paths, Path(config)))
+
+
+@cli.command()
+@click.option("--install", is_flag=True, help="Download Java 17 if there is none.")
+@_CONFIG
+@_SET
+def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
+    """Check this machine, and fetch Delta's jars."""
+    from jobs.doctor import doctor
+
+    for line in doctor(install, config, overrides):
+        click.echo(line)
+
+
+@cli.command()
+@_OUT
+@click.option("--searches", type=click.IntRange(1), required=True, metavar="N")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="S")
+@click.option("--days", type=click.IntRange(1, 3650), default=30, show_default=True)
+@click.option("--without", multiple=True, type=click.Choice(["tastes", "intents", "ambiguity", "position-bias", "near-copies"]), help="Turn an effect off.")
+@click.option("--format", "log_format", type=click.Choice(["searches", "clicks", "results", "ubi", "metarank"]), default="searches", show_default=True)
+def simulate(out: str, searches: int, seed: int, days: int, without: tuple[str, ...], log_format: str) -> None:
+    """Write a simulated shop's logs, catalogues and settings."""
+    from features.simulator.shop import Shop
+    from jobs.simulate import simulate
+
+    click.echo(f"Wrote {simulate(Path(out), Shop(searches, seed, days, frozenset(without)), log_format)}")
+
+
+@cli.command()
+@click.option("--out", default="slatewise-demo", show_default=True, metavar="DIR")
+def demo(out: str) -> None:
+    """Simulate a shop, run a night, and show one query for two people."""
+    from jobs.demo import demo
+
+    click.echo(demo(Path(out)))
+
+
+@cli.command()
+@click.argument("kind", type=click.Choice(["scorer", "redis", "opensearch", "trec", "letor"]))
+@_OUT
+@click.option("--url", metavar="URL", help="For redis: also load the export into this server.")
+@with_settings
+def export(run: Context, kind: str, out: str, url: str | None) -> None:
+    """Write the live release's files for the serving side."""
+    from jobs.export import export
+
+    click.echo(export(run, kind, Path(out), url))
+
+
+@cli.command()
+@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="D", help="The test's first day. Default: the first with a variant.")
+@_JSON
+@with_settings
+def abtest(run: Context, since: datetime | None, as_json: bool) -> None:
+    """Compare the arms of a live test, from the log's variant column."""
+    from jobs.abtest import abtest
+    from scoring.abtest import as_text
+
+    _emit(abtest(run, since.date() if since else None), as_json, as_text)
+
+
+@cli.group()
+def experiment() -> None:
+    """Run a paper's benchmark."""
+
+
+@experiment.command()
+@click.option("--train", required=True, metavar="F")
+@click.option("--valid", required=True, metavar="F")
+@click.option("--test", required=True, metavar="F")
+@click.option("--grade", type=click.IntRange(1), default=2, show_default=True, help="The lowest grade that is clicked.")
+@click.option("--clicks", multiple=True, type=click.Choice(["plain", "diverse", "similar"]), help="Default: all three.")
+@click.option("--variant", "variants", multiple=True, help="Default: all of them.")
+@click.option("--seeds", type=click.IntRange(1), default=3, show_default=True)
+@_JSON
+def seq2slate(as_json: bool, **options: Any) -> None:
+    """Seq2Slate against LambdaMART and MMR, on LETOR files with simulated clicks."""
+    from scoring.experiment import benchmark
+
+    _emit(benchmark.run(**options), as_json, benchmark.as_text)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        cli.main(arguments, "slatewise")
+    except (BadInput, Refused, Busy) as error:
+        click.echo(f"slatewise: {error}", err=True)
+        sys.exit(error.exit_code)
+    except Exception as error:
+        if os.environ.get("SLATEWISE_DEBUG"):
+            raise
+        lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("\t")]
+        click.echo(f"slatewise: {type(error).__name__}: " + "\n".join(lines[-12:]) + "\nSet SLATEWISE_DEBUG=1 for the traceback.", err=True)
+        sys.exit(1)
+
+
+def submitted(script: str) -> None:
+    """The entry point of `spark-submit jobs/<job>.py`."""
+    main([Path(script).stem, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""`metrics.json` and `report.html`, brought up to date with what became of the release."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from infra import clock
+from infra.plan import Plan
+from infra.releases import Releases
+from infra.store import Place
+from jobs.context import Context
+from scoring import report
+
+
+def metrics_file(run: Context, release: str) -> Place:
+    return run.lake / f"reports/{release}/metrics.json"
+
+
+def write_report(run: Context, plan: Plan) -> dict[str, Any]:
+    file, releases, ledger = metrics_file(run, plan.release), Releases(run.lake), run.ledger()
+    metrics, decided = file.read_json(), releases.find(plan.release)
+    days = {str(day): summary.model_dump(exclude={"digest"}) for day, summary in sorted(ledger.days.items()) if plan.start <= day <= plan.date}
+    kinds, reasons = (sum((Counter(account[name]) for account in ledger.files.values()), Counter()) for name in ("kinds", "reasons"))
+    metrics.setdefault("data", {"rows": kinds.total(), "rejected": dict(reasons.most_common()), "days": days})
+    metrics |= {
+        "release": plan.release,
+        "date": str(plan.date),
+        "status": decided.status if decided else "candidate",
+        "reason": decided.reason if decided else "; ".join(metrics["objections"]) or "not yet published",
+        "simulated": run.settings.simulated,
+        "trained_until": clock.moment(plan.until, run.zone).isoformat(),
+        "judged": "before its last step, in which it also learned from the held-out searches",
+        "warm_from": plan.warm_from,
+        "notes": plan.notes,
+        "seconds": plan.seconds,
+        "slates_per_user": run.settings.slate.per_user,
+        **{name: plan.facts.get(name) for name in ("bias", "validation", "slate_gain", "training", "index")},
+    }
+    trend = [release.model_dump(include={"date", "figures", "status"}) for release in releases.all if release.date <= plan.date]
+    page = run.lake / f"reports/{plan.release}/report.html"
+    if file.read_json() != metrics or not page.exists():
+        page.write(report.render(metrics, trend[-60:]).encode())
+        file.write_json(metrics)
+    return dict(metrics)

@@ -1,0 +1,67 @@
+"""`rerank` and `recommend`: the live release, asked about rows in a file."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from features import planning
+from features.logs import read, tabular
+from features.logs.shape import Shape
+from infra import outputs
+from infra.errors import BadInput
+from infra.plan import Plan
+from infra.releases import Releases
+from infra.settings import Source
+from jobs import inputs
+from jobs.context import Context
+from jobs.history import History
+from scoring import entity_tables, rankers, rerank
+from scoring.release import Model
+
+
+def _read(run: Context, shape: Shape, path: str) -> tuple[DataFrame, int]:
+    source = Source(path=path)
+    parsed = inputs.parse(run, shape, source, inputs.files_of(run, source), forget=False)
+    read.check_rejects(parsed, source.path, most=0)
+    return parsed.rows, parsed.total("kinds").total()
+
+
+def live_model(run: Context, shared: bool = False) -> tuple[Plan, Model]:
+    plan = run.plan_of(Releases(run.lake).require_live().release)
+    return plan, Model.at(run.lake / "models" / plan.release, shared=shared, panel=run.settings.panel.model_validate(plan.facts["panel"]))
+
+
+def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", as_exported: bool = False) -> None:
+    plan, model = live_model(run, as_exported)
+    output = outputs.checked(run.place(Source(path=target).path), Source(path=source).path)
+    if "lists" not in plan.versions and ranker not in ("logged", "personal", "slate"):
+        raise BadInput(f"{plan.release} has no ranking models. {plan.notes['ranking']}")
+    if ranker in rankers.COMPARED and not model.weights(f"compare/{rankers.NETWORKS[-1]}").exists():
+        raise BadInput(f"{ranker} has not been trained for {plan.release}. Run `slatewise evaluate --compare` first.")
+    if as_exported and not model.weights(rerank.SHARED_CROWD).exists():
+        raise BadInput("--as-exported needs the export's crowd statistics. Run `slatewise export scorer` first.")
+    with run.caches:
+        rows, count = _read(run, tabular.REQUESTS, source)
+        trivial = F.lit(ranker == "logged" or "lists" not in plan.versions) | (F.size("results") < 2)
+        ranked, earliest = rerank.as_given(rows.where(trivial)), rows.where(~trivial).agg(F.min("time")).collect()[0][0]
+        if earliest is not None:
+            ledger = run.ledger()
+            start = max(ledger.days) - timedelta(run.settings.traffic.history_days - 1)
+            history = History(run, start, ledger.until, planning.excluded_days(ledger, run.settings))
+            visitor = rerank.Visitor(model, ranker)
+            ranked = ranked.union(history.describe(rerank.requests(rows.where(~trivial)), earliest, visitor, rerank.SCHEMA, count=count))
+        outputs.write(run.keep(ranked), ["request_id", "doc_ids", "scores"], output)
+
+
+def recommend_file(run: Context, source: str, target: str, top: int = 10, as_exported: bool = False) -> None:
+    plan, model = live_model(run, as_exported)
+    output = outputs.checked(run.place(Source(path=target).path), Source(path=source).path)
+    if not plan.entities:
+        raise BadInput(f"{plan.release} has no entities. {plan.notes['entities']}")
+    with run.caches:
+        rows, _ = _read(run, tabular.QUERIES, source)
+        found = rows.join(entity_tables.panels(rows.select("query").distinct(), model, top), "query", "inner")
+        outputs.write(run.keep(found.withColumn("query", F.col("typed"))), ["query", "entity_ids", "scores", "sources"], output)

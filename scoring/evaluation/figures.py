@@ -1,0 +1,66 @@
+"""Means and paired differences, with intervals that resample users.
+
+Users are dealt into a fixed number of groups, so what reaches the driver does not grow with them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+GROUPS, DRAWS = 512, 2000
+Figure = dict[str, Any]  # value, low, high, count
+
+
+def user_group() -> Column:
+    return F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(GROUPS))
+
+
+def resampled(sums: np.ndarray, counts: np.ndarray) -> Figure | None:
+    """A ratio of totals over groups, with its 95% interval."""
+    sums, counts = sums[counts > 0], counts[counts > 0]
+    if not len(counts):
+        return None
+    draws = np.random.default_rng(0).integers(len(counts), size=(DRAWS, len(counts)))
+    low, high = np.quantile(sums[draws].sum(axis=1) / counts[draws].sum(axis=1), [0.025, 0.975])
+    return {"value": float(sums.sum() / counts.sum()), "low": float(low), "high": float(high), "count": int(counts.sum()), "groups": len(counts)}
+
+
+class Figures:
+    def __init__(self, rows: DataFrame, metrics: Sequence[str]) -> None:
+        """`rows`: user_id, search_key, system, slices (names), and the metrics; NaN where one does not apply."""
+        values = [F.nanvl(F.col(name).cast("double"), F.lit(None)) for name in metrics]
+        sliced = rows.withColumn("slice", F.explode("slices")).groupBy("system", "slice", user_group().alias("group"))
+        totals = sliced.agg(F.array(*(F.coalesce(F.sum(v), F.lit(0.0)) for v in values)).alias("sums"), F.array(*map(F.count, values)).alias("counts"))
+        self.metrics = list(metrics)
+        self._totals: dict[tuple[str, str], np.ndarray] = {}
+        for row in totals.toArrow().to_pylist():
+            cell = self._totals.setdefault((row["system"], row["slice"]), np.zeros((2, GROUPS, len(metrics))))
+            cell[:, row["group"]] = np.round(row["sums"], 9), row["counts"]
+        self.systems = sorted({system for system, _ in self._totals})
+        self.slices = sorted({name for _, name in self._totals})
+
+    def totals(self, system: str, within: str, metric: str) -> np.ndarray:
+        """(sums and counts, groups)"""
+        return self._totals.get((system, within), np.zeros((2, GROUPS, len(self.metrics))))[:, :, self.metrics.index(metric)]
+
+    def mean(self, system: str, within: str, metric: str) -> float | None:
+        total, count = self.totals(system, within, metric).sum(axis=1)
+        return float(total / count) if count else None
+
+    def gain(self, system: str, over: str, within: str, metric: str) -> Figure | None:
+        """Both systems were judged on the same searches."""
+        ours, theirs = self.totals(system, within, metric), self.totals(over, within, metric)
+        return resampled(ours[0] - theirs[0], np.minimum(ours[1], theirs[1]))
+
+    def table(self, within: str, over: str, metric: str) -> dict[str, dict[str, Any]]:
+        """Each system's means, and its gain in one metric over one of them."""
+        return {
+            system: {name: self.mean(system, within, name) for name in self.metrics} | {"gain": self.gain(system, over, within, metric)}
+            for system in self.systems
+            if (system, within) in self._totals
+        }

@@ -1,0 +1,96 @@
+"""The rows of `user_profiles`, `slates` and `document_vectors`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from features.kernel import batches
+from features.kernel.arrays import Array, Ragged, largest, offsets_of
+from features.kernel.history import DAY, History
+from features.kernel.space import BLANK_DOCUMENT
+from features.pieces import Piece
+from infra.schemas import TABLES
+from infra.store import pack
+from scoring.rankers import Scores, as_lists, ordered
+from scoring.release import Model, runner
+
+TOP_TERMS = 8
+SCHEMA = ", ".join(f"{name} {kind}" for name, (kind, _) in (TABLES["user_profiles"].columns | TABLES["slates"].columns).items())
+
+
+def profile_requests(searches: DataFrame, until: int) -> DataFrame:
+    """One request for each user, told from a slate's by its null query."""
+    users = searches.select("user_id").where("user_id is not null").distinct()
+    constants = {"time": F.lit(until + DAY // 2), "cutoff": F.lit(until), "query": F.lit(None).cast("string"), "results": F.array(F.lit(""))}
+    return users.withColumns({"search_key": F.xxhash64("user_id"), **constants})
+
+
+def vectors_column(vectors: Array) -> pa.ListArray:
+    return as_lists(Ragged(vectors, np.arange(len(vectors) + 1) * vectors.shape[1]), vectors.astype(np.float32).ravel())
+
+
+def _top_terms(history: History, users: Array, model: Model) -> list[list[str]]:
+    files = model.files()
+    clicked = files.catalogue.terms.take(files.catalogue.rows(history.click_doc))
+    user = np.concatenate([history.user[history.terms.owner], history.click_user[clicked.owner]])
+    word = files.space.words(np.concatenate([history.terms.values, clicked.values]))
+    cells, counts = np.unique((user * len(files.space.words) + word)[word > 0], return_counts=True)
+    user, word = np.divmod(cells, len(files.space.words))
+    order = np.lexsort((-counts * files.space.idf[word], user))
+    top = Ragged(word[order] - 1, offsets_of(np.bincount(user, minlength=users.max() + 1))).head(TOP_TERMS)
+    return [[files.names["words"][at] for at in top[user].tolist()] for user in users.tolist()]
+
+
+def _profiles(scores: Scores, rows: Array) -> dict[str, object]:
+    history, users, loaded = scores.piece.history, scores.piece.requests.user[rows], scores.loaded
+    lists, ranker = batches.take(scores.lists, rows), loaded.module("ranker")
+    # Between sessions the short-term interest is blank; what is published is that of the last one.
+    long, short = (
+        runner(ranker, ranker.profile)(batches.inputs(lists | {"in_session": going}, loaded.files.catalogue))[:, which]
+        for which, going in ((1, np.zeros(len(rows), bool)), (0, lists["steps_seen"] > 0))
+    )
+    size, kept = int(users.max(initial=history.user.max(initial=0))) + 1, history.remembered()
+    opens = (np.diff(history.session, prepend=0) != 0) | (np.diff(history.user, prepend=-1) != 0)
+    last_seen = np.maximum(largest(history.user, history.time, size), largest(history.click_user, history.click_time, size))
+    release = np.frombuffer(scores.model.files.place.name.encode(), np.uint8)
+    return {
+        "user_id": scores.piece.request_rows["user_id"].take(rows),
+        "vector": vectors_column(long),
+        "long_term": vectors_column(long),
+        "short_term": vectors_column(short),
+        "top_terms": _top_terms(kept, users, scores.model),
+        "sessions": np.bincount(history.user[opens], minlength=size)[users],
+        "last_seen": pa.array(last_seen[users]),
+        "state": [pack(own | {"release": release}) for own in kept.of_each(users)],
+    }
+
+
+def profiles_and_slates(model: Model, piece: Piece) -> Iterator[dict[str, object]]:
+    scores, rows = Scores(model, piece), piece.request_rows
+    is_slate = rows["query"].is_valid().to_numpy()
+    if not is_slate.all():
+        yield _profiles(scores, np.flatnonzero(~is_slate))
+    columns = {"user_id": rows["user_id"], "query": rows["query"], **ordered(piece, scores("slate"))}
+    yield {name: values.filter(pa.array(is_slate)) for name, values in columns.items()}
+
+
+def document_vectors(documents: DataFrame, model: Model) -> DataFrame:
+    """For the catalogue, and for the ids outside it that have a learned vector."""
+
+    def embed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        space, ranker = model.files().space, model().module("ranker")
+        for batch in batches:
+            described = space.describe([BLANK_DOCUMENT | row for row in batch.to_pylist()])
+            inputs = {"vectors": described["vectors"].astype(np.float32), "ids": space.embedded(described["keys"])}
+            vectors = runner(ranker, lambda given: ranker.documents(**given))(inputs)
+            yield pa.record_batch([batch["doc_id"], vectors_column(vectors)], ["doc_id", "vector"])
+
+    spark = documents.sparkSession
+    embedded = spark.createDataFrame(pa.table({"doc_id": pa.array(model.files().names["embedded"], pa.string())}))
+    every = documents.join(embedded, "doc_id", "full").repartition(spark.sparkContext.defaultParallelism, "doc_id")
+    return every.mapInArrow(embed, "doc_id string, vector array<float>")

@@ -1,0 +1,133 @@
+"""The trained models of `models/<release>/`, loaded once in each process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from features.artefacts import Artefacts
+from features.kernel.arrays import Array, Arrays
+from features.entity_batches import EntityBatches
+from features.kernel.lexicon import Texts
+from features.kernel.panels import Panels
+from features.kernel.ranking import Network, Ranking, Recipe
+from features.kernel.recall import Recall
+from infra.settings import Panel
+from infra.store import Place
+
+if TYPE_CHECKING:
+    from features.kernel.knowledge import Knowledge
+
+RECIPE, INDEX = "recipe.json", "entities.faiss"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A handle that travels to executors."""
+
+    files: Artefacts
+    judged: bool = False  # as it was before its last step, in which it learned from the held-out rows
+    shared: bool = False  # without the queries that few people typed
+    panel: Panel = Panel()
+
+    @classmethod
+    def at(cls, place: Place, **options: Any) -> Model:
+        return cls(Artefacts(place), **options)
+
+    def __call__(self) -> Loaded:
+        return _load(self)
+
+    def weights(self, name: str) -> Place:
+        return self.files.place / ("judged/" * self.judged + name + ("" if "." in name else ".safetensors"))
+
+
+@lru_cache(maxsize=2)
+def _load(model: Model) -> Loaded:
+    return Loaded(model)
+
+
+def runner(module: Any, method: Any = None) -> Network:
+    """Arrays in, an array out, on whatever device the module is."""
+    import torch
+
+    from models.loop import device_of, tensors
+
+    def run(arrays: Arrays) -> Array:
+        with torch.inference_mode():
+            return np.asarray((method or module)(tensors(arrays, device_of(module))).cpu().numpy())
+
+    return run
+
+
+def tree_runner(file: Place, threads: int = 1) -> Network:
+    import lightgbm
+
+    booster = lightgbm.Booster(model_str=file.read().decode())
+    return lambda arrays: np.asarray(booster.predict(arrays["features"].astype(np.float32), num_threads=threads))
+
+
+class Loaded:
+    def __init__(self, model: Model) -> None:
+        self.model, self.files = model, model.files()
+        self._modules: dict[str, Any] = {}
+        self._vectors: Arrays = {}
+        self._trees: dict[str, Network] = {}
+
+    def module(self, name: str) -> Any:
+        import torch
+
+        from models import files
+
+        if name not in self._modules:
+            self._modules[name] = files.load(self.model.weights(name).read()).to("cuda" if torch.cuda.is_available() else "cpu")
+        return self._modules[name]
+
+    def trees(self, name: str) -> Network:
+        if name not in self._trees:
+            self._trees[name] = tree_runner(self.files.place / f"{name}.txt")
+        return self._trees[name]
+
+    def network(self, name: str) -> Network:
+        return self.trees(name) if name == "trees" else runner(self.module(name))
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking(Recipe(**(self.files.place / RECIPE).read_json()), self.files.catalogue, self.network)
+
+    def entity_vectors(self, name: str) -> Array:
+        matcher, entities = self.module(name), self.files.entities
+        inputs, embed = EntityBatches(entities, matcher.config.buckets), runner(matcher, matcher.embed_entities)
+        return np.vstack([embed(inputs.entities(rows)) for rows in np.array_split(np.arange(len(entities)), len(entities) // 8192 + 1)])
+
+    def nearest(self, name: str, texts: Texts, count: int) -> Array:
+        """By exact search, for a matcher that has no index."""
+        import faiss
+
+        if name not in self._vectors:
+            self._vectors[name] = self.entity_vectors(name)
+        queries = self.network(name)(texts.encoder_inputs(self.module(name).config.buckets))
+        return np.asarray(faiss.knn(queries, self._vectors[name], count, faiss.METRIC_INNER_PRODUCT)[1])
+
+    @cached_property
+    def index(self) -> Any:
+        import faiss
+
+        return faiss.deserialize_index(np.frombuffer(self.model.weights(INDEX).read(), np.uint8))
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        known = self.files.knowledge
+        known = known.where(known.pairs["part"] < 3) if self.model.judged else known
+        return known.shared() if self.model.shared else known
+
+    def panels_from(self, knowledge: Knowledge, ranked: bool = True) -> Panels:
+        matcher, options = self.module("matcher"), self.model.panel
+        ranker = runner(self.module("panel")) if ranked and self.model.weights("panel").exists() else None
+        return Panels(Recall(knowledge), self.index, matcher.config.buckets, runner(matcher), ranker, self.files.place.name, options.size, options.explore)
+
+    @cached_property
+    def panels(self) -> Panels:
+        return self.panels_from(self.knowledge)

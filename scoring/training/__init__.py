@@ -1,0 +1,1 @@
+"""What each model is taught, from which rows, and what validation then chooses."""

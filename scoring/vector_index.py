@@ -1,0 +1,50 @@
+"""The FAISS index: exact while the catalogue is small, and tuned to a measured recall above that."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import faiss
+import numpy as np
+
+from features.kernel.arrays import Array
+
+RECALL = 0.95
+PROBES = 1000
+
+
+def recall_at_10(index: Any, probes: Array, truth: Array) -> float:
+    """Judged by score, since any of several equally near entities is a right answer."""
+    return float(np.mean(index.search(probes, truth.shape[1])[0] >= truth[:, -1:] - 1e-5))
+
+
+def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, Any]]:
+    """The index, and what was measured of it. Ids are row numbers."""
+    count, dim = vectors.shape
+    random = np.random.default_rng(seed)
+    probes = vectors[random.integers(count, size=2 * PROBES)]
+    truth = faiss.knn(probes, vectors, min(10, count), faiss.METRIC_INNER_PRODUCT)[0]
+    if count < max(exact_below, 100):
+        index, facts = faiss.IndexFlatIP(dim), {"kind": "exact"}
+        index.add(vectors)
+    else:
+        cells = int(min(2 * np.sqrt(count), count // 40))
+        index = faiss.index_factory(dim, f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
+        index.cp.niter, index.cp.max_points_per_centroid, index.cp.seed = 8, 40, seed
+        index.train(vectors)
+        index.add(vectors)
+        index.make_direct_map()
+        # Tuned on one half of the probes, with a margin, and measured on the other.
+        while index.nprobe < cells and recall_at_10(index, probes[PROBES:], truth[PROBES:]) < RECALL + 0.015:
+            index.nprobe = min(cells, int(index.nprobe * 1.3) + 1)
+        facts = {"kind": "approximate", "cells": cells, "probed": index.nprobe}
+    return index, facts | {"recall_at_10": recall_at_10(index, probes[:PROBES], truth[:PROBES])}
+
+
+def neighbours(index: Any, rows: Array, count: int) -> tuple[Array, Array, Array, Array]:
+    """(entity, rank from 1, neighbour, cosine), never with an entity as its own neighbour."""
+    scores, found = index.search(index.reconstruct_batch(rows), count + 1)
+    other = (found >= 0) & (found != rows[:, None])
+    rank = np.cumsum(other, axis=1)
+    row, column = np.nonzero(other & (rank <= count))
+    return rows[row], rank[row, column], found[row, column], scores[row, column]
