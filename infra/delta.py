@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -40,14 +40,16 @@ class Table:
         wanted = {f"{column}={value}" for column, value in partition.items()}
         return [self.place / path for path in sorted(paths) if wanted <= set(path.split("/"))]
 
-    def rows(self, version: int | None = None, where: Any = None, columns: list[str] | None = None) -> list[dict[str, Any]]:
-        """A few rows of an unpartitioned table of ours, without Spark."""
+    def scan(self, version: int | None = None, where: Any = None) -> Iterator[dict[str, Any]]:
+        """The rows of a table of ours, a few at a time, without Spark and without its partition column."""
         import pyarrow.dataset
 
-        paths = [file.path for file in self.files(version)] if self.exists() else []
-        if not paths:
-            return []
-        return list(pyarrow.dataset.dataset(paths, filesystem=self.place.fs).to_table(columns, where).to_pylist())
+        if paths := [file.path for file in self.files(version)] if self.exists() else []:
+            for batch in pyarrow.dataset.dataset(paths, filesystem=self.place.fs).to_batches(filter=where, batch_size=2048):
+                yield from batch.to_pylist()
+
+    def rows(self, version: int | None = None, where: Any = None) -> list[dict[str, Any]]:
+        return list(self.scan(version, where))
 
     def read(self, spark: SparkSession, version: int | None = None) -> DataFrame:
         reader = spark.read.format("delta")

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from pyspark.sql import SparkSession
 
 from infra.errors import BadInput
+from infra.session import is_local
 from infra.settings import Train
 
 Result = TypeVar("Result")
@@ -48,7 +49,7 @@ def launch(spark: SparkSession, train: Train, function: Callable[..., Result], *
         return function(_device(gpu), *arguments)
     from pyspark.ml.torch.distributor import TorchDistributor
 
-    local = spark.sparkContext.master.split("[")[0] == "local"
+    local = is_local(spark.sparkContext.master)
     distributor = TorchDistributor(train.processes, local_mode=local, use_gpu=gpu and not local)
     distributor.logger.setLevel(logging.WARNING)
     with redirect_stdout(sys.stderr):

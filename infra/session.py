@@ -56,6 +56,10 @@ def start(settings: Settings | None = None) -> SparkSession:
     return SparkSession.getActiveSession() or _create(settings)
 
 
+def is_local(master: str) -> bool:
+    return master.split("[")[0] == "local"
+
+
 def _create(settings: Settings | None) -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     urls = [settings.lake, *(log.path for log in settings.logs)] if settings else []
@@ -75,7 +79,7 @@ def _create(settings: Settings | None) -> SparkSession:
             "spark.ui.showConsoleProgress": "false",
         }
     given |= chosen
-    local = given["spark.master"].split("[")[0] == "local"
+    local = is_local(given["spark.master"])
     if local:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     else:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ import pyarrow.filesystem
 import pyarrow.parquet
 
 from infra.delta import Table
-from infra.store import Arrays, Place, unpack
+from infra.store import Arrays, Place, pack, unpack
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -38,6 +39,15 @@ def write(table: Table, rows: DataFrame, files: int) -> int:
     """Rows of `SCHEMA`, shuffled by their `draw` into small row groups."""
     shuffled = rows.repartition(files, "draw").sortWithinPartitions("part", "draw")
     return table.write(shuffled, partition=["part"], options=_ROW_GROUPS)
+
+
+def write_file(file: Place, rows: Iterable[tuple[int, Arrays]]) -> Stream:
+    """(examples, arrays) rows into one Parquet file, for work that needs no Spark."""
+    schema, remaining = pyarrow.schema([ARROW.field("size"), ARROW.field("payload")]), iter(rows)
+    with file.fs.open(file.path, "wb") as opened, pyarrow.parquet.ParquetWriter(opened, schema) as writer:
+        while some := list(islice(remaining, 64)):
+            writer.write_table(pyarrow.table([[size for size, _ in some], [pack(arrays) for _, arrays in some]], schema=schema))
+    return Stream((file,))
 
 
 class _Files(pyarrow.filesystem.FileSystem):

@@ -299,14 +299,15 @@ def export(run: Context, kind: str, out: str, url: str | None) -> None:
 
 @cli.command()
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="D", help="The test's first day. Default: the first with a variant.")
+@click.option("--share", "shares", type=(str, click.FloatRange(0, min_open=True)), multiple=True, metavar="ARM N", help="An arm's intended share of users. Default: equal.")
 @_JSON
 @with_settings
-def abtest(run: Context, since: datetime | None, as_json: bool) -> None:
+def abtest(run: Context, since: datetime | None, shares: tuple[tuple[str, float], ...], as_json: bool) -> None:
     """Compare the arms of a live test, from the log's variant column."""
     from jobs.abtest import abtest
     from scoring.abtest import as_text
 
-    _emit(abtest(run, since.date() if since else None), as_json, as_text)
+    _emit(abtest(run, since.date() if since else None, dict(shares)), as_json, as_text)
 
 
 @cli.group()

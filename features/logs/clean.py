@@ -179,9 +179,13 @@ def derive(events: DataFrame, ledger: Ledger, settings: Settings, keep: Callable
     return whole, clicks(events, whole, bool(ledger.any("click")))
 
 
+def with_day(rows: DataFrame, zone: str) -> DataFrame:
+    return rows.withColumn("day", day_of("time", zone))
+
+
 def stored(rows: DataFrame, zone: str) -> DataFrame:
     """Searches or clicks as `clean/` holds them."""
-    return rows.drop("clicks", "listed_twice").withColumns({"day": day_of("time", zone), "time": F.timestamp_micros("time")})
+    return with_day(rows, zone).drop("clicks", "listed_twice").withColumn("time", F.timestamp_micros("time"))
 
 
 def snapshot(rows: DataFrame, keys: Sequence[str], columns: Sequence[str]) -> DataFrame:

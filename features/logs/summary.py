@@ -59,7 +59,7 @@ def understood(searches: DataFrame, clicks: DataFrame, documents: DataFrame | No
     return {
         "users": users,
         "days": {"count": count, "first": str(first), "last": str(last)},
-        "searches": counts(searches, total="true", no_results="size(results) = 0", no_query="query = ''", no_user="user_id is null", listed_twice="listed_twice"),
+        "searches": counts(searches, total="true", no_results="size(results) = 0", no_query="query = ''", no_user="user_id is null", with_panel="size(entities) > 0", with_a_document_twice="listed_twice"),
         "clicks": of_clicks,
-        "clicks_by_position": dict(by_position),
+        "clicks_by_position": {position: count for position, count in by_position},
     }

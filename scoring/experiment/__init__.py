@@ -1,0 +1,1 @@
+"""The benchmark of the Seq2Slate paper, on any LETOR files."""
