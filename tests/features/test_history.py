@@ -1,0 +1,29 @@
+import pytest
+
+from features.kernel.history import NEVER, SECOND, History
+from tests.support import search
+
+
+def test_thirty_minutes_without_a_search_or_click_end_a_session():
+    history = History.of([search(0, clicks=[("a", 1000)]), search(2700), search(4501)])
+    assert (history.session // SECOND).tolist() == [0, 0, 4501]
+
+
+@pytest.mark.parametrize(
+    ("searches", "known_at"),
+    [
+        ([search(0, clicks=[("a", 10, 45)]), search(20, clicks=["b"])], 40),
+        ([search(0, clicks=[("a", 10, 5)]), search(500, clicks=["b"])], None),
+        ([search(0, clicks=[("a", 10)]), search(500, clicks=["b"])], 40),
+        ([search(0, clicks=[("a", 10)]), search(20, clicks=["b"])], None),
+        ([search(0, clicks=[("a", 10, 5)]), search(100)], 1900),
+    ],
+    ids=["long dwell", "short dwell", "long pause", "short pause", "last of its session"],
+)
+def test_a_click_is_satisfied_from_when_that_could_be_known(searches, known_at):
+    assert History.of(searches).satisfied_at[0] == (known_at * SECOND if known_at else NEVER)
+
+
+def test_the_state_of_a_user_with_100_000_searches_is_bounded():
+    kept = History.of([search(60 * n, clicks=["a"]) for n in range(100_000)]).remembered()
+    assert (len(kept), len(kept.shown.values), kept.ordinal[-1]) == (512, 128 * 3, 99_999)

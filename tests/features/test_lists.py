@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+import torch
+
+from features.kernel import crowd, ranking
+from features.kernel.arrays import Ragged
+from features.kernel.history import SECOND, History
+from features.kernel.lists import feature_names
+from models.hrnn import Ranker, RankerConfig
+from scoring.release import runner
+from tests.support import catalogue_of, describe, requests_of, search
+
+WORDS = ["red", "blue", "shoe", "hat", "bag"]
+CATALOGUE = catalogue_of({f"d{n}": f"{WORDS[n % 2]} {WORDS[2 + n % 3]}" for n in range(12)})
+NAMES = feature_names(CATALOGUE)
+
+
+def random_log(seed, count, start=1):
+    """With ties in time, clicks that come after the next search, and dwell only sometimes."""
+    random = np.random.default_rng(seed)
+    log = []
+    for second in (start + np.cumsum(random.choice([0, 5, 40, 400, 2500], count))).tolist():
+        results = [f"d{n}" for n in random.permutation(14)[:5]]
+        clicks = [(doc, second + int(random.choice([0, 3, 100])), random.choice([None, 5, 60])) for doc in results if random.random() < 0.3]
+        log.append(search(second, " ".join(random.choice(WORDS, 2)), results, clicks))
+    return log
+
+
+def before(log, instant):
+    return [each | {"clicks": [c for c in each["clicks"] if c["time"] < instant]} for each in log if each["time"] < instant]
+
+
+def scores(lists):
+    torch.manual_seed(0)
+    return ranking.network_scores(lists, CATALOGUE, runner(Ranker(RankerConfig(NAMES, 8, 1)).eval()))
+
+
+@pytest.mark.parametrize("staleness", [0, 50, 3000])
+def test_later_events_never_change_a_searchs_features_or_scores(staleness):
+    log = random_log(1, 150)
+    cutoffs = [each["time"] - staleness * SECOND for each in log]
+    together = describe(log, requests_of(log, cutoffs), CATALOGUE)
+    rows, together_scores = Ragged.load(together, "docs"), scores(together)
+    for at in range(len(log)):
+        alone = describe(before(log, cutoffs[at]), requests_of([log[at]], [cutoffs[at]]), CATALOGUE)
+        np.testing.assert_allclose(alone["features"], rows.having(together["features"])[at], atol=2e-3)
+        np.testing.assert_allclose(scores(alone), rows.having(together_scores)[at], atol=2e-3)
+
+
+def test_a_published_state_and_todays_searches_stand_for_the_whole_history():
+    old = random_log(2, 700)
+    today = random_log(3, 5, start=old[-1]["time"] // SECOND + 200)
+    asked = requests_of([search(today[-1]["time"] // SECOND + 10, "red shoe", ["d1", "d2", "d3"])])
+    (state,) = History.of(old).remembered().of_each(np.array([0]))
+    served = describe(old + today, asked, CATALOGUE, History.load(state).followed_by(History.of(today)))
+    whole = describe(old + today, asked, CATALOGUE)
+    np.testing.assert_array_equal(served["features"], whole["features"])
+    np.testing.assert_allclose(scores(served), scores(whole), atol=1e-6)
+
+
+def test_clicks_and_skips_are_counted_for_each_candidate():
+    log = [search(10, "hat", "abc", ["b"]), search(20, "bag", "bc", ["b"])]
+    features = describe(log, requests_of([search(30, "hat", "abc")]), CATALOGUE)["features"].astype(float)
+    found = {name: features[:, NAMES.index(name)] for name in NAMES}
+    assert np.expm1(found["own_clicks"]).round().tolist() == [0, 2, 0]
+    assert np.expm1(found["own_query_doc_clicks"]).round().tolist() == [0, 1, 0]
+    assert found["skipped"].tolist() == [1, 0, 0]
+
+
+def test_crowd_counters_equal_a_plain_count_of_what_came_strictly_before():
+    events = crowd.events(History.of(random_log(4, 60)))
+    key, time = events["key"][::7], events["time"][::7]
+    plain = [events["add"][(events["key"] == k) & (events["time"] < t)].sum(axis=0) / 64 for k, t in zip(key, time, strict=True)]
+    np.testing.assert_array_equal(crowd.count_before(events, key, time), plain)
+
+
+def test_a_slate_reorders_only_the_places_of_its_own_documents():
+    assert ranking.apply_slate(["a", "new", "b", "c"], ["c", "gone", "a"]) == ["c", "new", "b", "a"]
+    assert ranking.apply_slate(["a", "b"], None) == ["a", "b"]

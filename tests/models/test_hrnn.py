@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+
+from features.kernel import batches
+from features.kernel.lists import feature_names
+from models import files, losses, recurrent
+from models.hrnn import Ranker, RankerConfig
+from models.loop import Schedule, fit, tensors
+from tests.support import catalogue_of, describe, requests_of, search
+
+TOPICS = ["jazz", "golf", "cats", "cars"]
+CATALOGUE = catalogue_of({f"{topic}{n}": topic for topic in TOPICS for n in range(500)})
+
+
+def users(seed, count, with_taste):
+    """Each list has one unseen document of each topic; a user with a taste always clicks the same topic."""
+    random, described = np.random.default_rng(seed), []
+    for taste in random.choice(TOPICS, count):
+        log, labels = [], []
+        for n, number in enumerate(random.permutation(500)[:8]):
+            results = [f"{topic}{number}" for topic in random.permutation(TOPICS)]
+            clicked = f"{taste if with_taste else random.choice(TOPICS)}{number}"
+            log.append(search(5000 * (n + 1), "", results, [clicked]))
+            labels.append([doc == clicked for doc in results])
+        described.append(describe(log, requests_of(log[1:]), CATALOGUE) | {"labels": np.ravel(labels[1:]).astype(np.int8)})
+    inputs = batches.inputs(batches.join(described), CATALOGUE)
+    return inputs | {"gains": inputs.pop("labels").astype(np.float32)}
+
+
+def trained(variant, with_taste):
+    torch.manual_seed(0)
+    model, train = Ranker(RankerConfig(feature_names(CATALOGUE), 8, 1, variant)), [users(seed, 8, with_taste) for seed in range(8)]
+    model.standardise.calibrate(torch.from_numpy(train[0]["features"]).flatten(0, 1))
+    fit(model, lambda _: train, None, Schedule(12, rate=0.01, averaged_steps=5, patience=12))
+    return model
+
+
+def precision(model, inputs):
+    batch = tensors(inputs, torch.device("cpu"))
+    return batch["gains"].gather(1, model(batch).argmax(1, keepdim=True)).mean().item()
+
+
+@pytest.mark.parametrize("variant", ["hrnn_long", "hrnn_qa", "personal"])
+def test_a_planted_taste_is_found(variant):
+    assert precision(trained(variant, True), users(99, 60, True)) > 0.9
+
+
+@pytest.mark.parametrize("variant", ["hrnn_qa", "personal"])
+def test_no_taste_is_found_where_none_is_planted(variant):
+    assert precision(trained(variant, False), users(99, 60, False)) < 0.33
+
+
+def test_a_saved_model_gives_the_same_scores():
+    model, batch = trained("personal", True), tensors(users(5, 3, True), torch.device("cpu"))
+    assert torch.equal(files.load(files.save(model))(batch), model(batch))
+
+
+def test_the_packed_recurrence_has_the_values_and_gradients_of_torchs_gru():
+    gru, items = torch.nn.GRU(3, 4).double(), torch.randn(7, 3, dtype=torch.double, requires_grad=True)
+    weights, inputs = torch.randn(6, 4, dtype=torch.double), [items, *gru.parameters()]
+    ours = recurrent.run(gru, items, torch.tensor([[1, 2, 3], [4, 5, 0], [6, 0, 0]]))[1:]
+    theirs = torch.cat([gru(items[a:b])[0] for a, b in ((1, 4), (4, 6), (6, 7))])
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad((states * weights).sum(), inputs) for states in (ours, theirs)))
+
+
+def test_lambda_rank_weighs_each_pair_by_what_its_swap_does_to_average_precision():
+    scores, gains = torch.tensor([[5.0, 4, 3, 2, 1]]), torch.tensor([[0.0, 1, 0, 1, 0]])
+    expected = 0
+    for good in (1, 3):
+        for other in (0, 2, 4):
+            swapped = gains.clone()
+            swapped[0, [good, other]] = gains[0, [other, good]]
+            change = 2 * (losses.average_precision(swapped) - losses.average_precision(gains)).abs()
+            expected += change * torch.nn.functional.softplus(scores[0, other] - scores[0, good])
+    torch.testing.assert_close(losses.lambda_rank(scores, gains, gains >= 0), expected)

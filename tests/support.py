@@ -1,0 +1,125 @@
+"""Driving the product as a user does, and reading its tables as a consumer does."""
+
+import io
+import json
+import shutil
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from deltalake import DeltaTable, QueryBuilder
+
+from features.kernel import crowd
+from features.kernel.arrays import IdMap, unit
+from features.kernel.history import SECOND, History
+from features.kernel.lists import Featurizer
+from features.kernel.space import BLANK_DOCUMENT, Catalogue, Space
+from features.kernel.text import key_rows, keys_of, query_terms, signatures
+from features.kernel.view import Requests
+from jobs.cli import main
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+
+def slatewise(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            main(list(map(str, arguments)))
+        except SystemExit as stop:
+            return Outcome(stop.code, out.getvalue(), err.getvalue())
+
+
+def write_lines(file, rows):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("".join(json.dumps(row, default=str) + "\n" for row in rows))
+    return file
+
+
+def read_lines(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def delta_rows(path, version=None):
+    """Through delta-rs's own reader."""
+    found = QueryBuilder().register("t", DeltaTable(str(path), version)).execute("select * from t").read_all()
+    columns = {name: found.column(name).to_pylist() for name in found.column_names}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+@dataclass
+class Site:
+    config: Path
+    lake: Path
+
+    @classmethod
+    def of(cls, folder, settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "slatewise.toml").write_text('lake = "lake"\n' + settings)
+        return cls(folder / "slatewise.toml", folder / "lake")
+
+    def run(self, *arguments):
+        return slatewise(*arguments, "--config", self.config, "--set", f"lake={self.lake}")
+
+    def ok(self, *arguments):
+        outcome = self.run(*arguments)
+        assert outcome.code == 0, outcome.err
+        return outcome.out
+
+    def copy(self, lake):
+        shutil.copytree(self.lake, lake)
+        return Site(self.config, lake)
+
+    def rows(self, table, version=None):
+        return delta_rows(self.lake / table, version)
+
+    def status(self):
+        return json.loads(self.ok("status", "--json"))
+
+    def metrics(self, release=None):
+        return json.loads((self.lake / "reports" / (release or self.status()["live"]) / "metrics.json").read_text())
+
+    def ask(self, command, rows, folder, *more):
+        self.ok(command, "--input", write_lines(folder / "asked.jsonl", rows), "--output", folder / "answered.jsonl", *more)
+        return read_lines(folder / "answered.jsonl")
+
+    def files(self):
+        return {path: path.stat().st_mtime_ns for path in self.lake.rglob("*") if path.is_file()}
+
+
+def search(second, query="q", results=("a", "b", "c"), clicks=()):
+    """A search for `History.of`. A click is a document, or (document, second[, dwell])."""
+    made = [(click, second) if isinstance(click, str) else click for click in clicks]
+    listed = [{"doc_id": doc, "time": at * SECOND, "dwell_seconds": (dwell or [None])[0]} for doc, at, *dwell in made]
+    return {"time": second * SECOND, "query": query, "results": list(results), "clicks": listed}
+
+
+def catalogue_of(titles, dim=8):
+    words = sorted({word for title in titles.values() for word in title.split()})
+    vectors = unit(np.random.default_rng(0).normal(size=(len(words) + 1, dim)))
+    vectors[0] = 0
+    none = np.zeros(0, np.int64)
+    space = Space(IdMap(keys_of(words)), vectors, np.ones(len(words) + 1, np.float32), IdMap(none), none, np.zeros((0, 17)))
+    return Catalogue(space, space.describe([BLANK_DOCUMENT, *({"doc_id": doc, "title": title} for doc, title in titles.items())]))
+
+
+def requests_of(searches, cutoffs=None):
+    time, queries = np.array([each["time"] for each in searches]), [each["query"] for each in searches]
+    docs = key_rows(each["results"] for each in searches)
+    return Requests(0 * time, time, time if cutoffs is None else np.array(cutoffs), keys_of(queries), query_terms(queries), signatures(queries), docs)
+
+
+def describe(searches, requests, catalogue, history=None):
+    """One user's requests, with the crowd counted from their own searches."""
+    whole = History.of(searches)
+    key, asked = crowd.lookups(requests)
+    totals = crowd.count_before(crowd.events(whole), key, requests.cutoff[asked])
+    return Featurizer(history or whole, catalogue)(requests, totals)
