@@ -108,7 +108,7 @@ class PanelRanker(Learner):
         super().__init__()
         self.config = config
         self.standardise = Standardise(config.features)
-        self.scorer = ListScorer(config.features, config.width, dropout=0.1)
+        self.scorer = ListScorer(config.features, config.width)
         self.trust = nn.Parameter(torch.tensor(0.2))
 
     def forward(self, batch: Batch) -> Tensor:

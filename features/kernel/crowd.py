@@ -15,7 +15,8 @@ from .view import Requests
 TOTALS = 4
 SHOWN, EXPECTED, CLICKS, FIRSTS = range(TOTALS)
 COUNTED_RESULTS = 50
-COUNTED_TERMS = 4
+COUNTED_TERMS = 6
+TERM_RESULTS = 5
 FIRST_AGAIN = 90 * DAY
 _QUERY, _DOC, _PAIR, _TERM = 1, 2, 3, 4
 
@@ -32,6 +33,8 @@ def events(history: History) -> Arrays:
     """What a history adds to each counter, and when."""
     shown, click = history.shown.head(COUNTED_RESULTS), history.click_search
     terms = history.terms.head(COUNTED_TERMS).take(click)
+    typed, top = history.terms.head(COUNTED_TERMS), np.flatnonzero(shown.place < TERM_RESULTS)
+    top_terms = typed.take(shown.owner[top])
     searched = mix(history.query, _QUERY)
     view = np.zeros((len(shown.values), TOTALS))
     view[:, SHOWN], view[:, EXPECTED] = 1, 0.5 / (1 + shown.place)
@@ -47,6 +50,8 @@ def events(history: History) -> Arrays:
             for keys in (searched[click], *_doc_keys(history.query[click], history.click_doc))
         ),
         (_term_keys(terms, history.click_doc), history.click_time[terms.owner], clicked[terms.owner]),
+        (_term_keys(top_terms, shown.values[top]), history.time[shown.owner[top]][top_terms.owner], view[top][top_terms.owner]),
+        (mix(terms.values, _TERM), history.click_time[terms.owner], clicked[terms.owner]),
     ]
     return {
         "key": np.concatenate([keys for keys, _, _ in parts]),
@@ -63,8 +68,9 @@ def lookups(requests: Requests) -> tuple[Array, Array]:
     docs = requests.docs
     terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
     keys = [mix(requests.query, _QUERY), *_doc_keys(requests.query[docs.owner], docs.values)]
-    asked = [np.arange(len(requests)), docs.owner, docs.owner, docs.owner[terms.owner]]
-    return np.concatenate([*keys, _term_keys(terms, docs.values)]), np.concatenate(asked)
+    typed = requests.terms.head(COUNTED_TERMS)
+    asked = [np.arange(len(requests)), docs.owner, docs.owner, typed.owner, docs.owner[terms.owner]]
+    return np.concatenate([*keys, mix(typed.values, _TERM), _term_keys(terms, docs.values)]), np.concatenate(asked)
 
 
 def count_before(known: Arrays, key: Array, time: Array) -> Array:
@@ -96,7 +102,8 @@ def add_up(key: Array, add: Array) -> Arrays:
 
 def features(requests: Requests, totals: Array) -> Arrays:
     docs, size = requests.docs, len(requests.docs.values)
-    query, doc, pair, term = np.split(totals, np.cumsum([len(requests), size, size]))
+    typed = requests.terms.head(COUNTED_TERMS)
+    query, doc, pair, word, term = np.split(totals, np.cumsum([len(requests), size, size, len(typed.values)]))
     terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
     listed = docs.sum(pair[:, CLICKS])
     clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)
@@ -105,7 +112,20 @@ def features(requests: Requests, totals: Array) -> Arrays:
     term_clicks = term[:, FIRSTS]
     same_term = docs.owner[terms.owner] * COUNTED_TERMS + terms.place
     term_share = term_clicks / (np.bincount(same_term, term_clicks)[same_term] + 1)
+    word_firsts = word[typed.offsets[docs.owner[terms.owner]] + terms.place, FIRSTS]
+    chance, count = term_clicks / (word_firsts + 1), np.maximum(terms.lengths, 1)
+    height = term[:, EXPECTED] / (np.bincount(same_term, term[:, EXPECTED])[same_term] + 0.5)
     result = {
+        "term_best_chance": np.sqrt(largest(terms.owner, chance, size)),
+        "term_mean_chance": terms.sum(np.sqrt(chance)) / count,
+        "term_evidence": terms.sum(np.log1p(100 * chance)) / 4,
+        "word_firsts": terms.sum(np.log1p(word_firsts)) / count,
+        "rarest_word_firsts": -largest(terms.owner, -np.log1p(word_firsts), size, -15),
+        "term_height": terms.sum(np.sqrt(height)) / count,
+        "term_best_height": largest(terms.owner, height, size),
+        "terms_shown": terms.sum(term[:, SHOWN] > 0) / count,
+        "term_click_lift": np.log((terms.sum(term_clicks) + 0.5) / (terms.sum(term[:, EXPECTED]) + 0.5)),
+        "doc_usual_height": (doc[:, EXPECTED] + 0.1) / (doc[:, SHOWN] + 1),
         "query_searches": np.log1p(query[:, SHOWN])[docs.owner],
         "query_entropy": entropy[docs.owner],
         "query_clicks_elsewhere": elsewhere[docs.owner],

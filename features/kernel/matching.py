@@ -44,7 +44,18 @@ class Matching:
         word = request[hit] * QUERY_TERMS + query_place[hit]
         telling = np.log((view.docs.lengths[request[hit]] + 1) / np.bincount(word)[word])
         unmatched = np.flatnonzero(~matched)
+        strength = view.docs.having(match_weight / (query_weight + 1e-3))
+        grid = strength.padded(int(view.docs.lengths.max(initial=1)) + 1)
+        below = np.maximum.accumulate(grid[:, ::-1], axis=1)[:, ::-1][view.asked, view.docs.place + 1]
+        above = np.maximum.accumulate(np.roll(grid, 1, axis=1), axis=1)[view.asked, view.docs.place]
         features = {
+            # The engine had reasons of its own to put a document above a better match.
+            "better_match_below": below - strength.values,
+            "better_match_above": above - strength.values,
+            "doc_terms_missed": np.minimum(terms.lengths - matches, 4),
+            "one_doc_term_missed": (terms.lengths - matches == 1) & (matches > 0),
+            "query_all_matched": (matches == query_length) & (matches > 0),
+            "one_word_doc": terms.lengths == 1,
             "match_in_list_weight": total(terms.owner[hit], telling, view.size),
             "most_telling_match": largest(terms.owner[hit], telling, view.size),
             "unmatched_weight": np.log1p(np.maximum(weight - match_weight, 0)),

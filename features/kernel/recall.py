@@ -184,7 +184,8 @@ class Recall:
         entities = Ragged(entity, offsets_of(np.bincount(query, minlength=count)))
         table = np.stack(list(features.values()), axis=1).astype(np.float16)
         matched = sum(features[name] for name in ("alias", "name_words", "name_prefixes", "name_grams", "led_words", "like_grams"))
-        evidence = 100 * features["own_clicks"] + matched + 0.3 * features["about"] + 0.05 * (features["popularity"] + features["degree"])
+        habit = np.where(exposure > 0, features["panel_click_rate"], features["own_clicks"] / (1 + row_sums(known @ self.exposure))[query])
+        evidence = 100 * habit + matched + 0.3 * features["about"] + 0.05 * (features["popularity"] + features["degree"])
         return Recalled(entities, table, evidence, source, understood & (texts.words.lengths > 0), clicks, exposure)
 
 

@@ -12,6 +12,7 @@ from .view import Memory, View
 
 CLICKS_RECALLED = 48
 VIEWS_RECALLED = 6
+HABIT_CLICKS = 48
 DECAY = 0.95
 
 
@@ -44,6 +45,13 @@ class Refinding:
     def _fates(self) -> tuple[Array, Array]:
         return first_click_times(self.history, self.shown)
 
+    @cached_property
+    def _habits(self) -> Arrays:
+        h = self.history
+        lists = self.shown.take(h.click_search)
+        hit = lists.values == h.click_doc[lists.owner]
+        return {"user_click_height": lists.sum(hit / (1 + lists.place)), "user_clicks_listed": lists.sum(hit)}
+
     def __call__(self, view: View) -> Arrays:
         return self._user(view) | self._clicks(view) | self._views(view) | self._last_click(view)
 
@@ -55,7 +63,9 @@ class Refinding:
         clicks = view.counts(self.by_query_click, every, r.query, view.remembered)
         known = np.flatnonzero(view.stop > view.first)
         last = view.stop[known] - 1
-        per_request = {
+        asker, click, _ = view.latest_clicks(HABIT_CLICKS)
+        habits = {name: total(asker, values[click], len(r)) / (np.bincount(asker, minlength=len(r)) + 2) for name, values in self._habits.items()}
+        per_request = habits | {
             "user_clicks": np.log1p(view.click_counts[2] - view.click_counts[0]),
             "session_clicks": np.log1p(view.click_counts[2] - view.click_counts[1]),
             "user_recency": total(known, recency(r.time[known] - h.time[last]), len(r)),

@@ -31,7 +31,7 @@ from scoring.training.ranker import sample
 
 FOLDS = 5
 FEW_QUERIES, FEW_ENTITIES = 20_000, 50_000
-MOST_QUERIES, ROW_QUERIES, LEAST_TO_FIT = 10_000, 8, 60
+MOST_QUERIES, ROW_QUERIES, LEAST_TO_FIT = 12_000, 8, 60
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ class Exercise:
     share: tuple[int, int] = (0, 1)  # which of how many slices of the queries
 
 
-def exercises(queries: int, entities: int, cores: int) -> list[Exercise]:
-    """Where queries are few, their history is replayed at several cuts, and as if each were new."""
+def exercises(queries: int, entities: int, cores: int, warm: bool) -> list[Exercise]:
+    """History is replayed at several cuts; where queries are few, also as if each were new."""
     natural = [Exercise(1, (1, 2, 3), share=(at, cores)) for at in range(cores)]
-    if queries >= FEW_QUERIES or entities >= FEW_ENTITIES:
-        return natural
+    if warm or queries >= FEW_QUERIES or entities >= FEW_ENTITIES:
+        return natural + [Exercise(cut, (cut,)) for cut in (0, -1) if not warm]
     return natural + [Exercise(cut, (cut,), fold) for cut, fold in product(range(-2, 3), (None, *range(FOLDS))) if fold is not None or cut < 1]
 
 
@@ -94,7 +94,7 @@ def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
     recall = finder.recall if finder else Recall(recalled_from)
     for target in exercise.parts:
         asked = known.where((part == target) & np.isin(known.pairs["kind"], (CLICK, DOCUMENT)) & ((exercise.fold is None) | (fold == exercise.fold)))
-        clicks, draws = asked.matrix("users", CLICK, DOCUMENT), mix(keys_of(asked.queries), 100 * exercise.cut + target)
+        clicks, draws = asked.matrix("weight", CLICK, DOCUMENT), mix(keys_of(asked.queries), 100 * exercise.cut + target)
         chosen = np.argsort(draws)[:MOST_QUERIES][exercise.share[0] :: exercise.share[1]]
         for rows in (chosen[at : at + QUERIES_AT_ONCE] for at in range(0, len(chosen), QUERIES_AT_ONCE)):
             queries = [asked.queries[row] for row in rows]
@@ -124,7 +124,7 @@ def train_entities(school: School) -> None:
     model = school.model(judged=True)
     write_index(school.spark, model, settings.matcher.exact_below, settings.seed)
     earlier, cores = school.inherited("panel.safetensors"), school.spark.sparkContext.defaultParallelism
-    work = exercises(FEW_QUERIES if earlier else len(model.files().knowledge.queries), plan.entities, cores)
+    work = exercises(len(model.files().knowledge.queries), plan.entities, cores, bool(earlier))
 
     def make_rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for task in (task for batch in batches for task in batch["id"].to_pylist()):

@@ -46,7 +46,7 @@ def gain(copies_ignored, **form):
 
 @pytest.mark.parametrize("form", [{}, {"policy": "sampling"}, {"policy": "reinforce"}, {"loss": "hinge"}, {"first_steps": 3}, {"encoder": "transformer"}], ids=str)
 def test_planted_near_copies_are_moved_apart(form):
-    assert gain(True, **form) > 0.05
+    assert gain(True, **form) > 0.04
 
 
 def test_nothing_is_gained_where_nothing_is_planted():

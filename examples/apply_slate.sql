@@ -1,0 +1,11 @@
+-- Spark SQL. Parameters: :slates (delta.`<lake>/published/slates`), :user, :query (its key), :results.
+WITH slate AS (
+  SELECT coalesce(max_by(doc_ids, user_id IS NOT NULL), array()) AS docs
+  FROM IDENTIFIER(:slates)
+  WHERE query = :query AND (user_id = :user OR user_id IS NULL)
+)
+SELECT transform(:results, (doc, place) -> CASE
+  WHEN array_contains(docs, doc)
+  THEN array_intersect(docs, :results)[size(array_intersect(slice(:results, 1, place), docs))]
+  ELSE doc END) AS doc_ids
+FROM slate

@@ -1,0 +1,71 @@
+import re
+
+import pyarrow.parquet
+
+from infra.schemas import TABLES
+from tests.support import Site, write_lines
+
+
+def served(site):
+    return {row["release"] for name in TABLES for row in site.rows(f"published/{name}")}
+
+
+def test_a_rollback_restores_a_release_and_holds_it_until_resume(first_night, tmp_path):
+    site, old = first_night.copy(tmp_path / "lake"), first_night.status()["live"]
+    assert "no earlier release" in site.run("rollback").err
+    site.ok("rollback", old)
+    held = site.run("nightly")
+    assert (held.code, served(site)) == (3, {old}) and "resume" in held.err
+    site.ok("resume")
+    site.ok("nightly")
+    assert served(site) == {site.status()["live"]} != {old}
+    site.ok("rollback")
+    assert served(site) == {old} and [r["status"] for r in site.status()["releases"]] == ["rolled_back", "live"]
+    request = [{"request_id": 1, "user_id": "shopper-1", "time": "2026-06-29T12:00:00Z", "query": "bass", "results": ["d0", "d190", "d7"]}]
+    assert site.ask("rerank", request, tmp_path) == first_night.ask("rerank", request, tmp_path)
+
+
+def test_a_day_without_clicks_is_refused_and_does_not_poison_the_next(spark, tmp_path):
+    def day(number, clicks):
+        rows = [{"user_id": n % 40, "time": f"2026-03-0{number}T10:{n // 4:02}:00", "query": "q", "results": ["a", "b"], "clicks": clicks} for n in range(80)]
+        write_lines(tmp_path / f"log/{number}.jsonl", rows)
+
+    site = Site.of(tmp_path, 'keep_releases = 2\n[[logs]]\nformat = "searches"\npath = "log"')
+    day(1, ["a"]), day(2, ["a"])
+    site.ok("nightly")
+    good = served(site) - {None}
+    day(3, [])
+    refused = site.run("nightly")
+    assert (refused.code, served(site)) == (3, good) and "usual clicks" in refused.err
+    day(4, ["a"])
+    site.ok("nightly")
+    assert site.status()["live"].startswith("2026-03-04") and "2026-03-03" in site.metrics()["notes"]["days"]
+    backfill = site.run("nightly", "--date", "2026-03-01")
+    assert backfill.code == 3 and "backfill" in backfill.err and site.status()["live"].startswith("2026-03-04")
+    day(5, ["a"])
+    site.ok("nightly")
+    kept = [release for release in site.status()["releases"] if release["versions"]]
+    assert sorted(path.name for path in (site.lake / "models").iterdir()) == sorted(release["release"] for release in kept) and len(kept) == 2
+    assert site.rows("published/user_profiles", kept[1]["versions"]["user_profiles"])
+
+
+def decoded(file):
+    return str(pyarrow.parquet.ParquetFile(file).read().to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
+
+
+def traces(site, user):
+    """The id, where no further digit follows it."""
+    return [file for file in site.files() if re.search(user.encode() + rb"(?!\d)", decoded(file))]
+
+
+def test_a_forgotten_user_is_in_no_file_and_does_not_come_back(own_shop, tmp_path):
+    user, others = "shopper-17", len(own_shop.rows("published/user_profiles")) - 1
+    assert {"rejected", "user_profiles", "searches"} <= {part for file in traces(own_shop, user) for part in file.parts}
+    own_shop.ok("forget", user)
+    assert traces(own_shop, user) == [] and served(own_shop) == {own_shop.status()["live"]}
+    assert len(own_shop.rows("published/user_profiles")) == others
+    for release in own_shop.status()["releases"]:
+        assert {row["release"] for row in own_shop.rows("published/slates", release["versions"]["slates"])} == {release["release"]}
+    own_shop.ok("rollback")
+    own_shop.ok("ingest", "--set", "traffic.history_days=300")  # which reads every file again
+    assert traces(own_shop, user) == []
