@@ -32,6 +32,12 @@ REQUIRED = {
 DEFAULTS = {
     "spark.app.name": "slatewise",
     "spark.log.level": os.environ.get("SLATEWISE_SPARK_LOG", "ERROR"),
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # Nested cached plans make the text of a plan cost more than its work.
+    "spark.sql.ui.explainMode": "simple",
+    "spark.sql.maxPlanStringLength": "2048",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "2000",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.maxBytesPerBatch": "32m",
     "spark.sql.parquet.columnarReaderBatchSize": "256",

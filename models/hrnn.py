@@ -34,7 +34,8 @@ class RankerConfig:
     ids: int
     variant: str = "personal"
     hidden: int = 32
-    width: int = 96
+    width: int = 64
+    members: int = 4
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
@@ -66,26 +67,37 @@ class Interests(nn.Module):
         return self.short(_rows(within, batch["last_step"])), self.long(long), attention
 
 
-class ListScorer(nn.Module):
-    """Scores each candidate from its own inputs and from how it compares with its list."""
+class Linears(nn.Module):
+    """Independent linear layers, side by side: (K, rows, inputs) to (K, rows, outputs)."""
 
-    def __init__(self, inputs: int, width: int, dropout: float = 0) -> None:
+    def __init__(self, count: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.own, self.compared = nn.Linear(inputs, width), nn.Linear(width, width // 2)
-        self.context = nn.Linear(2 * width, width // 2, bias=False)
-        self.out, self.direct = nn.Linear(width // 2, 1), nn.Linear(inputs, 1, bias=False)
-        self.dropout = dropout
-        nn.init.zeros_(self.direct.weight)
+        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-(inputs**-0.5), inputs**-0.5))
+        self.bias = nn.Parameter(torch.zeros(count, 1, outputs))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, rows, self.weight)
+
+
+class ListScorer(nn.Module):
+    """Scores each candidate from its own inputs and from how it compares with its list.
+
+    It is K small networks, each with a loss of its own: their mean overfits less than one wide one.
+    """
+
+    def __init__(self, inputs: int, width: int, members: int) -> None:
+        super().__init__()
+        self.members, self.width = members, width
+        self.own, self.compared = Linears(members, inputs, width), Linears(members, width, width)
+        self.context, self.out = Linears(members, 2 * width, width), Linears(members, width // 2, 1)
 
     def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
-        present = mask[..., None].to(inputs.dtype)
-        # Whole units are dropped for a list at a time, so that its candidates stay comparable.
-        kept = F.dropout(torch.ones_like(inputs[:, :1]), self.dropout, self.training)
-        inputs = inputs * kept
-        own = self.own(inputs).relu() * present
-        pooled = torch.cat([own.max(1).values, own.sum(1) / present.sum(1)], 1)
-        hidden = F.silu(self.compared(own) + self.context(pooled)[:, None])
-        return (self.out(hidden) + self.direct(inputs))[..., 0]
+        """(K, B, C)"""
+        present, shape = mask[..., None].to(inputs.dtype), (self.members, mask.shape[0], mask.shape[1], -1)
+        own = self.own(inputs.flatten(0, 1).expand(self.members, -1, -1)).relu().reshape(shape) * present
+        pooled = torch.cat([own.amax(2), own.sum(2) / present.sum(1)], 2)
+        hidden = self.compared(own.flatten(1, 2)).reshape(shape) + self.context(pooled)[:, :, None]
+        return self.out(F.glu(hidden, 3).flatten(1, 2)).reshape(shape)[..., 0]
 
 
 class Standardise(nn.Module):
@@ -118,7 +130,7 @@ class Ranker(Learner):
         if self.full:
             self.ids = nn.Embedding(config.ids, config.dim, padding_idx=0, sparse=True)
             nn.init.normal_(self.ids.weight[1:], std=0.02)
-            self.scorer = ListScorer(len(config.features) + 2, config.width)
+            self.scorer = ListScorer(len(config.features) + 2, config.width, config.members)
             self.plain = nn.Parameter(torch.tensor([-0.5, 0.3]))
         else:
             self.columns = [config.features.index(name) for name in PAPER_FEATURES]
@@ -133,7 +145,7 @@ class Ranker(Learner):
         if self.full:
             ids = batch["step_ids"]
             learned = self.ids(ids).sum(1) / (ids > 0).sum(1, keepdim=True).clamp(min=1)
-            steps = steps + F.pad(learned, (self.config.dim, 0))
+            steps = F.dropout(steps + F.pad(learned, (self.config.dim, 0)), 0.2, self.training)
         short, long, attention = self.interests(steps, batch)
         return F.normalize(short, dim=1, eps=1e-3) * self.use_short, F.normalize(long, dim=1, eps=1e-3) * self.use_long, attention
 
@@ -146,26 +158,28 @@ class Ranker(Learner):
         return (self.documents(batch["doc_vectors"], batch["ids"]) * self.profile(batch)[:, 1:]).sum(2)
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Scores (B, C), and the part of them that is plain affinity."""
+        """Scores (K, B, C), and the part of them that is plain affinity."""
         features = self.standardise(batch["features"])
         short, long, _ = self.user(batch)
         cosines = self.documents(batch["doc_vectors"], batch["ids"]) @ torch.stack([short, long], 2)
         if not self.full:
-            return self.mlp(features[..., self.columns])[..., 0] + cosines.sum(2), cosines.sum(2)
-        return self.scorer(torch.cat([features, 3 * cosines], 2), batch["mask"]), cosines.sum(2)
+            return self.mlp(features[..., self.columns])[None, ..., 0] + cosines.sum(2), cosines.sum(2)
+        # The interests can memorise users, so the scorer is made to do without them half of the time.
+        heard = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
+        return self.scorer(torch.cat([features, cosines * heard], 2), batch["mask"]), cosines.sum(2)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self._scores(batch)[0]
+        return self._scores(batch)[0].mean(0)
 
     def loss(self, batch: Batch) -> Tensor:
         scores, affinity = self._scores(batch)
         if not self.full:
-            return losses.lambda_rank(scores, batch["gains"], batch["mask"])
+            return losses.lambda_rank(scores[0], batch["gains"], batch["mask"])
         # Consumers use the profile's dot product alone, so it must rank beside the position alone.
         position = batch["features"][..., self.config.features.index("position")].float()
         plain = 3 * (self.plain[0].exp() * affinity - self.plain[1] * position)
         gains, mask = batch["gains"], batch["mask"]
-        return losses.listwise(scores, gains, mask) + 0.2 * losses.listwise(plain, gains, mask)
+        return losses.listwise(scores, gains, mask).mean(0) + 0.2 * losses.listwise(plain, gains, mask)
 
     def merit(self, batch: Batch) -> Tensor:
         if self.full:

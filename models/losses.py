@@ -11,7 +11,7 @@ ABSENT = -1e4
 
 def listwise(scores: Tensor, gains: Tensor, mask: Tensor) -> Tensor:
     """Cross-entropy of the list's softmax against its gains."""
-    return -(scores.float().masked_fill(~mask, ABSENT).log_softmax(1) * gains).sum(1)
+    return -(scores.float().masked_fill(~mask, ABSENT).log_softmax(-1) * gains).sum(-1)
 
 
 def average_precision(relevant: Tensor) -> Tensor:

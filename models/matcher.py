@@ -101,6 +101,7 @@ class Matcher(Learner):
 class PanelConfig:
     features: int
     width: int = 64
+    members: int = 3
 
 
 class PanelRanker(Learner):
@@ -108,12 +109,18 @@ class PanelRanker(Learner):
         super().__init__()
         self.config = config
         self.standardise = Standardise(config.features)
-        self.scorer = ListScorer(config.features, config.width)
+        self.scorer = ListScorer(config.features, config.width, config.members)
         self.trust = nn.Parameter(torch.tensor(0.2))
 
-    def forward(self, batch: Batch) -> Tensor:
+    def _scores(self, batch: Batch) -> Tensor:
         # The matcher's say is a separate term, so training lists can do without it.
         return self.scorer(self.standardise(batch["features"]), batch["mask"]) + self.trust * batch["cosines"] / TEMPERATURE
 
+    def forward(self, batch: Batch) -> Tensor:
+        return self._scores(batch).mean(0)
+
     def loss(self, batch: Batch) -> Tensor:
-        return losses.listwise(self(batch), batch["gains"], batch["mask"])
+        return losses.listwise(self._scores(batch), batch["gains"], batch["mask"]).mean(0)
+
+    def merit(self, batch: Batch) -> Tensor:
+        return -losses.listwise(self(batch), batch["gains"], batch["mask"])

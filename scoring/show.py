@@ -99,7 +99,7 @@ class Published:
 
     def two_people(self) -> str:
         """One list under the slates of the two people whose tastes differ most. Reads whole tables: for the demo."""
-        profiles = {row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:40]}
+        profiles = {row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]}
         slates = [row for row in self._rows("slates", user_id=list(profiles)) if " " not in row["query"]]
 
         def contrast(pair: tuple[dict, dict]) -> tuple[bool, float]:

@@ -127,7 +127,7 @@ def slate_inputs(heads: Arrays, catalogue: Catalogue, width: int) -> Arrays:
     place = np.broadcast_to(np.log1p(np.arange(width)), mask.shape)
     return padded | {
         "base": base.astype(np.float32),
-        "features": np.dstack([base / 3, place / 2, np.log1p(engine) / 2, vectors]).astype(np.float32),
+        "features": np.dstack([base / 3, place / 2, np.log1p(engine) / 2]).astype(np.float32),
         "nearness": np.stack([np.maximum(cosine, 0) ** 8, overlap**4], axis=3),
     }
 

@@ -20,10 +20,10 @@ from features.kernel.history import DAY, SECOND
 from features.kernel.text import key_of
 from features.simulator.stock import BRANDS, COLOURS, DEPARTMENTS, KINDS, KINDS_EACH, STYLES, TWIN, Stock, kind_id
 
-RESULTS, PANEL, SESSION, POOL = 10, 3, 3, 10
+RESULTS, PANEL, SESSION, POOL = 10, 3, 3, 5
 LAST_DAY = date(2026, 6, 30)
 SATISFIED_SHARE = 0.8
-APPETITE_FOR_A_COPY = 0.2
+APPETITE_FOR_A_COPY = 0.15
 SCHEMA = (
     "search_id string, user_id string, time long, query string, results array<string>, entities array<string>, "
     "clicks array<struct<doc_id: string, entity_id: string, time: long, position: long, dwell_seconds: double, action: string, value: double>>"
@@ -51,11 +51,11 @@ class Shop:
     seed: int = 0
     days: int = 30
     without: frozenset[str] = frozenset()
-    families_each: int = POOL
+    warehouses: int = 16  # each has its own stock, and each shopper is served by one
 
     @cached_property
     def stock(self) -> Stock:
-        return Stock(self.families_each, self.seed)
+        return Stock(self.warehouses * POOL, self.seed)
 
     @property
     def first_day(self) -> date:
@@ -101,21 +101,24 @@ class Shop:
         return np.sort(np.stack([visits.kind, other], axis=1))
 
     def engine(self, visits: Visits) -> Array:
-        """(searches, RESULTS). It knows the words and each product's quality, and nothing of the shopper."""
+        """(searches, RESULTS). It knows how well the words match, and nothing of quality or the shopper."""
         meanings = self._meanings(visits)
-        shelf = self._choice(visits.number, "shelf", self.families_each // POOL) * POOL
-        families = ((meanings * self.families_each + shelf[:, None])[..., None] + np.arange(POOL)).reshape(len(shelf), -1)
-        scores = 0.4 * self.stock.quality[families] + self._uniform(visits.number, "noise", 2 * POOL)
-        scores[meanings[:, 0] == meanings[:, 1], POOL:] = -np.inf
-        copies = np.repeat(scores, len(COLOURS), axis=1) + 0.9 * self._uniform(visits.number, "colour", 2 * POOL * len(COLOURS))
+        shelf = self._choice(visits.user, "warehouse", self.warehouses) * POOL
+        families = ((meanings * self.stock.families_each + shelf[:, None])[..., None] + np.arange(POOL)).reshape(len(shelf), -1)
+        scores = self.stock.match[families] + 0.7 * self._uniform(visits.number, "noise", 2 * POOL)
+        scores[meanings[:, 0] == meanings[:, 1], POOL:] = -100
+        # A product's colours come together, always in the same order; it is made in one to all of them.
+        colours = self._uniform(families.ravel(), "colour", len(COLOURS))
+        lacking = (-colours).argsort(axis=1).argsort(axis=1) > self._choice(families.ravel(), "range", len(COLOURS))[:, None]
+        copies = np.repeat(scores, len(COLOURS), axis=1) + (0.001 * colours - 50 * lacking).reshape(len(shelf), -1)
         family, colour = np.divmod(np.argsort(-copies, axis=1)[:, :RESULTS], len(COLOURS))
         return np.take_along_axis(families, family, axis=1) * len(COLOURS) + colour
 
     def click_chances(self, visits: Visits, docs: Array) -> Array:
         stock, family = self.stock, docs // len(COLOURS)
-        wanted = family // self.families_each == visits.kind[:, None]
+        wanted = family // stock.families_each == visits.kind[:, None]
         liked = 1.2 * (stock.brand[family] == visits.brand[:, None]) + 1.2 * (stock.style[family] == visits.style[:, None])
-        appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - 0.3 * stock.quality[family]))
+        appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - 0.2 * stock.quality[family]))
         copy = np.tril(family[:, :, None] == family[:, None, :], -1).any(axis=2) & ("near-copies" not in self.without)
         return self.seen * appeal * np.where(copy, APPETITE_FOR_A_COPY, 1)
 

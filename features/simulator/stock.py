@@ -19,7 +19,7 @@ DEPARTMENTS = {
 BRANDS = ["Norda", "Quill", "Tavo", "Brixa", "Lumo", "Ketter"]
 STYLES = ["compact", "professional", "vintage", "budget"]
 MODELS = ["Aspen", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Rowan"]
-COLOURS = ["red", "blue", "green"]
+COLOURS = ["red", "blue", "green", "black"]
 KINDS = [(department, noun) for department, nouns in DEPARTMENTS.items() for noun in nouns]
 KINDS_EACH = len(KINDS) // len(DEPARTMENTS)
 # The other kind that shares each kind's word, or the kind itself.
@@ -37,15 +37,15 @@ class Stock:
         random, count = np.random.default_rng(seed), len(KINDS) * families_each
         self.families_each = families_each
         self.brand, self.style = random.integers(len(BRANDS), size=count), random.integers(len(STYLES), size=count)
-        self.quality, self.price = random.normal(size=count), np.round(random.lognormal(3.5, 0.6, count), 2)
+        self.quality, self.match = random.normal(size=(2, count))
+        self.price = np.round(random.lognormal(3.5, 0.6, count), 2)
 
     def documents(self) -> list[dict[str, Any]]:
         def document(doc: int) -> dict[str, Any]:
             family, colour = divmod(doc, len(COLOURS))
             kind, number = divmod(family, self.families_each)
-            series, model = divmod(number, len(MODELS))
             brand = BRANDS[self.brand[family]]
-            name = f"{brand} {MODELS[model]}{series or ''} {STYLES[self.style[family]]} {' '.join(KINDS[kind])}"
+            name = f"{brand} {MODELS[number % len(MODELS)]} {STYLES[self.style[family]]} {' '.join(KINDS[kind])}"
             return {"doc_id": f"d{doc}", "title": f"{name}, {COLOURS[colour]}", "entity_ids": [kind_id(kind)], "brand": brand, "price": self.price[family]}
 
         return list(map(document, range(len(self.brand) * len(COLOURS))))

@@ -69,13 +69,13 @@ def train_slate(school: School, recipe: Recipe) -> None:
     plan.versions["heads"] = stream.write(school.lake.table("features/heads"), heads, school.settings.train.processes)
 
     def network() -> Seq2Slate:
-        config = SlateConfig(3 + model.files().space.dim, **options.model_dump(include={"encoder", "decoder", "loss", "policy", "first_steps", "beam"}))
+        config = SlateConfig(3, **options.model_dump(include={"encoder", "decoder", "loss", "policy", "first_steps", "beam"}))
         return files.load(earlier.read()) if earlier else Seq2Slate(config)
 
     # The base scores already say how much of position bias to keep, so only the rest is weighted away.
     collate = SlateBatches(model.files, tuple(np.power(recipe.seen, 1 - recipe.prior)) if recipe.ranker == "personal" else (1.0,))
     streams = school.rows("heads", "stage"), school.rows("heads", "valid"), school.rows("heads", "valid", "gate")
-    school.run(school.lessons("slate", network, streams, collate, (32, 256), Schedule(4, rate=5e-3, weight_decay=0.1, patience=3)))
+    school.run(school.lessons("slate", network, streams, collate, (32, 256), Schedule(4, rate=1e-2, weight_decay=0.1, patience=3)))
 
     before, after = [], []
     for inputs in islice(streams[1].batches(1000, collate.inputs), MOST_TO_VALIDATE // 1000):

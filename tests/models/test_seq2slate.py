@@ -90,7 +90,7 @@ def test_a_wide_beam_finds_the_likeliest_order():
 
 
 def test_lists_of_any_length_are_permuted_in_the_head_and_kept_in_the_tail():
-    model = Seq2Slate(SlateConfig(11)).eval()
+    model = Seq2Slate(SlateConfig(3)).eval()
     torch.nn.init.normal_(model.pointer.weight, std=3)
     docs = Ragged.of([[1], [0, 0, 1], [n % 3 for n in range(1000)]], np.int32)  # repeated, and with no vector
     scores = ranking.slate_scores(docs.dump("docs"), np.zeros(1004), catalogue_of({"a": "x", "b": "y"}), runner(model), 20)
