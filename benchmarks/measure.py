@@ -33,7 +33,7 @@ def command(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Run:
     while process.poll() is None:
         with suppress(psutil.Error):
             own = _resident(process)
-            peak, driver = max(peak, own + sum(map(_resident, process.children(recursive=True)))), max(driver, own)
+            peak, driver = (max(peak, own + sum(map(_resident, process.children(recursive=True)))), max(driver, own))
         with suppress(psutil.TimeoutExpired):
             process.wait(0.5)
     if process.returncode not in allowed:

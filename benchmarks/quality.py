@@ -34,7 +34,10 @@ def rows_of(shape: Shape, source: settings.Source, chosen: settings.Settings) ->
 def searches_of(chosen: settings.Settings) -> list[dict]:
     """Each search with its clicks, or where none are logged each click, in order of time."""
     events = [row for log in chosen.logs for row in rows_of(LOGS[log.format], log, chosen)]
-    searches, apart = [row for row in events if row["kind"] == "search"], [row for row in events if row["kind"] == "click"]
+    searches, apart = (
+        [row for row in events if row["kind"] == "search"],
+        [row for row in events if row["kind"] == "click"],
+    )
     by_id = defaultdict(list)
     for row in apart:
         by_id[row.get("search_id")] += row["clicks"]
@@ -61,7 +64,10 @@ def average_precision(order: list[str], clicked: set[str]) -> float:
 
 def report(label: str, values: list[float], new: list[bool]) -> None:
     of_new = [value for value, is_new in zip(values, new, strict=True) if is_new]
-    print(f"{label}: {mean(values):.4f} on {len(values):,}; new queries {mean(of_new or [0]):.4f} on {len(of_new):,}", flush=True)
+    print(
+        f"{label}: {mean(values):.4f} on {len(values):,}; new queries {mean(of_new or [0]):.4f} on {len(of_new):,}",
+        flush=True,
+    )
 
 
 def judge_ranking(log: list[dict], cut: int, work: Path, where: list[object], rankers: tuple[str, ...]) -> None:
@@ -73,7 +79,10 @@ def judge_ranking(log: list[dict], cut: int, work: Path, where: list[object], ra
         typed.add((row["user_id"], row["query"]))
     if not tests:
         return
-    requests = [{"request_id": at, **{name: row[name] for name in ("user_id", "time", "query", "results")}} for at, (row, _, _) in enumerate(tests)]
+    requests = [
+        {"request_id": at, **{name: row[name] for name in ("user_id", "time", "query", "results")}}
+        for at, (row, _, _) in enumerate(tests)
+    ]
     new = [is_new for _, _, is_new in tests]
     report("logged order, MAP", [average_precision(row["results"], clicked) for row, clicked, _ in tests], new)
     for view in ("frozen", "live"):
@@ -81,16 +90,30 @@ def judge_ranking(log: list[dict], cut: int, work: Path, where: list[object], ra
             slatewise("ingest", *where)
         for ranker in rankers if view == "live" else rankers[:1]:
             answers = ask("rerank", requests, work, "--ranker", ranker, *where)
-            report(f"{ranker}, {view}, MAP", [average_precision(a["doc_ids"], t[1]) for a, t in zip(answers, tests, strict=True)], new)
+            report(
+                f"{ranker}, {view}, MAP",
+                [average_precision(a["doc_ids"], t[1]) for a, t in zip(answers, tests, strict=True)],
+                new,
+            )
 
 
-def judge_entities(learned: list[dict], tested: list[dict], chosen: settings.Settings, work: Path, where: list[object]) -> None:
+def judge_entities(
+    learned: list[dict], tested: list[dict], chosen: settings.Settings, work: Path, where: list[object]
+) -> None:
     documents = rows_of(CATALOGUES["documents"], chosen.documents, chosen) if chosen.documents else []
     entities = {row.get("doc_id"): row.get("entity_ids") for row in documents}
-    tests = [(row["query"], entity) for row in tested for c in row["clicks"] for entity in ([c["entity_id"]] if c.get("entity_id") else entities.get(c["doc_id"]) or [])]
+    tests = [
+        (row["query"], entity)
+        for row in tested
+        for c in row["clicks"]
+        for entity in ([c["entity_id"]] if c.get("entity_id") else entities.get(c["doc_id"]) or [])
+    ]
     if tests:
         answers = ask("recommend", [{"query": query} for query, _ in tests], work, *where)
-        ranks = [1 / (a["entity_ids"].index(entity) + 1) if entity in a["entity_ids"] else 0 for a, (_, entity) in zip(answers, tests, strict=True)]
+        ranks = [
+            1 / (a["entity_ids"].index(entity) + 1) if entity in a["entity_ids"] else 0
+            for a, (_, entity) in zip(answers, tests, strict=True)
+        ]
         seen = {row["query"] for row in learned}
         report("entities, MRR@10", ranks, [query not in seen for query, _ in tests])
 
@@ -99,7 +122,11 @@ def judge_entities(learned: list[dict], tested: list[dict], chosen: settings.Set
 @click.argument("config", type=Path)
 @click.option("--work", type=Path, required=True, help="An empty folder for the lake.")
 @click.option("--ranker", "rankers", multiple=True, default=["slate"])
-@click.option("--hold-out-queries", is_flag=True, help="For a click log: hold out a third of the queries whole, not the latest rows.")
+@click.option(
+    "--hold-out-queries",
+    is_flag=True,
+    help="For a click log: hold out a third of the queries whole, not the latest rows.",
+)
 def main(config: Path, work: Path, rankers: tuple[str, ...], hold_out_queries: bool) -> None:
     chosen, where = settings.load(config), options(config, work / "lake")
     log = searches_of(chosen)
@@ -110,7 +137,9 @@ def main(config: Path, work: Path, rankers: tuple[str, ...], hold_out_queries: b
     if hold_out_queries:
         clicks = [{name: row[name] for name in ("user_id", "time", "query")} | row["clicks"][0] for row in learned]
         where += ["--set", f"logs.0.path={write(work / 'learned.jsonl', clicks)}", "--set", "logs.0.columns={}"]
-    night = slatewise("nightly", *where, *([] if hold_out_queries else ["--until", clock.moment(cut, chosen.zone).isoformat()]))
+    night = slatewise(
+        "nightly", *where, *([] if hold_out_queries else ["--until", clock.moment(cut, chosen.zone).isoformat()])
+    )
     print(f"  nightly: {night.seconds:.0f} s, {night.peak_gb:.1f} GB")
     if set(rankers) & set(COMPARED):
         slatewise("evaluate", "--compare", *where)

@@ -15,5 +15,7 @@ table = QueryBuilder().register("slates", DeltaTable(f"{lake}/published/slates",
 
 slates = {}  # what a service would load into its cache once a night
 for batch in table.execute("select user_id, query, doc_ids from slates"):
-    slates |= {(who, key): docs for who, key, docs in zip(*(column.to_pylist() for column in batch.columns), strict=True)}
+    slates |= {
+        (who, key): docs for who, key, docs in zip(*(column.to_pylist() for column in batch.columns), strict=True)
+    }
 print(*apply_slate(results, slates.get((user, query_key(query))) or slates.get((None, query_key(query)))))

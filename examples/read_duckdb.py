@@ -11,7 +11,8 @@ from slates import apply_slate, query_key
 
 lake, user, query, *results = sys.argv[1:]
 found = duckdb.execute(
-    "select doc_ids from read_parquet(?) where query = ? and (user_id = ? or user_id is null) order by user_id nulls last",
+    "select doc_ids from read_parquet(?) where query = ? and (user_id = ? or user_id is null) order by user_id nulls"
+    " last",
     [DeltaTable(f"{lake}/published/slates").file_uris(), query_key(query), user],
 ).fetchone()
 print(*apply_slate(results, found and found[0]))

@@ -11,5 +11,7 @@ from slates import apply_slate, query_key
 
 url, user, query, *results = sys.argv[1:]
 store = redis.Redis.from_url(url, decode_responses=True)
-own, shared = store.hmget(f"slatewise:{store.get('slatewise:live')}:slates", [f"{who}\t{query_key(query)}" for who in (user, "")])
+own, shared = store.hmget(
+    f"slatewise:{store.get('slatewise:live')}:slates", [f"{who}\t{query_key(query)}" for who in (user, "")]
+)
 print(*apply_slate(results, json.loads(own or shared or "null")))

@@ -19,7 +19,9 @@ _OF_CLICK = ("time", "doc_id", "entity_id", "dwell_seconds", "grade", "value", "
 def odd_traffic(searches: DataFrame, clicks: DataFrame, traffic: Traffic) -> DataFrame:
     """(user_id, day, searches, crawler) for the ids that, on that day, are not one person."""
     unlisted = clicks.where("search_key is null").select("user_id", "day")
-    daily = searches.select("user_id", "day").union(unlisted).groupBy("user_id", "day").agg(F.count("*").alias("searches"))
+    daily = (
+        searches.select("user_id", "day").union(unlisted).groupBy("user_id", "day").agg(F.count("*").alias("searches"))
+    )
     days = daily.groupBy("day").agg(F.sum("searches").alias("all"), F.count("*").alias("ids"))
     named = F.lower("user_id").isin([name.lower() for name in traffic.anonymous_ids])
     shared = (F.col("searches") > SHARED_SHARE * F.col("all")) & (F.col("ids") >= SHARED_AMONG)
@@ -55,7 +57,12 @@ class Log:
         active = recent.searches.select("user_id").union(recent.clicks.select("user_id"))
         wanted = active if users is None else active.union(users.select("user_id"))
         nobody = F.isnull("user_id") & (F.col("day") >= since - timedelta(1))
-        return Log(*(rows.join(wanted, "user_id", "left_semi").select(rows.columns).union(rows.where(nobody)) for rows in (self.searches, self.clicks)))
+        return Log(
+            *(
+                rows.join(wanted, "user_id", "left_semi").select(rows.columns).union(rows.where(nobody))
+                for rows in (self.searches, self.clicks)
+            )
+        )
 
     def activity(self, unlisted: bool = True) -> DataFrame:
         """`unlisted` says whether any click lacks its search; those make searches with null `results`."""
@@ -64,7 +71,19 @@ class Log:
         listed = self.searches.withColumn("time", F.unix_micros("time")).join(
             clicks.where("search_key is not null").groupBy("search_key").agg(gathered), "search_key", "left"
         )
-        rows = listed.select("search_key", "user_id", "time", "day", "query", "results", "engine_results", "first_position", "entities", "variant", "clicks")
+        rows = listed.select(
+            "search_key",
+            "user_id",
+            "time",
+            "day",
+            "query",
+            "results",
+            "engine_results",
+            "first_position",
+            "entities",
+            "variant",
+            "clicks",
+        )
         if not unlisted:
             return rows
         # Clicks by one user under one query, with no long pause, are one search.
@@ -103,4 +122,14 @@ def sampled(share: float, seed: int) -> Column:
 def as_requests(searches: DataFrame, *extra: Column | str) -> DataFrame:
     """Logged searches as lists to rank, seen live. `shown` is set where it differs from the engine's order."""
     shown = F.when(F.col("engine_results").isNotNull(), F.col("results")).alias("shown")
-    return searches.select("search_key", "user_id", "time", F.col("time").alias("cutoff"), "query", engine_order().alias("results"), shown, "first_position", *extra)
+    return searches.select(
+        "search_key",
+        "user_id",
+        "time",
+        F.col("time").alias("cutoff"),
+        "query",
+        engine_order().alias("results"),
+        shown,
+        "first_position",
+        *extra,
+    )

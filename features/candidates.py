@@ -24,13 +24,18 @@ def _by_words(queries: list[str], engine: Engine) -> dict[str, list[str]]:
     index, ids = engine()
     found = top_of_rows(index.search(query_terms(queries)), CANDIDATES)
     spans = zip(queries, found.indptr, found.indptr[1:], strict=False)
-    return {query: [ids[at] for at in found.indices[a:b][np.lexsort((found.indices[a:b], -found.data[a:b]))]] for query, a, b in spans}
+    return {
+        query: [ids[at] for at in found.indices[a:b][np.lexsort((found.indices[a:b], -found.data[a:b]))]]
+        for query, a, b in spans
+    }
 
 
 def with_candidates(requests: DataFrame, activity: DataFrame, engine: Engine, buckets: int) -> DataFrame:
     """Fill null `results`: what was clicked most for the query before the cutoff, then matches of its words."""
     bucket = F.pmod(F.xxhash64("query"), F.lit(buckets)).alias("bucket")
-    clicks = activity.select("query", F.explode("clicks").alias("click")).where("click.doc_id is not null and query != ''")
+    clicks = activity.select("query", F.explode("clicks").alias("click")).where(
+        "click.doc_id is not null and query != ''"
+    )
 
     def pick(asked: pa.Table, clicked: pa.Table) -> pa.Table:
         times, docs = defaultdict(list), defaultdict(list)
@@ -44,9 +49,13 @@ def with_candidates(requests: DataFrame, activity: DataFrame, engine: Engine, bu
             popular = Counter(docs[query][max(0, stop - CLICKS_CONSULTED) : stop]).most_common(CANDIDATES)
             picked.append(list(dict.fromkeys([*(doc for doc, _ in popular), *matches[query]]))[:CANDIDATES])
         field = asked.schema.field("results")
-        return asked.set_column(asked.schema.get_field_index("results"), field, pa.array(picked, field.type)).drop(["bucket"])
+        return asked.set_column(asked.schema.get_field_index("results"), field, pa.array(picked, field.type)).drop(
+            ["bucket"]
+        )
 
     unlisted = requests.where("results is null").select("*", bucket)
     earlier = clicks.select(F.col("query").alias("typed"), "click.time", "click.doc_id", bucket)
     schema = ", ".join(f"{name} {kind}" for name, kind in requests.dtypes)
-    return requests.where("results is not null").union(unlisted.groupBy("bucket").cogroup(earlier.groupBy("bucket")).applyInArrow(pick, schema))
+    return requests.where("results is not null").union(
+        unlisted.groupBy("bucket").cogroup(earlier.groupBy("bucket")).applyInArrow(pick, schema)
+    )

@@ -37,7 +37,10 @@ def _messages(arrays: Arrays, shard: int, buckets: int) -> pa.RecordBatch:
         [
             pa.array([int(bucket[rows[0]]) for rows in parts], pa.int32()),
             pa.array([shard] * len(parts), pa.int32()),
-            pa.array([pack({name: values.take(rows, axis=0) for name, values in arrays.items()}) for rows in parts], pa.binary()),
+            pa.array(
+                [pack({name: values.take(rows, axis=0) for name, values in arrays.items()}) for rows in parts],
+                pa.binary(),
+            ),
         ],
         ["bucket", "shard", "payload"],
     )
@@ -49,7 +52,11 @@ def _rows(batches: Iterator[pa.RecordBatch]) -> Iterator[dict]:
 
 def _events(history: History, since: int) -> Arrays:
     events = crowd.events(history)
-    return events if events["time"].min(initial=since) >= since else {name: values[events["time"] >= since] for name, values in events.items()}
+    return (
+        events
+        if events["time"].min(initial=since) >= since
+        else {name: values[events["time"] >= since] for name, values in events.items()}
+    )
 
 
 def _joined(payloads: list[bytes]) -> Arrays:
@@ -97,7 +104,9 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
             yield _messages(_events(shard.history, since), _COUNTS, buckets)
             if len(shard.requests):
                 key, time = map(np.concatenate, zip(*questions(shard), strict=True))
-                yield _messages({"key": key, "time": time, "at": np.arange(len(key), dtype=np.int32)}, row["shard"], buckets)
+                yield _messages(
+                    {"key": key, "time": time, "at": np.arange(len(key), dtype=np.int32)}, row["shard"], buckets
+                )
 
     def send_totals(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -112,11 +121,15 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
         replies = []
         if asked:
             key, time = (np.concatenate([question[name] for _, question in asked]) for name in ("key", "time"))
-            found = np.split(crowd.count_before(_joined(counts), key, time), np.cumsum([len(q["key"]) for _, q in asked]))
+            found = np.split(
+                crowd.count_before(_joined(counts), key, time), np.cumsum([len(q["key"]) for _, q in asked])
+            )
             for (_, question), values in zip(asked, found, strict=False):
                 some = np.flatnonzero(values[:, crowd.SHOWN] + values[:, crowd.CLICKS])
                 replies.append(pack({"at": question["at"][some], "totals": values.take(some, axis=0)}))
-        return pa.table({"shard": pa.array([shard for shard, _ in asked], pa.int32()), "payload": pa.array(replies, pa.binary())})
+        return pa.table(
+            {"shard": pa.array([shard for shard, _ in asked], pa.int32()), "payload": pa.array(replies, pa.binary())}
+        )
 
     messages = shards.mapInArrow(send, _MESSAGES)
     if totals is not None:

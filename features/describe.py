@@ -39,7 +39,9 @@ class Describer:
     def keep(self, frame: DataFrame) -> DataFrame:
         return self.caches.enter_context(cached(frame))
 
-    def encode(self, requests: DataFrame, since: date | None, engine: Engine | None = None, count: int = 0) -> DataFrame:
+    def encode(
+        self, requests: DataFrame, since: date | None, engine: Engine | None = None, count: int = 0
+    ) -> DataFrame:
         """Shards with the requests' users and all that happened from `since` on; with None, everything.
 
         `count` is the number of requests, where they may outnumber the log.
@@ -50,9 +52,13 @@ class Describer:
         if since:
             requests = self.keep(requests)
             log = log.concerning(since, requests)
-        return self.keep(shards.encode(log.activity(self.unlisted), requests, shards.shard_count(self.searches + count, self._cores)))
+        return self.keep(
+            shards.encode(log.activity(self.unlisted), requests, shards.shard_count(self.searches + count, self._cores))
+        )
 
-    def visit(self, encoded: DataFrame, totals: DataFrame | None, since: date, visitor: pieces.Visitor, schema: str) -> DataFrame:
+    def visit(
+        self, encoded: DataFrame, totals: DataFrame | None, since: date, visitor: pieces.Visitor, schema: str
+    ) -> DataFrame:
         """No request's cutoff may be before `since`, and `totals` must hold every day before it."""
         earlier = None if totals is None else totals.where(F.col("day") < since)
         answers = counters.answers(encoded, earlier, clock.midnight(since, self.zone), self.buckets)

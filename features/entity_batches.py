@@ -34,8 +34,10 @@ class EntityBatches:
     def entities(self, rows: Array) -> Arrays:
         names, about = self.names.take(rows), self.about.take(rows)
         used, place = np.unique(np.concatenate([[0], names.values, about.values]), return_inverse=True)
-        names, about = names.having(place[1 : 1 + len(names.values)]), about.having(place[1 + len(names.values) :])
-        padded = {name: text.padded(int(text.lengths.max(initial=1))) for name, text in (("names", names), ("about", about))}
+        names, about = (names.having(place[1 : 1 + len(names.values)]), about.having(place[1 + len(names.values) :]))
+        padded = {
+            name: text.padded(int(text.lengths.max(initial=1))) for name, text in (("names", names), ("about", about))
+        }
         return padded | {"entities": rows, "pieces": self.pieces[used]}
 
     def __call__(self, packs: list[Arrays]) -> Arrays:

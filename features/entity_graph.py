@@ -20,9 +20,15 @@ def edges(relations: DataFrame, clicks: DataFrame) -> DataFrame:
     """(entity_id, related_id): the relations, and entities that two or more people clicked in turn."""
     in_turn = Window.partitionBy("user_id").orderBy("time", "entity_id")
     turns = clicks.where("user_id is not null").withColumn("next", F.lead(F.struct("entity_id", "time")).over(in_turn))
-    together = turns.where((F.col("next.time") - F.col("time") <= SESSION_GAP) & (F.col("next.entity_id") != F.col("entity_id")))
-    people = together.groupBy("entity_id", F.col("next.entity_id").alias("related_id")).agg(F.countDistinct("user_id").alias("people"))
-    both = relations.select("entity_id", "related_id", F.lit(1 << 30).alias("people")).union(people.where("people >= 2"))
+    together = turns.where(
+        (F.col("next.time") - F.col("time") <= SESSION_GAP) & (F.col("next.entity_id") != F.col("entity_id"))
+    )
+    people = together.groupBy("entity_id", F.col("next.entity_id").alias("related_id")).agg(
+        F.countDistinct("user_id").alias("people")
+    )
+    both = relations.select("entity_id", "related_id", F.lit(1 << 30).alias("people")).union(
+        people.where("people >= 2")
+    )
     return both.orderBy(F.desc("people"), "entity_id", "related_id").limit(MOST_EDGES).drop("people")
 
 
@@ -36,13 +42,15 @@ def neighbours(source: Array, target: Array, size: int, seed: int) -> Array:
     nodes = np.argsort(-degree, kind="stable")[: min(MOST_NODES, np.count_nonzero(degree))]
     if len(nodes) < 2:
         return result
-    target, first, random = target[np.argsort(source, kind="stable")], offsets_of(degree), np.random.default_rng(seed)
+    target, first, random = (target[np.argsort(source, kind="stable")], offsets_of(degree), np.random.default_rng(seed))
     steps = [random.permutation(np.tile(nodes, int(np.clip(WALKED_STEPS / WALK / len(nodes), 1, 20))))]
     for _ in range(WALK - 1):
         steps.append(target[first[steps[-1]] + random.integers(degree[steps[-1]])])
     walks = np.stack(steps, axis=1)
     visits = np.bincount(walks.ravel(), minlength=size)
-    vectors = skip_gram(walks.astype(str).tolist(), {str(node): int(visits[node]) for node in nodes}, 32, seed, epochs=2)
+    vectors = skip_gram(
+        walks.astype(str).tolist(), {str(node): int(visits[node]) for node in nodes}, 32, seed, epochs=2
+    )
     found = faiss.knn(vectors, vectors, min(NEIGHBOURS + 1, len(nodes)), faiss.METRIC_INNER_PRODUCT)[1]
     others = np.argsort(found == np.arange(len(nodes))[:, None], axis=1, kind="stable")[:, :-1]
     result[nodes, : others.shape[1]] = nodes[np.take_along_axis(found, others, axis=1)]

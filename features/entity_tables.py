@@ -22,34 +22,55 @@ def capped(rows: DataFrame, most: int, *best_first: Column | str) -> pa.Table:
     return (rows if rows.count() <= most else rows.orderBy(*best_first).limit(most)).toArrow()
 
 
-def entity_table(catalogue: DataFrame | None, searches: DataFrame, documents: DataFrame, before: int, most: int) -> Arrays:
+def entity_table(
+    catalogue: DataFrame | None, searches: DataFrame, documents: DataFrame, before: int, most: int
+) -> Arrays:
     """The catalogue, or without one the bare ids that the log and the documents mention."""
     clicks = searches.select(F.inline("clicks")).where("entity_id is not null").groupBy("entity_id")
     counts = clicks.agg(F.count_if(F.col("time") < before).alias("clicks"))
     if catalogue is None:
-        mentioned = searches.select(F.explode("entities").alias("entity_id")).union(documents.select(F.explode("entity_ids")))
+        mentioned = searches.select(F.explode("entities").alias("entity_id")).union(
+            documents.select(F.explode("entity_ids"))
+        )
         catalogue = mentioned.union(counts.select("entity_id")).distinct()
-    rows = capped(catalogue.join(counts, "entity_id", "left").fillna({"clicks": 0}), most, F.desc("clicks"), "entity_id").sort_by("entity_id")
+    rows = capped(
+        catalogue.join(counts, "entity_id", "left").fillna({"clicks": 0}), most, F.desc("clicks"), "entity_id"
+    ).sort_by("entity_id")
 
     def column(name: str, missing: Any) -> list[Any]:
-        return [value or missing for value in rows[name].to_pylist()] if name in rows.column_names else [missing] * len(rows)
+        return (
+            [value or missing for value in rows[name].to_pylist()]
+            if name in rows.column_names
+            else [missing] * len(rows)
+        )
 
-    names = [list(dict.fromkeys(filter(None, [name, *aliases]))) for name, aliases in zip(column("name", ""), column("aliases", []), strict=True)]
-    entities = Entities(column("entity_id", ""), names, column("concepts", []), column("tags", []), column("description", ""))
+    names = [
+        list(dict.fromkeys(filter(None, [name, *aliases])))
+        for name, aliases in zip(column("name", ""), column("aliases", []), strict=True)
+    ]
+    entities = Entities(
+        column("entity_id", ""), names, column("concepts", []), column("tags", []), column("description", "")
+    )
     return entities.dump() | {"clicks": rows["clicks"].to_numpy()}
 
 
 def typed_by(searches: DataFrame) -> DataFrame:
     """(query, people, searches). Those with no id count as one person, since they may be."""
-    return searches.groupBy("query").agg(F.countDistinct(F.xxhash64("user_id")).alias("people"), F.count("*").alias("searches"))
+    return searches.groupBy("query").agg(
+        F.countDistinct(F.xxhash64("user_id")).alias("people"), F.count("*").alias("searches")
+    )
 
 
 def _rows_of(ids: pa.ChunkedArray, entities: Entities) -> Array:
     return np.asarray(pc.fill_null(pc.index_in(ids, pa.array(entities.ids, pa.string())), -1).to_numpy())
 
 
-def make_knowledge(entities: Entities, pairs: DataFrame, queries: DataFrame, edges: DataFrame, settings: Settings) -> Knowledge:
-    marked = pairs.join(queries.select("query", (F.col("people") >= settings.min_users).alias("common")), "query", "inner")
+def make_knowledge(
+    entities: Entities, pairs: DataFrame, queries: DataFrame, edges: DataFrame, settings: Settings
+) -> Knowledge:
+    marked = pairs.join(
+        queries.select("query", (F.col("people") >= settings.min_users).alias("common")), "query", "inner"
+    )
     keys = ["query", "entity_id", "kind", "part"]
     best_first = (F.desc(F.col("kind").isin(CLICK, DOCUMENT)), F.desc("users"), F.desc("recent"), *keys)
     table = capped(marked, settings.matcher.max_pairs, *best_first).sort_by([(name, "ascending") for name in keys])
@@ -73,7 +94,12 @@ def relation_pairs(relations: DataFrame, catalogue: DataFrame) -> DataFrame:
     both = relations.select("entity_id", "related_id").union(relations.select("related_id", "entity_id"))
     named = both.join(catalogue.select("entity_id", "name").where("name is not null"), "entity_id", "inner")
     own = named.select("name", "entity_id").distinct()
-    return named.select("name", "related_id").union(own).toDF("query", "entity_id").join(catalogue, "entity_id", "left_semi")
+    return (
+        named.select("name", "related_id")
+        .union(own)
+        .toDF("query", "entity_id")
+        .join(catalogue, "entity_id", "left_semi")
+    )
 
 
 def id_table(entities: Entities) -> pa.Table:

@@ -27,7 +27,12 @@ LONGEST_LIST = 100
 
 def part_of(plan: Plan) -> Column:
     time = F.col("time")
-    return F.when(time >= plan.gate, "gate").when(time >= plan.valid, "valid").when(time >= plan.stage, "stage").otherwise("fit")
+    return (
+        F.when(time >= plan.gate, "gate")
+        .when(time >= plan.valid, "valid")
+        .when(time >= plan.stage, "stage")
+        .otherwise("fit")
+    )
 
 
 def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFrame:
@@ -36,7 +41,9 @@ def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFr
     live = activity.as_requests(chosen, part_of(plan).alias("part"))
     longest = min(3 * DAY, max((plan.last - plan.first) // 5, 1))
     delay = F.pmod(F.xxhash64("search_key"), F.lit(longest))
-    copies = F.when((F.col("part") == "fit") & activity.sampled(STALE_SHARE, seed + 1), F.array(F.lit(0), delay)).otherwise(F.array(F.lit(0)))
+    copies = F.when(
+        (F.col("part") == "fit") & activity.sampled(STALE_SHARE, seed + 1), F.array(F.lit(0), delay)
+    ).otherwise(F.array(F.lit(0)))
     both = live.withColumn("delay", F.explode(copies)).withColumn("results", F.slice("results", 1, LONGEST_LIST))
     return both.withColumn("cutoff", F.greatest(F.col("time") - F.col("delay"), F.lit(earliest))).drop("delay")
 
@@ -56,4 +63,6 @@ def rows(piece: Piece, lists: Arrays) -> Iterator[dict[str, object]]:
         chosen = chosen[np.lexsort((lists["steps_seen"][chosen], lists["chunk"][chosen]))]
         each = runs(chosen, np.arange(len(chosen)) // ROW_LISTS)
         first = chosen[::ROW_LISTS]
-        yield packed(part, mix(keys[first], piece.requests.cutoff[first]), list(map(len, each)), list(batches.split(lists, each)))
+        yield packed(
+            part, mix(keys[first], piece.requests.cutoff[first]), list(map(len, each)), list(batches.split(lists, each))
+        )

@@ -58,7 +58,9 @@ class Piece:
 
     def take(self, rows: Array) -> Piece:
         totals = self.totals[np.isin(crowd.lookups(self.requests)[1], rows)]
-        return replace(self, requests=self.requests.take(rows), totals=totals, request_rows=self.request_rows.take(rows))
+        return replace(
+            self, requests=self.requests.take(rows), totals=totals, request_rows=self.request_rows.take(rows)
+        )
 
     def outcomes(self) -> Arrays:
         """For requests made by `as_requests`: each candidate's label, and where it was shown, from 0."""
@@ -82,7 +84,15 @@ def pieces(shard: Shard, replies: Iterable[bytes]) -> Iterator[Piece]:
         history, search_rows = shard.history.take(searches), shard.search_rows.take(searches)
         featurizers: dict[tuple[int, int], Featurizer] = {}
         for rows in parts:
-            yield Piece(history, shard.requests.take(rows), next(answered), shard.request_rows.take(rows), search_rows, labels, featurizers)
+            yield Piece(
+                history,
+                shard.requests.take(rows),
+                next(answered),
+                shard.request_rows.take(rows),
+                search_rows,
+                labels,
+                featurizers,
+            )
 
 
 Visitor = Callable[[Piece], Iterable[dict[str, object]]]

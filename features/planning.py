@@ -47,7 +47,14 @@ def outline(ledger: Ledger, settings: Settings, until: int, forgotten: int) -> P
     content = {str(d): summary.digest for d, summary in ledger.days.items() if start <= d <= day}
     catalogues = {name: account["digest"] for name, account in ledger.catalogues.items()}
     machinery = {"train": {"processes", "device", "timeout_seconds"}}
-    chosen = settings.model_dump(exclude={**machinery, **dict.fromkeys(("lake", "logs", "documents", "entities", "relations", "spark", "storage", "keep_releases"), True)})  # type: ignore[arg-type]
+    chosen = settings.model_dump(
+        exclude={
+            **machinery,
+            **dict.fromkeys(
+                ("lake", "logs", "documents", "entities", "relations", "spark", "storage", "keep_releases"), True
+            ),
+        }
+    )  # type: ignore[arg-type]
     shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate")]
     return Plan(
         release=f"{day}-{digest(until, content, catalogues, chosen)[:8]}",
@@ -71,12 +78,16 @@ def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int) ->
     """Set the plan's instants from a histogram of `searches`, which are none earlier than `earliest`."""
     width = max((plan.until - earliest) // BINS, 1)
     binned = searches.groupBy(F.floor((F.col("time") - earliest) / width)).agg(
-        F.min("time"), F.max("time"), F.count("*"), F.count_if(activity.rankable()), F.count_if(F.size(activity.clicked_docs()) > 0)
+        F.min("time"),
+        F.max("time"),
+        F.count("*"),
+        F.count_if(activity.rankable()),
+        F.count_if(F.size(activity.clicked_docs()) > 0),
     )
     rows = np.array(sorted(tuple(row)[1:] for row in binned.collect()) or [(earliest, earliest, 0, 0, 0)], np.int64)
     first, last, count, lists, clicked = rows.T
     plan.first, plan.last = int(first[0]), int(last[-1])
-    plan.lists, plan.document_clicks = plan.lists + int(lists.sum()), plan.document_clicks + int(clicked.sum())
+    plan.lists, plan.document_clicks = (plan.lists + int(lists.sum()), plan.document_clicks + int(clicked.sum()))
     before = (np.cumsum(count) - count) / max(count.sum(), 1)
 
     def instant(share: float) -> int:

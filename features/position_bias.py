@@ -35,9 +35,15 @@ class Bias:
 def estimate(searches: DataFrame, shown: Column, clicked: Column) -> Bias:
     """Mantel-Haenszel ratios between every two positions, reconciled as in a Bradley-Terry model."""
     lists = searches.select("query", F.slice(shown, 1, POSITIONS).alias("shown"), clicked.alias("clicked"))
-    cells = lists.select("query", F.posexplode("shown").alias("place", "item"), "clicked").groupBy(F.xxhash64("query", "item").alias("pair"), "place")
-    counted = cells.agg(F.count("*").alias("shown"), F.count_if(F.array_contains("clicked", F.col("item"))).alias("clicks"))
-    pairs = counted.groupBy("pair").agg(F.collect_list(F.struct("place", "shown", "clicks")).alias("cells"), F.sum("clicks").alias("clicks"))
+    cells = lists.select("query", F.posexplode("shown").alias("place", "item"), "clicked").groupBy(
+        F.xxhash64("query", "item").alias("pair"), "place"
+    )
+    counted = cells.agg(
+        F.count("*").alias("shown"), F.count_if(F.array_contains("clicked", F.col("item"))).alias("clicks")
+    )
+    pairs = counted.groupBy("pair").agg(
+        F.collect_list(F.struct("place", "shown", "clicks")).alias("cells"), F.sum("clicks").alias("clicks")
+    )
 
     def wins(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         total = np.zeros((POSITIONS, POSITIONS))
@@ -45,7 +51,10 @@ def estimate(searches: DataFrame, shown: Column, clicked: Column) -> Bias:
             flat = batch["cells"].flatten()
             place = Ragged(flat.field("place").to_numpy(), list_offsets(pa.chunked_array([batch["cells"]])))
             showings, clicks = np.zeros((2, len(place), POSITIONS))
-            showings[place.owner, place.values], clicks[place.owner, place.values] = flat.field("shown").to_numpy(), flat.field("clicks").to_numpy()
+            showings[place.owner, place.values], clicks[place.owner, place.values] = (
+                flat.field("shown").to_numpy(),
+                flat.field("clicks").to_numpy(),
+            )
             total += (clicks / showings.sum(axis=1, keepdims=True)).T @ showings
         yield pa.RecordBatch.from_pydict({"cell": np.arange(total.size), "wins": total.ravel()})
 

@@ -93,12 +93,20 @@ class Shard:
     def of(cls, searches: pa.Table, requests: pa.Table) -> Shard:
         """A row with no user is a user of its own, with no past."""
         tables = (searches, requests)
-        who = [np.where(t["user_id"].is_valid().to_numpy(), keys(t["user_id"]), numbers(t["search_key"]) + side) for side, t in enumerate(tables)]
+        who = [
+            np.where(t["user_id"].is_valid().to_numpy(), keys(t["user_id"]), numbers(t["search_key"]) + side)
+            for side, t in enumerate(tables)
+        ]
         users = np.split(np.unique(np.concatenate(who), return_inverse=True)[1], [len(searches)])
         by_time = np.lexsort((numbers(searches["search_key"]), numbers(searches["time"]), users[0]))
         by_cutoff = np.lexsort((numbers(requests["search_key"]), numbers(requests["cutoff"]), users[1]))
         searches, requests = searches.take(by_time), requests.take(by_cutoff)
-        return cls(_history(searches, users[0][by_time]), _requests(requests, users[1][by_cutoff]), requests, searches.select(["search_key", "user_id", "query"]))
+        return cls(
+            _history(searches, users[0][by_time]),
+            _requests(requests, users[1][by_cutoff]),
+            requests,
+            searches.select(["search_key", "user_id", "query"]),
+        )
 
     def dump(self) -> dict[str, bytes]:
         tables = {name: _table_bytes(getattr(self, name)) for name in ("request_rows", "search_rows")}
@@ -116,7 +124,10 @@ class Shard:
         piece = np.searchsorted(user[wanted], asked) // PIECE_SEARCHES
         for rows in runs(np.arange(len(asked)), piece):
             first, stop = np.searchsorted(user[wanted], [asked[rows[0]], asked[rows[-1]] + 1])
-            yield wanted[first:stop], runs(rows, np.cumsum(np.maximum(self.requests.docs.lengths[rows], 16)) // PIECE_CANDIDATES)
+            yield (
+                wanted[first:stop],
+                runs(rows, np.cumsum(np.maximum(self.requests.docs.lengths[rows], 16)) // PIECE_CANDIDATES),
+            )
 
 
 def runs(rows: Array, labels: Array) -> list[Array]:
@@ -143,9 +154,13 @@ def encode(activity: DataFrame, requests: DataFrame, count: int) -> DataFrame:
 
     def encode_shard(key: tuple[pa.Scalar], searches: pa.Table, asked: pa.Table) -> pa.Table:
         columns = Shard.of(searches, asked.drop(["shard"])).dump()
-        return pa.table({"shard": pa.array([key[0].as_py()], pa.int32()), **{name: [value] for name, value in columns.items()}})
+        return pa.table(
+            {"shard": pa.array([key[0].as_py()], pa.int32()), **{name: [value] for name, value in columns.items()}}
+        )
 
     history = activity.select("search_key", "user_id", "time", "query", "results", "clicks", shard.alias("shard"))
     # Fresh column identities: both sides usually derive from one frame.
     asked = requests.withColumn("shard", shard)
-    return history.groupBy("shard").cogroup(asked.toDF(*asked.columns).groupBy("shard")).applyInArrow(encode_shard, SCHEMA)
+    return (
+        history.groupBy("shard").cogroup(asked.toDF(*asked.columns).groupBy("shard")).applyInArrow(encode_shard, SCHEMA)
+    )

@@ -20,7 +20,9 @@ class Table:
 
     def exists(self) -> bool:
         log = self.place / "_delta_log"
-        return log.fs.isdir(log.path) and any(file.name.endswith(".json") and file.name[0].isdigit() for file in log.children())
+        return log.fs.isdir(log.path) and any(
+            file.name.endswith(".json") and file.name[0].isdigit() for file in log.children()
+        )
 
     def _open(self, version: int | None = None) -> DeltaTable:
         from deltalake import DeltaTable
@@ -45,7 +47,9 @@ class Table:
         import pyarrow.dataset
 
         if paths := [file.path for file in self.files(version)] if self.exists() else []:
-            for batch in pyarrow.dataset.dataset(paths, filesystem=self.place.fs).to_batches(filter=where, batch_size=2048):
+            for batch in pyarrow.dataset.dataset(paths, filesystem=self.place.fs).to_batches(
+                filter=where, batch_size=2048
+            ):
                 yield from batch.to_pylist()
 
     def rows(self, version: int | None = None, where: Any = None) -> list[dict[str, Any]]:

@@ -50,12 +50,16 @@ def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:
 
     def column(field: pa.Field) -> pa.Array:
         values = columns[field.name] if field.name in columns else pa.nulls(size, field.type)
-        return values.cast(field.type) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, field.type)
+        return (
+            values.cast(field.type) if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, field.type)
+        )
 
     return pa.table([column(field) for field in schema], schema=schema)
 
 
-def map_columns(rows: DataFrame, work: Callable[[pa.RecordBatch], Mapping[str, Any]], schema: str, size: int = 10_000) -> DataFrame:
+def map_columns(
+    rows: DataFrame, work: Callable[[pa.RecordBatch], Mapping[str, Any]], schema: str, size: int = 10_000
+) -> DataFrame:
     """`work` turns at most `size` rows into columns, on the executors."""
     arrow = arrow_schema(schema)
 

@@ -48,11 +48,19 @@ def find() -> tuple[str, int]:
 
 
 def install() -> None:
+    """From conda-forge where micromamba is at hand, else from Adoptium."""
     import jdk
 
+    folder = str(cache() / "java")
     try:
-        jdk.install(str(SUPPORTED[0]), jre=True, path=str(cache() / "java"))
-    except (jdk.JdkError, OSError) as error:
+        if shutil.which("micromamba"):
+            subprocess.run(
+                ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", f"openjdk={SUPPORTED[0]}"],
+                check=True,
+            )
+        else:
+            jdk.install(str(SUPPORTED[0]), jre=True, path=folder)
+    except (jdk.JdkError, OSError, subprocess.CalledProcessError) as error:
         raise BadInput(f"Could not download Java ({error}). Install a Java 17 runtime and set JAVA_HOME.") from None
 
 

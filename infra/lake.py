@@ -22,7 +22,9 @@ class Lake:
         self._lease: Lease | None = None
         found = self._marker.read_json({"format": FORMAT})["format"]
         if found != FORMAT:
-            raise BadInput(f"{self.root} has lake format {found}, and this Slatewise reads {FORMAT}. Upgrade Slatewise.")
+            raise BadInput(
+                f"{self.root} has lake format {found}, and this Slatewise reads {FORMAT}. Upgrade Slatewise."
+            )
 
     def __truediv__(self, name: str) -> Place:
         return self.root / name
@@ -45,7 +47,10 @@ class Lake:
             with Lease(self.root / "lease") as self._lease:
                 yield True
         except (PermissionError, NotADirectoryError) as error:
-            raise BadInput(f"Cannot write {error.filename or self.root}: {error.strerror or error}. Set `lake` to a folder that you can write.") from None
+            raise BadInput(
+                f"Cannot write {error.filename or self.root}: {error.strerror or error}. Set `lake` to a folder that"
+                " you can write."
+            ) from None
         finally:
             self._lease = None
             for folder in created:

@@ -44,7 +44,9 @@ class Lease:
 
     def _record(self) -> bytes:
         started = psutil.Process().create_time()
-        return json.dumps({"host": socket.gethostname(), "pid": os.getpid(), "started": started, "renewed": time.time()}).encode()
+        return json.dumps(
+            {"host": socket.gethostname(), "pid": os.getpid(), "started": started, "renewed": time.time()}
+        ).encode()
 
     def _taken(self) -> list[Place]:
         return [file for file in self.folder.children() if file.name.isdigit()]

@@ -39,9 +39,14 @@ def write(rows: DataFrame, columns: Iterable[str], target: Place) -> None:
     """`.jsonl` is one file, in the order of `file` and `line`; `.csv` and `.parquet` are folders; the rest is Delta."""
     chosen = rows.select(*columns)
     if target.name.endswith(".jsonl"):
-        write_lines(rows.orderBy("file", "line").select(F.to_json(F.struct(*chosen.columns), {"ignoreNullFields": "false"})), target)
+        write_lines(
+            rows.orderBy("file", "line").select(F.to_json(F.struct(*chosen.columns), {"ignoreNullFields": "false"})),
+            target,
+        )
     elif target.name.endswith(".csv"):
-        chosen.select([_cell(*column) for column in chosen.dtypes]).write.csv(target.url, "overwrite", header=True, escape='"')
+        chosen.select([_cell(*column) for column in chosen.dtypes]).write.csv(
+            target.url, "overwrite", header=True, escape='"'
+        )
     elif target.name.endswith(".parquet"):
         chosen.write.parquet(target.url, "overwrite")
     else:

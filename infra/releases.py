@@ -74,7 +74,9 @@ class Release(BaseModel):
 class Releases:
     def __init__(self, lake: Lake) -> None:
         self.lake, self.table = lake, lake.table("published/releases")
-        rows: list[dict[str, Any]] = [row | {name: dict(row[name]) for name in ("versions", "figures")} for row in self.table.rows()]
+        rows: list[dict[str, Any]] = [
+            row | {name: dict(row[name]) for name in ("versions", "figures")} for row in self.table.rows()
+        ]
         self.all = sorted((Release(**row) for row in rows), key=lambda release: release.created)
 
     @property
@@ -93,7 +95,10 @@ class Releases:
         """Make these published tables hold a staged release; return their new versions."""
         staged = Staged(self.lake, release)
         self.lake.check_lease()
-        return side_by_side(lambda name: self.lake.table(f"published/{name}").write(TABLES[name].conform(staged.read(spark, name))), tables)
+        return side_by_side(
+            lambda name: self.lake.table(f"published/{name}").write(TABLES[name].conform(staged.read(spark, name))),
+            tables,
+        )
 
     def commit(self, spark: SparkSession) -> None:
         import pyarrow as pa
@@ -101,7 +106,10 @@ class Releases:
         from infra.frames import arrow_schema
 
         self.all = [r for at, r in enumerate(self.all) if r.versions or at >= len(self.all) - RELEASES_LISTED]
-        rows = [r.model_dump() | {"versions": list(r.versions.items()), "figures": list(r.figures.items())} for r in self.all]
+        rows = [
+            r.model_dump() | {"versions": list(r.versions.items()), "figures": list(r.figures.items())}
+            for r in self.all
+        ]
         frame = spark.createDataFrame(pa.Table.from_pylist(rows, arrow_schema(RELEASES.ddl)))
         self.lake.check_lease()
         self.table.write(RELEASES.conform(frame).coalesce(1))
@@ -109,7 +117,9 @@ class Releases:
     def torn(self) -> list[str]:
         """The tables that a run which died between two commits left ahead of the live release."""
         live = self.live
-        return [name for name in TABLES if live and self.lake.table(f"published/{name}").version() != live.versions[name]]
+        return [
+            name for name in TABLES if live and self.lake.table(f"published/{name}").version() != live.versions[name]
+        ]
 
     def repair(self, spark: Callable[[], SparkSession]) -> None:
         if (torn := self.torn()) and self.live:

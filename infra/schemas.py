@@ -25,7 +25,12 @@ class Published:
         return ", ".join(f"{name} {kind}" for name, (kind, _) in self.columns.items())
 
     def conform(self, rows: DataFrame) -> DataFrame:
-        return rows.select([rows[name].cast(kind).alias(name, metadata={"comment": comment}) for name, (kind, comment) in self.columns.items()])
+        return rows.select(
+            [
+                rows[name].cast(kind).alias(name, metadata={"comment": comment})
+                for name, (kind, comment) in self.columns.items()
+            ]
+        )
 
 
 TABLES = {
@@ -34,20 +39,30 @@ TABLES = {
         ("user_id",),
         {
             "user_id": ("string", "The user, as the log names them."),
-            "vector": (_VECTOR, "Its dot product with a document's vector is this user's affinity, whatever the query."),
+            "vector": (
+                _VECTOR,
+                "Its dot product with a document's vector is this user's affinity, whatever the query.",
+            ),
             "long_term": (_VECTOR, "The interest over all recent sessions."),
             "short_term": (_VECTOR, "The interest of the last session."),
             "top_terms": ("array<string>", "The words that most mark this user's queries and clicks."),
             "sessions": ("bigint", "Sessions in the history window."),
             "last_seen": ("timestamp", "The user's last search or click."),
-            "state": ("binary", "All that the exported scorer needs of this user: at most their last 512 searches, as safetensors."),
+            "state": (
+                "binary",
+                "All that the exported scorer needs of this user: at most their last 512 searches, as safetensors.",
+            ),
             **_RELEASE,
         },
     ),
     "document_vectors": Published(
         "Documents in the profiles' space.",
         ("doc_id",),
-        {"doc_id": ("string", "The document."), "vector": (_VECTOR, "Goes only with profiles of the same release."), **_RELEASE},
+        {
+            "doc_id": ("string", "The document."),
+            "vector": (_VECTOR, "Goes only with profiles of the same release."),
+            **_RELEASE,
+        },
     ),
     "slates": Published(
         "Re-ranked lists for the queries that are likely to come again.",
@@ -91,7 +106,13 @@ TABLES = {
             "entity_id": ("string", "The entity."),
             "score": ("double", "Falls with the rank."),
             "concept": ("string", "The heading to show it under; null outside the panel's three main concepts."),
-            "source": ("string", "What found it: clicks, link, words, prefix, spelling, results, session, graph, vector, popular or explore."),
+            "source": (
+                "string",
+                (
+                    "What found it: clicks, link, words, prefix, spelling, results, session, graph, vector, popular or"
+                    " explore."
+                ),
+            ),
             **_RELEASE,
         },
         ("concept",),
@@ -107,11 +128,17 @@ RELEASES = Published(
         "date": ("date", "The last day that it learned from."),
         "status": ("string", "live, superseded, rejected or rolled_back."),
         "reason": ("string", "Why it has this status."),
-        "versions": ("map<string,bigint>", "Each table's Delta version; empty if it was never published or is no longer kept."),
+        "versions": (
+            "map<string,bigint>",
+            "Each table's Delta version; empty if it was never published or is no longer kept.",
+        ),
         "entity_index": ("string", "The FAISS file; null without entities."),
         "held": ("boolean", "True from `rollback` until `resume`: nothing replaces this release."),
         "created": ("timestamp", "When the gate decided on it."),
         "trained_until": ("timestamp", "It has learned from events before this instant."),
-        "figures": ("map<string,double>", "Its held-out figures: map_live, map_as_published, map_logged and entity_mrr."),
+        "figures": (
+            "map<string,double>",
+            "Its held-out figures: map_live, map_as_published, map_logged and entity_mrr.",
+        ),
     },
 )

@@ -68,15 +68,20 @@ def is_local(master: str) -> bool:
 
 def _create(settings: Settings | None) -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has started the JVM
+    if not submitted:
+        java.find()
     urls = [settings.lake, *(log.path for log in settings.logs)] if settings else []
     jars = java.jars(java.DELTA | (java.S3 if any(Place(url).on_s3 for url in urls) else {}))
-    chosen = {key if key.startswith("spark.") else f"spark.{key}": value for key, value in _flat(settings.spark if settings else {})}
-    if "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has started the JVM
+    chosen = {
+        key if key.startswith("spark.") else f"spark.{key}": value
+        for key, value in _flat(settings.spark if settings else {})
+    }
+    if submitted:
         SparkContext._ensure_initialized()
         given = dict(SparkConf().getAll())
         _load_into_driver(jars)
     else:
-        java.find()
         given = {
             "spark.master": "local[*]",
             "spark.driver.memory": "3g",
@@ -126,5 +131,3 @@ def _quiet_launcher() -> Iterator[None]:
     finally:
         os.dup2(original, 2)
         os.close(original)
-
-

@@ -59,8 +59,12 @@ class Source(Section):
     columns: dict[str, str] = option({}, 'Our column names to theirs: `{ user_id = "AnonID" }`.')
     header: list[str] | None = option(None, "Names the columns of files that have no header row.")
     encoding: str = option("utf-8", "The encoding of text files.")
-    delimiter: str | None = option(None, "Between cells. Default: whichever of `,` tab `;` `|` splits the header.", max_length=1)
-    list_separator: str | None = option(None, "Between the items of a list in one cell. Default: `|`, else a comma, else (for ids) a space.")
+    delimiter: str | None = option(
+        None, "Between cells. Default: whichever of `,` tab `;` `|` splits the header.", max_length=1
+    )
+    list_separator: str | None = option(
+        None, "Between the items of a list in one cell. Default: `|`, else a comma, else (for ids) a space."
+    )
     decimal: Literal[".", ","] | None = option(None, "The decimal mark. Needed only for numbers such as `1,234`.")
 
     @field_validator("encoding")
@@ -76,11 +80,22 @@ class Source(Section):
 class Log(Source):
     format: Literal["searches", "clicks", "results", "ubi", "metarank"] = option(..., "What a row is.")
     time_format: str | None = option(None, "A `strptime` pattern, such as `%d/%m/%Y %H:%M`.")
-    user: str | None = option(None, "The field that is the user. Default: `user_id`; `client_id` for UBI; `user` for Metarank.")
-    first_position: Literal[0, 1] | None = option(None, "The top result's position. Default: 0 if the log holds a 0, else 1.")
-    click_actions: list[str] = option(["click", "click_through", "item_click", "select"], "UBI actions and Metarank interaction types that are clicks.")
-    cart_actions: list[str] = option(["cart", "add_to_cart", "add-to-cart"], "Actions of grade 2. They are always satisfied.")
-    purchase_actions: list[str] = option(["purchase", "buy", "order", "conversion"], "Actions of grade 3. They are always satisfied.")
+    user: str | None = option(
+        None, "The field that is the user. Default: `user_id`; `client_id` for UBI; `user` for Metarank."
+    )
+    first_position: Literal[0, 1] | None = option(
+        None, "The top result's position. Default: 0 if the log holds a 0, else 1."
+    )
+    click_actions: list[str] = option(
+        ["click", "click_through", "item_click", "select"],
+        "UBI actions and Metarank interaction types that are clicks.",
+    )
+    cart_actions: list[str] = option(
+        ["cart", "add_to_cart", "add-to-cart"], "Actions of grade 2. They are always satisfied."
+    )
+    purchase_actions: list[str] = option(
+        ["purchase", "buy", "order", "conversion"], "Actions of grade 3. They are always satisfied."
+    )
 
 
 class Catalogue(Source):
@@ -92,10 +107,15 @@ class Documents(Catalogue):
 
 
 class Traffic(Section):
-    anonymous_ids: list[str] = option(["anonymous", "anon", "guest", "unknown", "null", "none", "undefined", "-", "-1"], "User ids that mean nobody in particular, in any case.")
+    anonymous_ids: list[str] = option(
+        ["anonymous", "anon", "guest", "unknown", "null", "none", "undefined", "-", "-1"],
+        "User ids that mean nobody in particular, in any case.",
+    )
     max_daily_searches: int = option(1000, "An id with more searches in a day is a crawler for that day.", gt=0)
     history_days: int = option(400, "Days of log to learn from and keep in `clean/`.", gt=1)
-    exclude: list[tuple[date, date]] = option([], "Periods to leave out, as first and last day: `[[2026-03-01, 2026-03-02]]`.")
+    exclude: list[tuple[date, date]] = option(
+        [], "Periods to leave out, as first and last day: `[[2026-03-01, 2026-03-02]]`."
+    )
     control: str = option("control", "The `variant` that shows the engine's own order.")
 
 
@@ -103,7 +123,9 @@ class Vectors(Section):
     dim: int = option(32, "Width of word, document and profile vectors.", gt=1)
     words: Location | None = option(None, "Your own word vectors, in word2vec's text format; they set the width.")
     max_words: int = option(200_000, "Cap on the vocabulary.", gt=0)
-    max_documents: int = option(1_000_000, "Cap on the documents whose text the ranker holds; the most clicked come first.", gt=0)
+    max_documents: int = option(
+        1_000_000, "Cap on the documents whose text the ranker holds; the most clicked come first.", gt=0
+    )
     max_ids: int = option(200_000, "Cap on the documents that get a learned vector.", gt=0)
 
 
@@ -111,8 +133,12 @@ class Train(Section):
     processes: int = option(1, "Training processes. More than one runs under TorchDistributor.", gt=0)
     device: Literal["auto", "cpu", "gpu"] = option("auto", "`auto` takes a GPU where the driver has one.")
     epochs: int = option(8, "The most passes over the data; validation stops sooner.", gt=0)
-    max_searches: int = option(1_000_000, "Searches sampled for a full retrain. All of them still count as history.", gt=0)
-    held_out_days: float = option(3, "Cap on each of the three held-out periods, which are otherwise 5% of the log each.", gt=0)
+    max_searches: int = option(
+        1_000_000, "Searches sampled for a full retrain. All of them still count as history.", gt=0
+    )
+    held_out_days: float = option(
+        3, "Cap on each of the three held-out periods, which are otherwise 5% of the log each.", gt=0
+    )
     full_every_days: int = option(7, "Days between full retrains. Nights between start from the live model.", gt=0)
     timeout_seconds: int = option(600, "How long a process waits for another before the job fails.", gt=0)
 
@@ -137,7 +163,9 @@ class Slate(Section):
     decoder: Literal["sequential", "one_step"] = option("sequential", "`one_step` sorts by the first step's scores.")
     loss: Literal["cross_entropy", "hinge"] = option("cross_entropy", "The step loss.")
     policy: Literal["greedy", "sampling", "reinforce"] = option("greedy", "What training follows.")
-    first_steps: int | None = option(None, "Weigh only this many steps, equally. Default: every step, by `1 / log2(j + 1)`.", gt=0)
+    first_steps: int | None = option(
+        None, "Weigh only this many steps, equally. Default: every step, by `1 / log2(j + 1)`.", gt=0
+    )
     beam: int = option(1, "Width of the beam when decoding.", gt=0)
     per_user: int = option(50, "Most rows of `slates` for one user.", ge=0)
     shared: int = option(100_000, "Most shared rows of `slates`.", ge=0)
@@ -174,7 +202,9 @@ class Settings(Section):
         try:
             ZoneInfo(name)
         except (KeyError, ValueError, OSError):
-            raise ValueError(f"unknown zone '{name}'; did you mean '{nearest(name, sorted(available_timezones()))}'?") from None
+            raise ValueError(
+                f"unknown zone '{name}'; did you mean '{nearest(name, sorted(available_timezones()))}'?"
+            ) from None
         return name
 
     @property

@@ -46,7 +46,9 @@ def write_file(file: Place, rows: Iterable[tuple[int, Arrays]]) -> Stream:
     schema, remaining = pyarrow.schema([ARROW.field("size"), ARROW.field("payload")]), iter(rows)
     with file.fs.open(file.path, "wb") as opened, pyarrow.parquet.ParquetWriter(opened, schema) as writer:
         while some := list(islice(remaining, 64)):
-            writer.write_table(pyarrow.table([[size for size, _ in some], [pack(arrays) for _, arrays in some]], schema=schema))
+            writer.write_table(
+                pyarrow.table([[size for size, _ in some], [pack(arrays) for _, arrays in some]], schema=schema)
+            )
     return Stream((file,))
 
 
@@ -91,7 +93,9 @@ class Stream:
         for file in self.files:
             with file.fs.open(file.path) as opened:
                 parquet = pyarrow.parquet.ParquetFile(opened)
-                sizes += [int(parquet.read_row_group(i, ["size"])[0].to_numpy().sum()) for i in range(parquet.num_row_groups)]
+                sizes += [
+                    int(parquet.read_row_group(i, ["size"])[0].to_numpy().sum()) for i in range(parquet.num_row_groups)
+                ]
         return sizes
 
     def __len__(self) -> int:
@@ -123,7 +127,12 @@ class Stream:
             yield from (row for at, row in enumerate(rows) if by_group or at % ranks == rank)
 
     def batches(
-        self, size: int, collate: Callable[[list[Arrays]], Arrays], seed: int | None = None, rank: int = 0, ranks: int = 1
+        self,
+        size: int,
+        collate: Callable[[list[Arrays]], Arrays],
+        seed: int | None = None,
+        rank: int = 0,
+        ranks: int = 1,
     ) -> Iterator[Arrays]:
         """This process's share of the rows, each once, in batches of about `size` examples."""
         rows = self._payloads(rank, ranks)

@@ -19,17 +19,28 @@ def abtest(run: Context, since: date | None, shares: dict[str, float]) -> dict[s
     if not (ledger := run.ledger()).days:
         raise BadInput("Nothing has been ingested. Run `slatewise ingest` first.")
     with run.caches:
-        left_out = [day for day in ledger.days if any(first <= day <= last for first, last in run.settings.traffic.exclude)]
+        left_out = [
+            day for day in ledger.days if any(first <= day <= last for first, last in run.settings.traffic.exclude)
+        ]
         history = History(run, min(ledger.days), ledger.until, left_out)
         searches = history.searches
-        start = clock.midnight(since, run.zone) if since else searches.where("variant is not null").agg(F.min("time")).collect()[0][0]
+        start = (
+            clock.midnight(since, run.zone)
+            if since
+            else searches.where("variant is not null").agg(F.min("time")).collect()[0][0]
+        )
         if start is None:
             raise BadInput('The log has no variant. Map its column with columns = { variant = "…" }, and ingest again.')
         satisfied = analysis.satisfied_clicks(history.describer.encode(activity.as_requests(searches.limit(0)), None))
         arms = analysis.totals_by_arm(searches.join(satisfied, "search_key", "inner"), start)
     names, control = sorted(name for name in arms if name is not None), run.settings.traffic.control
     if len(names) < 2:
-        raise BadInput(f"A test needs users in two arms, and the log has {', '.join(names) or 'none'}. Each user must keep to one variant.")
+        raise BadInput(
+            f"A test needs users in two arms, and the log has {', '.join(names) or 'none'}. Each user must keep to one"
+            " variant."
+        )
     if shares and set(shares) != set(names):
         raise BadInput(f"Give --share for each of the arms: {', '.join(names)}.")
-    return {"since": clock.moment(start, run.zone).isoformat()} | analysis.analyse(arms, control if control in names else names[0], shares)
+    return {"since": clock.moment(start, run.zone).isoformat()} | analysis.analyse(
+        arms, control if control in names else names[0], shares
+    )

@@ -19,14 +19,35 @@ if TYPE_CHECKING:
     from jobs.context import Context
 
 Command = Callable[..., None]
-RANKERS = ("logged", "pclick", "ptm", "sltb", "sltb_ptm", "features", "hrnn_short", "hrnn_long", "hrnn", "hrnn_qa", "personal", "slate")
+RANKERS = (
+    "logged",
+    "pclick",
+    "ptm",
+    "sltb",
+    "sltb_ptm",
+    "features",
+    "hrnn_short",
+    "hrnn_long",
+    "hrnn",
+    "hrnn_qa",
+    "personal",
+    "slate",
+)
 
 _CONFIG = click.option("--config", default="slatewise.toml", show_default=True, metavar="FILE", help="The settings.")
 _SET = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a setting.")
 _JSON = click.option("--json", "as_json", is_flag=True, help="Write JSON, for a program.")
 _INPUT = click.option("--input", "source", required=True, metavar="F", help="JSON Lines, CSV, Parquet or Delta.")
-_OUTPUT = click.option("--output", "target", required=True, metavar="F", help="A .jsonl file, a .csv or .parquet folder, or else a Delta table.")
-_AS_EXPORTED = click.option("--as-exported", is_flag=True, help="Know only what `export scorer` wrote: no rare queries, and last night's crowd.")
+_OUTPUT = click.option(
+    "--output",
+    "target",
+    required=True,
+    metavar="F",
+    help="A .jsonl file, a .csv or .parquet folder, or else a Delta table.",
+)
+_AS_EXPORTED = click.option(
+    "--as-exported", is_flag=True, help="Know only what `export scorer` wrote: no rare queries, and last night's crowd."
+)
 _OUT = click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 
 
@@ -44,7 +65,13 @@ def with_settings(command: Command) -> Command:
 
 
 def with_cutoff(command: Command) -> Command:
-    @click.option("--date", "day", type=click.DateTime(["%Y-%m-%d"]), metavar="D", help="With everything up to the end of this day.")
+    @click.option(
+        "--date",
+        "day",
+        type=click.DateTime(["%Y-%m-%d"]),
+        metavar="D",
+        help="With everything up to the end of this day.",
+    )
     @click.option("--until", metavar="TIME", help="With everything before this instant.")
     @wraps(command)
     def run(context: Context, day: datetime | None, until: str | None, **options: Any) -> None:
@@ -99,7 +126,10 @@ def ingest(run: Context, until: int | None) -> None:
 
     ingest(run, until or "all")
     days = run.ledger().days.values()
-    click.echo(f"clean/ holds {sum(d.searches for d in days):,} searches and {sum(d.clicks for d in days):,} clicks over {len(days)} days.")
+    click.echo(
+        f"clean/ holds {sum(d.searches for d in days):,} searches and {sum(d.clicks for d in days):,} clicks over"
+        f" {len(days)} days."
+    )
 
 
 @cli.command()
@@ -266,8 +296,19 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
 @click.option("--searches", type=click.IntRange(1), required=True, metavar="N")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="S")
 @click.option("--days", type=click.IntRange(1, 3650), default=30, show_default=True)
-@click.option("--without", multiple=True, type=click.Choice(["tastes", "intents", "ambiguity", "position-bias", "near-copies"]), help="Turn an effect off.")
-@click.option("--format", "log_format", type=click.Choice(["searches", "clicks", "results", "ubi", "metarank"]), default="searches", show_default=True)
+@click.option(
+    "--without",
+    multiple=True,
+    type=click.Choice(["tastes", "intents", "ambiguity", "position-bias", "near-copies"]),
+    help="Turn an effect off.",
+)
+@click.option(
+    "--format",
+    "log_format",
+    type=click.Choice(["searches", "clicks", "results", "ubi", "metarank"]),
+    default="searches",
+    show_default=True,
+)
 def simulate(out: str, searches: int, seed: int, days: int, without: tuple[str, ...], log_format: str) -> None:
     """Write a simulated shop's logs, catalogues and settings."""
     from features.simulator.shop import Shop
@@ -298,8 +339,20 @@ def export(run: Context, kind: str, out: str, url: str | None) -> None:
 
 
 @cli.command()
-@click.option("--since", type=click.DateTime(["%Y-%m-%d"]), metavar="D", help="The test's first day. Default: the first with a variant.")
-@click.option("--share", "shares", type=(str, click.FloatRange(0, min_open=True)), multiple=True, metavar="ARM N", help="An arm's intended share of users. Default: equal.")
+@click.option(
+    "--since",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="D",
+    help="The test's first day. Default: the first with a variant.",
+)
+@click.option(
+    "--share",
+    "shares",
+    type=(str, click.FloatRange(0, min_open=True)),
+    multiple=True,
+    metavar="ARM N",
+    help="An arm's intended share of users. Default: equal.",
+)
 @_JSON
 @with_settings
 def abtest(run: Context, since: datetime | None, shares: tuple[tuple[str, float], ...], as_json: bool) -> None:
@@ -341,7 +394,12 @@ def main(arguments: list[str] | None = None) -> None:
         if os.environ.get("SLATEWISE_DEBUG"):
             raise
         lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("\t")]
-        click.echo(f"slatewise: {type(error).__name__}: " + "\n".join(lines[-12:]) + "\nSet SLATEWISE_DEBUG=1 for the traceback.", err=True)
+        click.echo(
+            f"slatewise: {type(error).__name__}: "
+            + "\n".join(lines[-12:])
+            + "\nSet SLATEWISE_DEBUG=1 for the traceback.",
+            err=True,
+        )
         sys.exit(1)
 
 

@@ -20,7 +20,9 @@ ENCODERS = ("dnn", "ngram", "bilstm")
 
 def compare_all(run: Context, plan: Plan) -> None:
     if any(run.lake.table(f"features/{name}").version() != version for name, version in plan.versions.items()):
-        raise BadInput(f"The training rows of {plan.release} have been replaced. Run `evaluate --compare` after the next night.")
+        raise BadInput(
+            f"The training rows of {plan.release} have been replaced. Run `evaluate --compare` after the next night."
+        )
     school, history = School(run.spark, run.lake, run.settings, plan), History.of(run, plan)
     metrics = reporting.metrics_file(run, plan.release).read_json()
     if "lists" in plan.versions and len(school.rows("lists", "fit")) and len(school.rows("lists", "stage", "valid")):
@@ -46,13 +48,21 @@ def _rankers(run: Context, school: School, history: History) -> None:
     earliest = clock.midnight(clock.day_of(plan.since, run.zone), run.zone)
     requests = examples.targets(history.since(plan.since), plan, earliest, seed)
     rows = history.describe(
-        requests, earliest, lambda piece: examples.rows(piece, piece.lists(model.files().catalogue, rankers.sltb_of(model)[0])), stream.SCHEMA, lambda: model.files().engine
+        requests,
+        earliest,
+        lambda piece: examples.rows(piece, piece.lists(model.files().catalogue, rankers.sltb_of(model)[0])),
+        stream.SCHEMA,
+        lambda: model.files().engine,
     )
-    plan.versions["wide"] = stream.write(run.lake.table("features/wide"), rows, run.spark.sparkContext.defaultParallelism)
+    plan.versions["wide"] = stream.write(
+        run.lake.table("features/wide"), rows, run.spark.sparkContext.defaultParallelism
+    )
     run.save(plan)
     for name in ("sltb", "sltb_ptm"):
         columns = rankers.tree_columns(name, rankers.sltb_of(model)[1])
-        trees = ranker.fit_trees(school.rows("wide", "fit"), school.rows("wide", "stage", "valid"), seed, columns, rounds=500)
+        trees = ranker.fit_trees(
+            school.rows("wide", "fit"), school.rows("wide", "stage", "valid"), seed, columns, rounds=500
+        )
         (school.folder / f"compare/{name}.txt").write(trees)
     say("compare: the paper's networks")
     school.run([lesson for name in rankers.NETWORKS for lesson in ranker.lessons(school, f"compare/{name}", name)])

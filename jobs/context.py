@@ -30,7 +30,7 @@ class Context:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.zone, self.lake = settings, settings.zone, Lake(settings)
         self.ledger_file, self.plan_file = self.lake / "state/ledger.json", self.lake / "features/plan.json"
-        self.forgotten_file, self.forgetting = self.lake / "state/forgotten.json", self.lake / "state/forgetting"
+        self.forgotten_file, self.forgetting = (self.lake / "state/forgotten.json", self.lake / "state/forgetting")
         self.caches = ExitStack()
         self.ingest_seconds = 0.0
 

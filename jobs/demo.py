@@ -18,9 +18,16 @@ SEARCHES, DAYS = 24_000, 14
 
 def demo(out: Path) -> str:
     say(f"demo: simulating {SEARCHES:,} searches in {out}")
-    config = out / "slatewise.toml" if is_simulation(out) and (out / "lake").exists() else simulate(out, Shop(SEARCHES, days=DAYS))
+    config = (
+        out / "slatewise.toml"
+        if is_simulation(out) and (out / "lake").exists()
+        else simulate(out, Shop(SEARCHES, days=DAYS))
+    )
     run = Context(settings.load(config))
     metrics = nightly(run)
     raise_if_refused(metrics)
     page = (run.lake / f"reports/{metrics['release']}/report.html").url
-    return f"{summary(metrics, page)}\n\n{Published(run.lake).two_people()}\n\nNext: slatewise show user shopper-1 --config {config}"
+    return (
+        f"{summary(metrics, page)}\n\n{Published(run.lake).two_people()}\n\nNext: slatewise show user shopper-1"
+        f" --config {config}"
+    )

@@ -18,7 +18,9 @@ PACKAGES = ("slatewise", "pyspark", "delta-spark", "petastorm", "pyarrow", "torc
 
 
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[str]:
-    yield f"Python    {platform.python_version()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB"
+    yield (
+        f"Python    {platform.python_version()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB"
+    )
     yield "packages  " + ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     try:
         java.find()

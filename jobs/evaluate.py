@@ -43,7 +43,10 @@ def _evaluate(run: Context, plan: Plan) -> None:
     if "lists" in plan.versions:
         metrics["ranking"], metrics["examples"] = judge_ranking(run, plan, history, live, NIGHTLY_SYSTEMS)
         if withheld := [kind for kind, served in plan.facts["served"].items() if not served]:
-            plan.notes["slates"] = f"No {' or '.join(withheld)} slates are published: on validation they did worse than the engine's own order."
+            plan.notes["slates"] = (
+                f"No {' or '.join(withheld)} slates are published: on validation they did worse than the engine's own"
+                " order."
+            )
             kind = F.when(F.isnull("user_id"), "shared").otherwise("personal")
             staged.write("slates", staged.read(run.spark, "slates").where(~kind.isin(withheld)))
             staged.commit()
@@ -54,38 +57,61 @@ def _evaluate(run: Context, plan: Plan) -> None:
     # Tables may shrink when the settings or a catalogue say so; the catalogue's own check came first.
     same = live and live.signature == plan.signature and live.facts.get("panel") == run.settings.panel.model_dump()
     plan.facts["panel"] = run.settings.panel.model_dump()
-    sized = {"user_profiles", "query_entities"} | ({"slates"} if live and live.facts.get("served") == plan.facts.get("served") else set())
+    sized = {"user_profiles", "query_entities"} | (
+        {"slates"} if live and live.facts.get("served") == plan.facts.get("served") else set()
+    )
     may_shrink = TABLES.keys() - (sized & staged.folders.keys() if same else set())
-    before = reporting.metrics_file(run, live.release).read_json()["tables"] if live and live.until <= plan.until else {}
+    before = (
+        reporting.metrics_file(run, live.release).read_json()["tables"] if live and live.until <= plan.until else {}
+    )
     metrics["objections"] = (plan.problems if live else []) + gate.objections(metrics, before, may_shrink)
     reporting.metrics_file(run, plan.release).write_json(metrics)
 
 
 def _rival(run: Context, plan: Plan, live: Plan | None) -> Model | None:
-    return Model.at(run.lake / "models" / live.release, panel=run.settings.panel) if live and live.until <= plan.last else None
+    return (
+        Model.at(run.lake / "models" / live.release, panel=run.settings.panel)
+        if live and live.until <= plan.last
+        else None
+    )
 
 
-def judge_ranking(run: Context, plan: Plan, history: History, live: Plan | None, systems: tuple[str, ...]) -> tuple[dict, dict]:
+def judge_ranking(
+    run: Context, plan: Plan, history: History, live: Plan | None, systems: tuple[str, ...]
+) -> tuple[dict, dict]:
     settings, candidate = run.settings, Model.at(run.lake / "models" / plan.release, judged=True)
     rival = _rival(run, plan, live) if live and "lists" in live.versions else None
     held = run.keep(ranking.held_out(history.searches, plan, settings, live.until if live else None))
-    requests, visitor = ranking.requests(held, history.searches, plan, settings), ranking.Visitor(candidate, systems, rival)
+    requests, visitor = (
+        ranking.requests(held, history.searches, plan, settings),
+        ranking.Visitor(candidate, systems, rival),
+    )
     earliest = min(plan.valid, *ranking.nights(plan, settings))
     visited = run.keep(history.describe(requests, earliest, visitor, ranking.VISITED, lambda: candidate.files().engine))
     if "served" not in plan.facts:
         plan.facts["served"] = ranking.choose_served(visited, held)
-    rows: DataFrame = visited.where("role != 'slate'").union(ranking.as_published(visited, held, plan.facts["served"], "slate", "published"))
+    rows: DataFrame = visited.where("role != 'slate'").union(
+        ranking.as_published(visited, held, plan.facts["served"], "slate", "published")
+    )
     if rival and live:
-        rows = rows.union(ranking.as_published(visited, held, live.facts["served"], "live release", "live release, published"))
+        rows = rows.union(
+            ranking.as_published(visited, held, live.facts["served"], "live release", "live release, published")
+        )
     judged = run.keep(ranking.judged(rows.where(F.array_contains("slices", "all"))))
     summary = ranking.summarise(Figures(judged, (*METRICS, "hit")))
     common = run.keep(entity_tables.typed_by(history.searches).where(F.col("people") >= settings.min_users))
-    summary["period"] = [clock.moment(instant, run.zone).isoformat() for instant in (min(plan.gate, plan.last), plan.last)]
+    summary["period"] = [
+        clock.moment(instant, run.zone).isoformat() for instant in (min(plan.gate, plan.last), plan.last)
+    ]
     return summary, explain.examples(visited, judged, common, run.read("clean/documents"))
 
 
-def judge_entities(run: Context, plan: Plan, history: History, live: Plan | None, encoders: tuple[str, ...] = ()) -> dict[str, Any]:
-    searches = history.since(plan.gate).where(activity.sampled(min(1, ranking.MOST_JUDGED / (0.05 * history.describer.searches + 1)), run.settings.seed))
+def judge_entities(
+    run: Context, plan: Plan, history: History, live: Plan | None, encoders: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    searches = history.since(plan.gate).where(
+        activity.sampled(min(1, ranking.MOST_JUDGED / (0.05 * history.describer.searches + 1)), run.settings.seed)
+    )
     clicks = run.keep(entity_pairs.entity_clicks(searches, run.read("features/document_entities")))
     candidate = Model.at(run.lake / "models" / plan.release, judged=True, panel=run.settings.panel)
     rival = _rival(run, plan, live) if live and live.entities else None
@@ -95,10 +121,22 @@ def judge_entities(run: Context, plan: Plan, history: History, live: Plan | None
 
 
 def _example_panel(run: Context, plan: Plan, staged: Staged) -> list[dict[str, Any]]:
-    commonest = run.read("features/queries", plan.versions["queries"]).where("query != ''").orderBy(F.desc("searches"), "query").limit(1)
+    commonest = (
+        run.read("features/queries", plan.versions["queries"])
+        .where("query != ''")
+        .orderBy(F.desc("searches"), "query")
+        .limit(1)
+    )
     panel = staged.read(run.spark, "query_entities").join(commonest, "query", "left_semi")
     named = panel.join(run.read("clean/entities").select("entity_id", "name"), "entity_id", "left")
-    return [row.asDict() for row in named.orderBy("rank").select("query", F.coalesce("name", "entity_id").alias("name"), "concept", "source").collect()]
+    return [
+        row.asDict()
+        for row in (
+            named.orderBy("rank")
+            .select("query", F.coalesce("name", "entity_id").alias("name"), "concept", "source")
+            .collect()
+        )
+    ]
 
 
 if __name__ == "__main__":

@@ -23,12 +23,23 @@ def export(run: Context, kind: str, out: Path, url: str | None = None) -> str:
         if kind in ("redis", "opensearch"):
             from scoring.exports import stores
 
-            stores.write_redis(Path(made), run.lake, live, url) if kind == "redis" else stores.write_opensearch(Path(made), run.lake, live)
+            (
+                stores.write_redis(Path(made), run.lake, live, url)
+                if kind == "redis"
+                else stores.write_opensearch(Path(made), run.lake, live)
+            )
         else:
             from jobs import export_models
 
-            export_models.scorer(run, Path(made)) if kind == "scorer" else export_models.judgments(run, kind, Path(made))
-        earlier, names = marker.read_text().split() if marker.exists() else [], sorted(path.name for path in Path(made).iterdir())
+            (
+                export_models.scorer(run, Path(made))
+                if kind == "scorer"
+                else export_models.judgments(run, kind, Path(made))
+            )
+        earlier, names = (
+            marker.read_text().split() if marker.exists() else [],
+            sorted(path.name for path in Path(made).iterdir()),
+        )
         if clash := next((name for name in names if (out / name).exists() and name not in earlier), None):
             raise BadInput(f"{out / clash} exists and is not from an earlier export. Choose another --out.")
         marker.write_text("\n".join({*earlier, *names}))
@@ -36,4 +47,6 @@ def export(run: Context, kind: str, out: Path, url: str | None = None) -> str:
             shutil.rmtree(out / name) if (out / name).is_dir() else (out / name).unlink(missing_ok=True)
         for name in names:
             Path(made, name).rename(out / name)
-    return f"Exported {live.release} to {out}: {', '.join(names[:12])}" + ("; Redis has been switched to it." if url and kind == "redis" else "")
+    return f"Exported {live.release} to {out}: {', '.join(names[:12])}" + (
+        "; Redis has been switched to it." if url and kind == "redis" else ""
+    )

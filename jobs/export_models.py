@@ -25,7 +25,11 @@ def scorer(run: Context, out: Path) -> None:
             history = History.of(run, plan)
             common = entity_tables.typed_by(history.searches).where(F.col("people") >= run.settings.min_users)
             count = shards.shard_count(history.describer.searches, run.spark.sparkContext.defaultParallelism)
-            encoded = shards.encode(scorer_files.without_rare_queries(history.searches, common), activity.as_requests(history.searches.limit(0)), count)
+            encoded = shards.encode(
+                scorer_files.without_rare_queries(history.searches, common),
+                activity.as_requests(history.searches.limit(0)),
+                count,
+            )
             totals = counters.daily_totals(encoded, {plan.start: 0}, history.describer.buckets)
             model.weights(SHARED_CROWD).write_arrays(scorer_files.crowd_snapshot(totals))
     scorer_files.write(out, model, plan)
@@ -39,8 +43,21 @@ def judgments(run: Context, kind: str, out: Path) -> None:
     ids = history.describer.log.searches.select("search_key", "search_id")
     held = history.since(plan.gate).where(activity.rankable()).join(ids, "search_key", "left")
     requests = activity.as_requests(held, F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id"))
-    lines = run.keep(history.describe(requests, plan.gate, judgment_lines.Visitor(model, kind), judgment_lines.SCHEMA, lambda: model.files().engine))
+    lines = run.keep(
+        history.describe(
+            requests,
+            plan.gate,
+            judgment_lines.Visitor(model, kind),
+            judgment_lines.SCHEMA,
+            lambda: model.files().engine,
+        )
+    )
     for name in judgment_lines.FILES[kind]:
-        outputs.write_lines(lines.where(F.col("file") == name).orderBy("search_key", "place").select("line"), run.place(str(out.resolve() / name)))
+        outputs.write_lines(
+            lines.where(F.col("file") == name).orderBy("search_key", "place").select("line"),
+            run.place(str(out.resolve() / name)),
+        )
     if kind == "letor":
-        (out / "feature_names.txt").write_text("".join(f"{at} {name}\n" for at, name in enumerate(model().ranking.recipe.features, 1)))
+        (out / "feature_names.txt").write_text(
+            "".join(f"{at} {name}\n" for at, name in enumerate(model().ranking.recipe.features, 1))
+        )

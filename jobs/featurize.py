@@ -13,9 +13,9 @@ from features.artefacts import Artefacts
 from features.logs.forgotten import Forgotten
 from infra import clock, stream
 from infra.errors import BadInput
+from infra.frames import partitions
 from infra.plan import Plan
 from infra.releases import Releases
-from infra.frames import partitions
 from jobs.context import Context, say
 from jobs.featurize_entities import featurize_entities
 from jobs.history import History
@@ -26,7 +26,9 @@ LEAST_CONTROL = 1000
 def outline(run: Context, until: int | None) -> Plan:
     ledger = run.ledger()
     if not ledger.days or ledger.dirty_from:
-        raise BadInput("`clean/` holds nothing from before that time. Run `slatewise ingest`, or choose a later --date or --until.")
+        raise BadInput(
+            "`clean/` holds nothing from before that time. Run `slatewise ingest`, or choose a later --date or --until."
+        )
     until = min(ledger.until, until or clock.default_until(list(ledger.days), run.zone))
     return planning.outline(ledger, run.settings, until, len(Forgotten.load(run.forgotten_file).hashes))
 
@@ -66,12 +68,20 @@ def _plan(run: Context, plan: Plan, history: History, live: Plan | None) -> None
     if plan.date >= datetime.now(run.zone).date():
         plan.notes["date"] = f"The day {plan.date} has not ended, so this release has learned from part of it."
     if plan.excluded:
-        plan.notes["days"] = f"Left out, for missing clicks or by traffic.exclude: {', '.join(map(str, plan.excluded))}."
+        plan.notes["days"] = (
+            f"Left out, for missing clicks or by traffic.exclude: {', '.join(map(str, plan.excluded))}."
+        )
     if plan.date in planning.days_without_clicks(ledger.days):
-        plan.problems.append(f"{plan.date} has under a third of the usual clicks: they are missing, or a crawler flooded the day")
-    crawled, shared = (sum(row["searches"] for row in history.crawled if row["crawler"] == kind) for kind in (True, False))
+        plan.problems.append(
+            f"{plan.date} has under a third of the usual clicks: they are missing, or a crawler flooded the day"
+        )
+    crawled, shared = (
+        sum(row["searches"] for row in history.crawled if row["crawler"] == kind) for kind in (True, False)
+    )
     if crawled or shared:
-        plan.notes["traffic"] = f"{crawled:,} searches by crawlers were left out, and {shared:,} under shared ids made no profile."
+        plan.notes["traffic"] = (
+            f"{crawled:,} searches by crawlers were left out, and {shared:,} under shared ids made no profile."
+        )
     today = sum(row["searches"] for row in history.crawled if row["crawler"] and row["day"] == plan.date)
     if today and today > (ledger.days[plan.date].searches + ledger.days[plan.date].orphans) / 2:
         plan.problems.append(f"crawlers made most of the searches of {plan.date}")
@@ -79,12 +89,20 @@ def _plan(run: Context, plan: Plan, history: History, live: Plan | None) -> None
 
 
 def _space(run: Context, plan: Plan, history: History, live: Plan | None) -> None:
-    folder, documents, most = run.lake / "models" / plan.release, run.read("clean/documents"), run.settings.vectors.max_documents
+    folder, documents, most = (
+        run.lake / "models" / plan.release,
+        run.read("clean/documents"),
+        run.settings.vectors.max_documents,
+    )
     plan.facts["documents"] = run.ledger().catalogues["documents"]["digest"]
     reused = []
     if live and plan.warm_from and "bias" in live.facts:
         same_catalogue = live.facts["documents"] == plan.facts["documents"]
-        reused = [artefacts.SPACE, artefacts.NAMES, *([artefacts.CATALOGUE, artefacts.DOC_IDS] if same_catalogue else [])]
+        reused = [
+            artefacts.SPACE,
+            artefacts.NAMES,
+            *([artefacts.CATALOGUE, artefacts.DOC_IDS] if same_catalogue else []),
+        ]
         for name in reused:
             (folder / name).write((run.lake / "models" / live.release / name).read())
         plan.facts["bias"] = live.facts["bias"]
@@ -96,15 +114,23 @@ def _space(run: Context, plan: Plan, history: History, live: Plan | None) -> Non
         plan.facts["bias"] = asdict(_bias(run, fit.where(F.col("time") >= plan.since)))
     if artefacts.CATALOGUE not in reused:
         if documents.count() > most:
-            documents = documents.join(vocabulary.showings(history.searches), "doc_id", "left").orderBy(F.desc("shown"), "doc_id").limit(most)
+            documents = (
+                documents.join(vocabulary.showings(history.searches), "doc_id", "left")
+                .orderBy(F.desc("shown"), "doc_id")
+                .limit(most)
+            )
         files = Artefacts(folder)
         arrays, ids = vocabulary.make_catalogue(documents, lambda: files().space)
         (folder / artefacts.CATALOGUE).write_arrays(arrays)
         (folder / artefacts.DOC_IDS).write_json(ids)
     if not plan.facts["documents"]:
-        plan.notes["text"] = "There is no document catalogue, so the ranker has clicks and learned id vectors but no text."
+        plan.notes["text"] = (
+            "There is no document catalogue, so the ranker has clicks and learned id vectors but no text."
+        )
     if not plan.facts["bias"]["seen"]:
-        plan.notes["position bias"] = "Not corrected: too few documents were clicked at different positions for one query."
+        plan.notes["position bias"] = (
+            "Not corrected: too few documents were clicked at different positions for one query."
+        )
 
 
 def _bias(run: Context, searches: DataFrame) -> position_bias.Bias:
@@ -122,11 +148,15 @@ def _ranking(run: Context, plan: Plan, history: History, live: Plan | None) -> N
     stale_from = history.totals_until()
     encoded = history.encode(requests, min(since, stale_from), lambda: files().engine)
     history.update_totals(encoded, stale_from)
-    rows = history.visit(encoded, since, lambda piece: examples.rows(piece, piece.lists(files().catalogue)), stream.SCHEMA)
+    rows = history.visit(
+        encoded, since, lambda piece: examples.rows(piece, piece.lists(files().catalogue)), stream.SCHEMA
+    )
     count = partitions(run.spark, min(plan.lists, run.settings.train.max_searches), 40_000)
     plan.versions["lists"] = stream.write(run.lake.table("features/lists"), rows, count)
     if not any(day.searches for day in run.ledger().days.values()):
-        plan.notes["lists"] = "No shown lists were logged, so candidates are the query's earlier clicks and matches of its words."
+        plan.notes["lists"] = (
+            "No shown lists were logged, so candidates are the query's earlier clicks and matches of its words."
+        )
 
 
 if __name__ == "__main__":

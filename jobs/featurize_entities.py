@@ -9,8 +9,8 @@ from features import artefacts, entity_graph, entity_pairs, entity_tables, posit
 from features.artefacts import Artefacts
 from features.kernel.knowledge import CLICK, DOCUMENT, TAG
 from infra import stream
-from infra.plan import Plan
 from infra.frames import partitions
+from infra.plan import Plan
 from jobs.context import Context
 from jobs.history import History
 
@@ -22,10 +22,14 @@ def featurize_entities(run: Context, plan: Plan, history: History) -> None:
     table = entity_tables.entity_table(catalogue, searches, documents, plan.stage, settings.matcher.max_entities)
     plan.entities = len(table["clicks"])
     if not plan.entities:
-        plan.notes["entities"] = "Skipped: there is no entity catalogue, and neither the log nor the documents name an entity."
+        plan.notes["entities"] = (
+            "Skipped: there is no entity catalogue, and neither the log nor the documents name an entity."
+        )
         return
     if catalogue is None:
-        plan.notes["entities"] = "There is no entity catalogue, so entities are bare ids, known only by the queries that led to them."
+        plan.notes["entities"] = (
+            "There is no entity catalogue, so entities are bare ids, known only by the queries that led to them."
+        )
     (folder / artefacts.ENTITIES).write_arrays(table)
     files = Artefacts(folder)
     entities = files().entities
@@ -51,9 +55,13 @@ def featurize_entities(run: Context, plan: Plan, history: History) -> None:
     if not np.isin(knowledge.pairs["kind"], (CLICK, DOCUMENT)).any():
         plan.notes["entity clicks"] = "No click leads to an entity, so entities are matched by their own text alone."
     if settings.relations:
-        joined = relations.join(known, "entity_id", "left_semi").join(known.toDF("related_id"), "related_id", "left_semi")
+        joined = relations.join(known, "entity_id", "left_semi").join(
+            known.toDF("related_id"), "related_id", "left_semi"
+        )
         if unknown := run.ledger().catalogues["relations"]["kept"] - joined.count():
-            plan.notes["relations"] = f"{unknown:,} relations name an id that is not among the entities, and were left out."
+            plan.notes["relations"] = (
+                f"{unknown:,} relations name an id that is not among the entities, and were left out."
+            )
 
     live = run.plan_of(plan.warm_from) if plan.warm_from else None
     buckets = live.facts["buckets"] if live and live.entities else entity_tables.bucket_count(knowledge)
@@ -61,7 +69,9 @@ def featurize_entities(run: Context, plan: Plan, history: History) -> None:
     lessons = pairs.where("part >= 0") if live and live.entities else pairs
     if catalogue is not None and settings.relations:
         related = entity_tables.relation_pairs(relations, catalogue).join(known, "entity_id", "left_semi")
-        lessons = lessons.unionByName(related.withColumns({"kind": F.lit(TAG), "part": F.lit(0), "weight": F.lit(1.0), "users": F.lit(2.0)}), True)
+        lessons = lessons.unionByName(
+            related.withColumns({"kind": F.lit(TAG), "part": F.lit(0), "weight": F.lit(1.0), "users": F.lit(2.0)}), True
+        )
     count = partitions(run.spark, len(knowledge.pairs["kind"]), 1_000_000)
     rows = entity_pairs.matcher_rows(lessons, lambda: files().entity_rows, buckets, count, settings.seed)
     plan.versions["matches"] = stream.write(run.lake.table("features/matches"), rows, count)

@@ -18,19 +18,27 @@ from scoring.rerank import SHARED_CROWD
 
 def forget(run: Context, users: Sequence[str]) -> str:
     if not (run.lake / "lake.json").exists():
-        raise BadInput(f"{run.lake.root} is not a lake yet, so there is nobody to forget. Check `lake` in the settings.")
+        raise BadInput(
+            f"{run.lake.root} is not a lake yet, so there is nobody to forget. Check `lake` in the settings."
+        )
     with run.writing():
         run.forgetting.write(b"")
         Forgotten.load(run.forgotten_file).adding(user.strip() for user in users).save(run.forgotten_file)
         erased = erase(run)
-    return f"Erased {erased:,} logged rows. The next night retrains from nothing; export again to bring other stores in line."
+    return (
+        f"Erased {erased:,} logged rows. The next night retrains from nothing; export again to bring other stores in"
+        " line."
+    )
 
 
 def _without(rows: DataFrame, forgotten: Forgotten) -> DataFrame:
     def keep(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             raws = batch["raw"].to_pylist() if "raw" in batch.schema.names else [None] * len(batch)
-            named = [user in forgotten or bool(raw and forgotten.named_in(raw)) for user, raw in zip(batch["user_id"].to_pylist(), raws, strict=True)]
+            named = [
+                user in forgotten or bool(raw and forgotten.named_in(raw))
+                for user, raw in zip(batch["user_id"].to_pylist(), raws, strict=True)
+            ]
             yield batch.filter(pa.array([not found for found in named], pa.bool_()))
 
     return rows.mapInArrow(keep, rows.schema)

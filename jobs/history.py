@@ -24,14 +24,21 @@ class History:
         days = {day: summary for day, summary in run.ledger().days.items() if start <= day <= self.last_day}
         how = digest(run.settings.traffic.model_dump(exclude={"exclude"}), run.settings.timezone)
         # Only whole days have totals; what is left of the log is counted event by event.
-        self._wanted = {str(day): f"{how} {day not in excluded and days[day].digest}" for day in days if day < self.last_day}
+        self._wanted = {
+            str(day): f"{how} {day not in excluded and days[day].digest}" for day in days if day < self.last_day
+        }
         self._marks = run.lake / f"{CROWD}.json"
         self.first_day = min(days, default=self.last_day)
-        within = F.col("day").between(start, self.last_day) & (F.unix_micros("time") < until) & ~F.col("day").isin(excluded)
+        within = (
+            F.col("day").between(start, self.last_day) & (F.unix_micros("time") < until) & ~F.col("day").isin(excluded)
+        )
         log = activity.Log(run.read("clean/searches"), run.read("clean/clicks")).where(within)
         self.odd = run.keep(activity.odd_traffic(log.searches, log.clicks, run.settings.traffic))
         self.crawled = self.odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()
-        size, unlisted = sum(day.searches + day.orphans for day in days.values()), any(day.orphans for day in days.values())
+        size, unlisted = (
+            sum(day.searches + day.orphans for day in days.values()),
+            any(day.orphans for day in days.values()),
+        )
         self.describer = Describer(log.people(self.odd) if self.crawled else log, size, unlisted, run.zone, run.caches)
 
     @classmethod
@@ -44,11 +51,17 @@ class History:
 
     def since(self, instant: int) -> DataFrame:
         day = clock.day_of(instant, self.run.zone)
-        return self.describer.log.where(F.col("day") >= day).activity(self.describer.unlisted).where(F.col("time") >= instant)
+        return (
+            self.describer.log.where(F.col("day") >= day)
+            .activity(self.describer.unlisted)
+            .where(F.col("time") >= instant)
+        )
 
     def totals_until(self) -> date:
         """The first day whose stored totals are missing or out of date."""
-        stored = {day: mark for day, mark in self._marks.read_json({}).items() if str(self.start) <= day < str(self.last_day)}
+        stored = {
+            day: mark for day, mark in self._marks.read_json({}).items() if str(self.start) <= day < str(self.last_day)
+        }
         differing = [day for day in stored.keys() | self._wanted.keys() if stored.get(day) != self._wanted.get(day)]
         return date.fromisoformat(min(differing)) if differing else self.last_day
 
@@ -61,7 +74,9 @@ class History:
             return
         self._marks.write_json({day: mark for day, mark in self._wanted.items() if day < str(first)})
         days = (first + timedelta(n) for n in range((self.last_day - first).days + 1))
-        totals = counters.daily_totals(encoded, {day: clock.midnight(day, self.run.zone) for day in days}, self.describer.buckets)
+        totals = counters.daily_totals(
+            encoded, {day: clock.midnight(day, self.run.zone) for day in days}, self.describer.buckets
+        )
         whole = totals.where(F.col("day") < self.last_day).hint("rebalance", "day")
         self.run.lake.table(CROWD).write(whole, f"day >= '{first}' or day < '{self.start}'", partition=["day"])
         self._marks.write_json(self._wanted)
@@ -70,7 +85,15 @@ class History:
         totals = self.run.read(CROWD).where(F.col("day") >= self.start) if since > self.first_day else None
         return self.describer.visit(encoded, totals, since, visitor, schema)
 
-    def describe(self, requests: DataFrame, earliest: int, visitor: pieces.Visitor, schema: str, engine: Engine | None = None, count: int = 0) -> DataFrame:
+    def describe(
+        self,
+        requests: DataFrame,
+        earliest: int,
+        visitor: pieces.Visitor,
+        schema: str,
+        engine: Engine | None = None,
+        count: int = 0,
+    ) -> DataFrame:
         """Run `visitor` over requests whose cutoffs are none before `earliest`."""
         since = min(clock.day_of(earliest, self.run.zone), self.totals_until())
         return self.visit(self.encode(requests, since, engine, count), since, visitor, schema)

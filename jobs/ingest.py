@@ -34,7 +34,10 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> i
         if isinstance(until, str):
             until = clock.end_of(days[-1], run.zone) if until == "all" else clock.default_until(days, run.zone)
         if until <= clock.midnight(days[0], run.zone):
-            raise BadInput(f"The log begins on {days[0]}, so there is nothing before {clock.moment(until, run.zone)}. Choose a later --date or --until.")
+            raise BadInput(
+                f"The log begins on {days[0]}, so there is nothing before {clock.moment(until, run.zone)}. Choose a"
+                " later --date or --until."
+            )
 
         run.lake.mark()
         if new.rows is not None:
@@ -44,7 +47,14 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> i
         for snapshot in snapshots:
             _store_catalogue(run, ledger, snapshot)
         if until > ledger.until:
-            _soil(ledger, [day for day in days if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until])
+            _soil(
+                ledger,
+                [
+                    day
+                    for day in days
+                    if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
+                ],
+            )
             ledger.until = until
         rebuild(run, ledger)
         run.ingest_seconds = round(time.perf_counter() - started, 1)
@@ -61,13 +71,17 @@ def _store(run: Context, ledger: Ledger, rows: DataFrame, files: dict[str, dict]
     ledger.pending = sorted({*ledger.pending, *files})
     ledger.save(run.ledger_file)
     quoted = ", ".join("'" + url.replace("\\", "\\\\").replace("'", "\\'") + "'" for url in files)
-    run.lake.table("events").write(rows, f"file in ({quoted})" if replaced else None, append=not replaced, partition=["day"])
+    run.lake.table("events").write(
+        rows, f"file in ({quoted})" if replaced else None, append=not replaced, partition=["day"]
+    )
     ledger.files, ledger.pending = ledger.files | files, [url for url in ledger.pending if url not in files]
     ledger.save(run.ledger_file)
 
 
 def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
-    rejected = rows.where("kind = 'rejected'").select(F.col("raw").alias("row"), "file", "line", "reason", F.lit(name).alias("input"))
+    rejected = rows.where("kind = 'rejected'").select(
+        F.col("raw").alias("row"), "file", "line", "reason", F.lit(name).alias("input")
+    )
     run.lake.table("clean/rejected").write(rejected, f"input = '{name}'", partition=["input"])
 
 
@@ -93,10 +107,18 @@ def rebuild(run: Context, ledger: Ledger) -> None:
         first = ledger.dirty_from - MARGIN
         ledger.save(run.ledger_file)
         events = run.read("events").where((F.col("day") >= first - MARGIN) & (F.col("time") < ledger.until))
-        searches, clicks = (clean.stored(rows, run.settings.timezone).where(F.col("day") >= first) for rows in clean.derive(events, ledger, run.settings, run.keep))
+        searches, clicks = (
+            clean.stored(rows, run.settings.timezone).where(F.col("day") >= first)
+            for rows in clean.derive(events, ledger, run.settings, run.keep)
+        )
         tables = {"clean/searches": searches, "clean/clicks": run.keep(clicks)}
         ledger.days = {day: old for day, old in ledger.days.items() if day < first} | summary.days(*tables.values())
-        side_by_side(lambda name: run.lake.table(name).write(tables[name].hint("rebalance", "day"), f"day >= '{first}'", partition=["day"]), tables)
+        side_by_side(
+            lambda name: run.lake.table(name).write(
+                tables[name].hint("rebalance", "day"), f"day >= '{first}'", partition=["day"]
+            ),
+            tables,
+        )
     ledger.dirty_from = None
     start = max(ledger.days, default=date.max) - timedelta(run.settings.traffic.history_days - 1)
     if min(ledger.days, default=start) < start:

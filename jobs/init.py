@@ -43,11 +43,20 @@ def _section(path: str, config: Path) -> str:
     kind, chosen, missing, columns = guess(Table(Place(url)).files()[0] if mark.startswith("delta") else Place(url))
     lines = ["", "[[logs]]" if kind == "logs" else f"[{kind}]"]
     lines += [f'format = "{chosen["format"]}"'] if "format" in chosen else []
-    lines.append(f"path = {_quoted(path if '://' in path or os.path.isabs(path) else os.path.relpath(path, config.parent))}")
+    lines.append(
+        f"path = {_quoted(path if '://' in path or os.path.isabs(path) else os.path.relpath(path, config.parent))}"
+    )
     if "columns" in chosen:
-        lines.append("columns = { " + ", ".join(f"{ours} = {_quoted(theirs)}" for ours, theirs in chosen["columns"].items()) + " }  # ours = theirs")
+        lines.append(
+            "columns = { "
+            + ", ".join(f"{ours} = {_quoted(theirs)}" for ours, theirs in chosen["columns"].items())
+            + " }  # ours = theirs"
+        )
     if missing:
-        lines.append(f"# Not found, so add to `columns`: {', '.join(missing)}. The file has {', '.join(map(_quoted, columns[:30]))}.")
+        lines.append(
+            f"# Not found, so add to `columns`: {', '.join(missing)}. The file has"
+            f" {', '.join(map(_quoted, columns[:30]))}."
+        )
     return "\n".join(lines) + "\n"
 
 

@@ -21,10 +21,21 @@ from infra.settings import Source
 from jobs.context import Context, say
 
 MOST_SHRINK = 0.2
-CATALOGUE_KEYS = {"documents": ["doc_id"], "entities": ["entity_id"], "relations": ["entity_id", "related_id", "relation"]}
+CATALOGUE_KEYS = {
+    "documents": ["doc_id"],
+    "entities": ["entity_id"],
+    "relations": ["entity_id", "related_id", "relation"],
+}
 
 
-def parse(run: Context, shape: Shape, source: Source, files: dict[str, str], known_columns: tuple[str, ...] = (), forget: bool = True) -> read.Parsed:
+def parse(
+    run: Context,
+    shape: Shape,
+    source: Source,
+    files: dict[str, str],
+    known_columns: tuple[str, ...] = (),
+    forget: bool = True,
+) -> read.Parsed:
     parser = Parser(shape, source, run.zone, Forgotten.load(run.forgotten_file) if forget else Forgotten())
     parsed = read.read(run.spark, parser, run.place(source.path), files, known_columns)
     run.caches.callback(parsed.cache.unpersist)
@@ -52,14 +63,26 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
         earlier = [account for account in ledger.files.values() if account["log"] == log.path]
         files = discover(run.place(log.path)) if earlier else files_of(run, log)
         how = digest(log.model_dump(), run.settings.timezone, run.settings.traffic.history_days)
-        changed = {url: mark for url, mark in files.items() if url in ledger.pending or ledger.files.get(url, {}).get("fingerprint") != f"{mark} {how}"}
+        changed = {
+            url: mark
+            for url, mark in files.items()
+            if url in ledger.pending or ledger.files.get(url, {}).get("fingerprint") != f"{mark} {how}"
+        }
         if not files:
             say(f"ingest: {log.path} holds no files now; its earlier rows are kept")
         if changed:
-            known = tuple(name for url, account in ledger.files.items() if account in earlier and url not in changed for name in account["columns"])
+            known = tuple(
+                name
+                for url, account in ledger.files.items()
+                if account in earlier and url not in changed
+                for name in account["columns"]
+            )
             by_log[log.path] = parsed = parse(run, read.LOGS[log.format], log, changed, known)
             frames.append(clean.keyed(parsed.rows, log.path, run.settings.timezone))
-            accounts |= {url: account | {"log": log.path, "fingerprint": f"{changed[url]} {how}"} for url, account in parsed.accounts.items()}
+            accounts |= {
+                url: account | {"log": log.path, "fingerprint": f"{changed[url]} {how}"}
+                for url, account in parsed.accounts.items()
+            }
     return NewEvents(reduce(DataFrame.union, frames) if frames else None, accounts, by_log)
 
 
@@ -84,9 +107,17 @@ def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> Iterat
         rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in shape.fields]))
         kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
         if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
-            raise BadInput(f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with --set {name}.allow_shrink=true.")
+            raise BadInput(
+                f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with"
+                f" --set {name}.allow_shrink=true."
+            )
         kinds = parsed.total("kinds") if parsed else {"row": 0, "rejected": 0}
-        counts = {"read": kinds["row"] + kinds["rejected"], "kept": kept, "duplicates": kinds["row"] - kept, "rejected": kinds["rejected"]}
+        counts = {
+            "read": kinds["row"] + kinds["rejected"],
+            "kept": kept,
+            "duplicates": kinds["row"] - kept,
+            "rejected": kinds["rejected"],
+        }
         yield Snapshot(name, rows, parsed, counts | {"fingerprint": fingerprint, "digest": int(content or 0)})
 
 

@@ -38,8 +38,19 @@ def _decide(run: Context, plan: Plan, releases: Releases) -> None:
         objections = [f"it is a backfill, and the live release {live.release} is newer"]
     elif live and live.held and not objections:
         objections = [f"{live.release} {_HELD}"]
-    reason = "; ".join(objections) or "it passed the gate: no figure is significantly below the logged order's or the live release's, and its tables are sound"
-    release = Release(release=plan.release, date=plan.date, status="rejected", reason=reason, created=now(), trained_until=until, figures=headline(metrics))
+    reason = (
+        "; ".join(objections)
+        or "it passed the gate: no figure is significantly below the logged order's or the live release's, and its tables are sound"
+    )
+    release = Release(
+        release=plan.release,
+        date=plan.date,
+        status="rejected",
+        reason=reason,
+        created=now(),
+        trained_until=until,
+        figures=headline(metrics),
+    )
     if not objections:
         release.entity_index = (run.lake / "models" / plan.release / INDEX).url if plan.entities else None
         releases.go_live(run.spark, release, "superseded", f"replaced by {plan.release}")
@@ -57,7 +68,11 @@ def tidy(run: Context, releases: Releases, current: str | None) -> None:
     """Delete what no kept release needs."""
     kept = [release for release in releases.all if release.versions]
     wanted = {current, *(release.release for release in kept)}
-    for folder, names in (("models", wanted), ("staged", wanted), ("reports", wanted | {release.release for release in releases.all})):
+    for folder, names in (
+        ("models", wanted),
+        ("staged", wanted),
+        ("reports", wanted | {release.release for release in releases.all}),
+    ):
         for child in (run.lake / folder).children():
             if child.name not in names:
                 child.remove()
@@ -73,7 +88,9 @@ def rollback(run: Context, name: str | None) -> str:
         live = releases.require_live()
         kept = [release for release in releases.all if release.versions]
         earlier = [release for release in kept if release.status == "superseded" and release.created < live.created]
-        target = next((release for release in kept if release.release == name), None) if name else (earlier or [None])[-1]  # type: ignore[list-item]
+        target = (
+            next((release for release in kept if release.release == name), None) if name else (earlier or [None])[-1]
+        )  # type: ignore[list-item]
         if not target:
             cause = f"{name} is not a kept release" if name else "There is no earlier release to go back to"
             raise BadInput(f"{cause}. Those kept are: {', '.join(release.release for release in kept)}.")

@@ -20,8 +20,14 @@ def metrics_file(run: Context, release: str) -> Place:
 def write_report(run: Context, plan: Plan) -> dict[str, Any]:
     file, releases, ledger = metrics_file(run, plan.release), Releases(run.lake), run.ledger()
     metrics, decided = file.read_json(), releases.find(plan.release)
-    days = {str(day): summary.model_dump(exclude={"digest"}) for day, summary in sorted(ledger.days.items()) if plan.start <= day <= plan.date}
-    kinds, reasons = (sum((Counter(account[name]) for account in ledger.files.values()), Counter()) for name in ("kinds", "reasons"))
+    days = {
+        str(day): summary.model_dump(exclude={"digest"})
+        for day, summary in sorted(ledger.days.items())
+        if plan.start <= day <= plan.date
+    }
+    kinds, reasons = (
+        sum((Counter(account[name]) for account in ledger.files.values()), Counter()) for name in ("kinds", "reasons")
+    )
     metrics.setdefault("data", {"rows": kinds.total(), "rejected": dict(reasons.most_common()), "days": days})
     metrics |= {
         "release": plan.release,
@@ -37,7 +43,11 @@ def write_report(run: Context, plan: Plan) -> dict[str, Any]:
         "slates_per_user": run.settings.slate.per_user,
         **{name: plan.facts.get(name) for name in ("bias", "validation", "slate_gain", "training", "index")},
     }
-    trend = [release.model_dump(include={"date", "figures", "status"}) for release in releases.all if release.date <= plan.date]
+    trend = [
+        release.model_dump(include={"date", "figures", "status"})
+        for release in releases.all
+        if release.date <= plan.date
+    ]
     page = run.lake / f"reports/{plan.release}/report.html"
     if file.read_json() != metrics or not page.exists():
         page.write(report.render(metrics, trend[-60:]).encode())

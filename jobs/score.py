@@ -19,7 +19,10 @@ def score(run: Context) -> None:
         if "score" in plan.seconds:
             return
         with run.timed("score", plan):
-            staged, model = Staged(run.lake, plan.release), Model.at(run.lake / "models" / plan.release, panel=run.settings.panel)
+            staged, model = (
+                Staged(run.lake, plan.release),
+                Model.at(run.lake / "models" / plan.release, panel=run.settings.panel),
+            )
             if "lists" in plan.versions:
                 _people(run, plan, model, staged)
             if plan.entities:
@@ -32,7 +35,14 @@ def _people(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
     slates = slate_requests(history.searches, run.settings, [plan.until])
     requests = slates.unionByName(personal_tables.profile_requests(history.searches, plan.until))
     encoded = history.describer.encode(requests, None, lambda: model.files().engine, history.describer.searches // 2)
-    rows = run.keep(history.visit(encoded, history.totals_until(), lambda piece: personal_tables.profiles_and_slates(model, piece), personal_tables.SCHEMA))
+    rows = run.keep(
+        history.visit(
+            encoded,
+            history.totals_until(),
+            lambda piece: personal_tables.profiles_and_slates(model, piece),
+            personal_tables.SCHEMA,
+        )
+    )
     staged.write("user_profiles", rows.where("query is null"))
     staged.write("slates", rows.where("query is not null"))
     staged.write("document_vectors", personal_tables.document_vectors(run.read("clean/documents"), model))
@@ -43,9 +53,13 @@ def _entities(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
     plan.facts["index"] = entity_tables.write_index(run.spark, model, settings.matcher.exact_below, settings.seed)
     staged.write("entity_vectors", entity_tables.entity_vectors(run.spark, model, plan.entities))
     staged.write("entity_neighbours", entity_tables.entity_neighbours(run.spark, model, plan.entities))
-    common = run.read("features/queries", plan.versions["queries"]).where((F.col("people") >= settings.min_users) & (F.col("query") != ""))
+    common = run.read("features/queries", plan.versions["queries"]).where(
+        (F.col("people") >= settings.min_users) & (F.col("query") != "")
+    )
     queries = common.orderBy(F.desc("searches"), "query").limit(settings.panel.queries).select("query")
-    staged.write("query_entities", entity_tables.query_entities(queries.union(run.spark.range(1).select(F.lit(""))), model))
+    staged.write(
+        "query_entities", entity_tables.query_entities(queries.union(run.spark.range(1).select(F.lit(""))), model)
+    )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,9 @@ def _read(run: Context, shape: Shape, path: str) -> tuple[DataFrame, int]:
 
 def live_model(run: Context, shared: bool = False) -> tuple[Plan, Model]:
     plan = run.plan_of(Releases(run.lake).require_live().release)
-    return plan, Model.at(run.lake / "models" / plan.release, shared=shared, panel=run.settings.panel.model_validate(plan.facts["panel"]))
+    return plan, Model.at(
+        run.lake / "models" / plan.release, shared=shared, panel=run.settings.panel.model_validate(plan.facts["panel"])
+    )
 
 
 def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", as_exported: bool = False) -> None:
@@ -46,13 +48,18 @@ def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", a
     with run.caches:
         rows, count = _read(run, tabular.REQUESTS, source)
         trivial = F.lit(ranker == "logged" or "lists" not in plan.versions) | (F.size("results") < 2)
-        ranked, earliest = rerank.as_given(rows.where(trivial)), rows.where(~trivial).agg(F.min("time")).collect()[0][0]
+        ranked, earliest = (
+            rerank.as_given(rows.where(trivial)),
+            rows.where(~trivial).agg(F.min("time")).collect()[0][0],
+        )
         if earliest is not None:
             ledger = run.ledger()
             start = max(ledger.days) - timedelta(run.settings.traffic.history_days - 1)
             history = History(run, start, ledger.until, planning.excluded_days(ledger, run.settings))
             visitor = rerank.Visitor(model, ranker)
-            ranked = ranked.union(history.describe(rerank.requests(rows.where(~trivial)), earliest, visitor, rerank.SCHEMA, count=count))
+            ranked = ranked.union(
+                history.describe(rerank.requests(rows.where(~trivial)), earliest, visitor, rerank.SCHEMA, count=count)
+            )
         outputs.write(run.keep(ranked), ["request_id", "doc_ids", "scores"], output)
 
 
@@ -64,4 +71,6 @@ def recommend_file(run: Context, source: str, target: str, top: int = 10, as_exp
     with run.caches:
         rows, _ = _read(run, tabular.QUERIES, source)
         found = rows.join(entity_tables.panels(rows.select("query").distinct(), model, top), "query", "inner")
-        outputs.write(run.keep(found.withColumn("query", F.col("typed"))), ["query", "entity_ids", "scores", "sources"], output)
+        outputs.write(
+            run.keep(found.withColumn("query", F.col("typed"))), ["query", "entity_ids", "scores", "sources"], output
+        )

@@ -22,7 +22,9 @@ def write_catalogues(out: Path, shop: Shop, logs: list[str]) -> Path:
         (out / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     sections: dict[str, dict] = {name: {"path": f"{name}.jsonl"} for name in catalogues}
     sections["documents"]["attributes"] = ["brand", "price"]
-    written = tomli_w.dumps({"lake": "lake", "simulated": True}) + "".join(f'\n[[logs]]\nformat = "{name}"\npath = "logs/{name}"\n' for name in logs)
+    written = tomli_w.dumps({"lake": "lake", "simulated": True}) + "".join(
+        f'\n[[logs]]\nformat = "{name}"\npath = "logs/{name}"\n' for name in logs
+    )
     (out / "slatewise.toml").write_text(f"{written}\n{tomli_w.dumps(sections)}")
     return out / "slatewise.toml"
 

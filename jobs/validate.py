@@ -21,27 +21,50 @@ ENOUGH_LISTS = 400
 def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
     """The account, and the reason that `ingest` would stop, if there is one."""
     with run.caches:
-        new, snapshots = inputs.new_events(run, Ledger()), {s.name: s for s in inputs.new_catalogues(run, Ledger())}
+        new, snapshots = (inputs.new_events(run, Ledger()), {s.name: s for s in inputs.new_catalogues(run, Ledger())})
         ledger, problem = Ledger(files=new.files), None
         try:
             inputs.check(run, new, list(snapshots.values()), ledger)
         except BadInput as error:
             problem = error
         assert new.rows is not None
-        searches, clicks = (clean.with_day(rows, run.settings.timezone) for rows in clean.derive(new.rows.where("day is not null"), ledger, run.settings, run.keep))
+        searches, clicks = (
+            clean.with_day(rows, run.settings.timezone)
+            for rows in clean.derive(new.rows.where("day is not null"), ledger, run.settings, run.keep)
+        )
         clicks = run.keep(clicks)
-        documents = clean.with_item_events(snapshots["documents"].rows, new.rows) if run.settings.documents or ledger.any("document") else None
-        found = summary.understood(searches, clicks, documents, snapshots["entities"].rows if run.settings.entities else None)
+        documents = (
+            clean.with_item_events(snapshots["documents"].rows, new.rows)
+            if run.settings.documents or ledger.any("document")
+            else None
+        )
+        found = summary.understood(
+            searches, clicks, documents, snapshots["entities"].rows if run.settings.entities else None
+        )
         odd = activity.odd_traffic(searches, clicks, run.settings.traffic).groupBy("crawler").sum("searches").collect()
-        found["searches"] |= {"by_crawlers": dict(odd).get(True, 0), "under_shared_ids": dict(odd).get(False, 0)}  # type: ignore[arg-type]
+        found["searches"] |= {
+            "by_crawlers": dict(odd).get(True, 0),
+            "under_shared_ids": dict(odd).get(False, 0),
+        }  # type: ignore[arg-type]
         parsed = [*new.by_log.values(), *(s.parsed for s in snapshots.values() if s.parsed)]
-        rejected = reduce(DataFrame.union, (each.rows.select("kind", "file", "line", "reason", "raw") for each in parsed))
-        lists = clicks.where("doc_id is not null and (shown or search_key is null and query is not null)").select("search_id", "user_id", "query").distinct().count()
+        rejected = reduce(
+            DataFrame.union, (each.rows.select("kind", "file", "line", "reason", "raw") for each in parsed)
+        )
+        lists = (
+            clicks.where("doc_id is not null and (shown or search_key is null and query is not null)")
+            .select("search_id", "user_id", "query")
+            .distinct()
+            .count()
+        )
         return {
             "files": len(new.files),
             "rows": summary.row_counts(new.rows),
             **found,
-            "catalogues": {name: {k: s.account[k] for k in ("read", "kept", "duplicates", "rejected")} for name, s in snapshots.items() if s.parsed},
+            "catalogues": {
+                name: {k: s.account[k] for k in ("read", "kept", "duplicates", "rejected")}
+                for name, s in snapshots.items()
+                if s.parsed
+            },
             "rejects": read.reject_examples(rejected),
             "parts": _parts(run, found, documents, lists),
             "lists_with_a_click": lists,
@@ -57,17 +80,29 @@ def _parts(run: Context, found: dict[str, Any], documents: DataFrame | None, lis
         ranking = f"falls back to a simple order: {lists:,} lists have a click, and about {ENOUGH_LISTS} are needed"
     else:
         ranking = "runs" if listed else "runs, on candidates that Slatewise picks: no shown lists"
-    named = found["clicks"]["on_entities"] or found["searches"]["with_panel"] or (documents and documents.where("size(entity_ids) > 0").head())
+    named = (
+        found["clicks"]["on_entities"]
+        or found["searches"]["with_panel"]
+        or (documents and documents.where("size(entity_ids) > 0").head())
+    )
     return {
         "ranking": ranking,
         "document text": "used" if documents else "none: there is no document catalogue",
-        "entities": "run" if run.settings.entities else "run, as bare ids: no catalogue" if named else "skipped: nothing names an entity",
+        "entities": (
+            "run"
+            if run.settings.entities
+            else "run, as bare ids: no catalogue"
+            if named
+            else "skipped: nothing names an entity"
+        ),
     }
 
 
 def as_text(found: dict[str, Any]) -> str:
     def counts(values: dict[str, int]) -> str:
-        return ", ".join(f"{count:,} {name.replace('_', ' ')}" for at, (name, count) in enumerate(values.items()) if count or not at)
+        return ", ".join(
+            f"{count:,} {name.replace('_', ' ')}" for at, (name, count) in enumerate(values.items()) if count or not at
+        )
 
     days = found["days"]
     rows = [
@@ -76,9 +111,22 @@ def as_text(found: dict[str, Any]) -> str:
         ["days", f"{days['count']}, from {days['first']} to {days['last']}"],
         ["searches", counts(found["searches"])],
         ["clicks", counts(found["clicks"])],
-        ["by position", ", ".join(f"{place}: {count:,}" for place, count in list(found["clicks_by_position"].items())[:12]) or "unknown"],
+        [
+            "by position",
+            ", ".join(f"{place}: {count:,}" for place, count in list(found["clicks_by_position"].items())[:12])
+            or "unknown",
+        ],
         *([f"{name} catalogue", counts(values)] for name, values in found["catalogues"].items()),
-        *(["rejected", f"{r['rows']:,}: {r['reason']}; row {r['example']['line']} of {r['example']['file']}: {r['example']['row']!r}"] for r in found["rejects"]),
+        *(
+            [
+                "rejected",
+                (
+                    f"{r['rows']:,}: {r['reason']}; row {r['example']['line']} of {r['example']['file']}:"
+                    f" {r['example']['row']!r}"
+                ),
+            ]
+            for r in found["rejects"]
+        ),
         *found["parts"].items(),
         ["enough data", "yes" if found["enough_data"] else "no: a night will run, with simple fall-backs"],
     ]

@@ -25,7 +25,9 @@ _KINDS: dict[str, tuple[Any, Any]] = {
 
 def dumps(tensors: dict[str, Tensor], facts: dict[str, Any]) -> bytes:
     described = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
-    return safetensors.torch.save({name: value.detach().cpu().clone() for name, value in tensors.items()} | {"json": described})
+    return safetensors.torch.save(
+        {name: value.detach().cpu().clone() for name, value in tensors.items()} | {"json": described}
+    )
 
 
 def loads(content: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:

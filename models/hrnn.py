@@ -147,7 +147,11 @@ class Ranker(Learner):
             learned = self.ids(ids).sum(1) / (ids > 0).sum(1, keepdim=True).clamp(min=1)
             steps = F.dropout(steps + F.pad(learned, (self.config.dim, 0)), 0.2, self.training)
         short, long, attention = self.interests(steps, batch)
-        return F.normalize(short, dim=1, eps=1e-3) * self.use_short, F.normalize(long, dim=1, eps=1e-3) * self.use_long, attention
+        return (
+            F.normalize(short, dim=1, eps=1e-3) * self.use_short,
+            F.normalize(long, dim=1, eps=1e-3) * self.use_long,
+            attention,
+        )
 
     def profile(self, batch: Batch) -> Tensor:
         """(B, 2, D): the short-term and long-term interests, with no query to steer the attention."""

@@ -76,7 +76,9 @@ class Matcher(Learner):
     def queries(self, vectors: Tensor, words: Tensor) -> Tensor:
         """(B, T) rows of `vectors` to (B, D)."""
         mean = _mean(vectors, words)
-        deep = self.bilstm(F.embedding(words, vectors), words > 0) if self.config.encoder == "bilstm" else self.dnn(mean)
+        deep = (
+            self.bilstm(F.embedding(words, vectors), words > 0) if self.config.encoder == "bilstm" else self.dnn(mean)
+        )
         return F.normalize(mean + deep, dim=1)
 
     def entities(self, vectors: Tensor, batch: Batch) -> Tensor:
@@ -93,7 +95,12 @@ class Matcher(Learner):
     def loss(self, batch: Batch) -> Tensor:
         """Sampled softmax. `entities` are distinct, so no negative is the positive in disguise."""
         vectors = self.words(batch["pieces"])
-        logits = torch.addmm(-batch["log_chance"], self.queries(vectors, batch["words"]), self.entities(vectors, batch).T, alpha=1 / TEMPERATURE)
+        logits = torch.addmm(
+            -batch["log_chance"],
+            self.queries(vectors, batch["words"]),
+            self.entities(vectors, batch).T,
+            alpha=1 / TEMPERATURE,
+        )
         return F.cross_entropy(logits.float(), batch["target"], reduction="none") * batch["weight"]
 
 
@@ -114,7 +121,10 @@ class PanelRanker(Learner):
 
     def _scores(self, batch: Batch) -> Tensor:
         # The matcher's say is a separate term, so training lists can do without it.
-        return self.scorer(self.standardise(batch["features"]), batch["mask"]) + self.trust * batch["cosines"] / TEMPERATURE
+        return (
+            self.scorer(self.standardise(batch["features"]), batch["mask"])
+            + self.trust * batch["cosines"] / TEMPERATURE
+        )
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch).mean(0)

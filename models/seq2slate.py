@@ -61,10 +61,10 @@ class Seq2Slate(Learner):
         )
         self.go = nn.Parameter(torch.zeros(4 * width))
         self.to_gates, self.recur = nn.Linear(width, 4 * width), nn.Linear(width, 4 * width, bias=False)
-        self.from_encoder, self.from_decoder = nn.Linear(2 * width, width), nn.Linear(width, width, bias=False)
-        self.from_nearness, self.appeal = nn.Linear(2 * config.nearness, width, bias=False), nn.Linear(width, 1)
+        self.from_encoder, self.from_decoder = (nn.Linear(2 * width, width), nn.Linear(width, width, bias=False))
+        self.from_nearness, self.appeal = (nn.Linear(2 * config.nearness, width, bias=False), nn.Linear(width, 1))
         # These start at zero, so the untrained network returns the base order.
-        self.pointer, self.repel = nn.Linear(width, 1, bias=False), nn.Linear(2 * config.nearness, 1, bias=False)
+        self.pointer, self.repel = (nn.Linear(width, 1, bias=False), nn.Linear(2 * config.nearness, 1, bias=False))
         self.trust = nn.Parameter(torch.zeros(()))
         nn.init.zeros_(self.pointer.weight)
         nn.init.zeros_(self.repel.weight)
@@ -73,9 +73,17 @@ class Seq2Slate(Learner):
     def _encode(self, batch: Batch) -> tuple[Encoded, State]:
         items, mask = self.embed(batch["features"]).tanh(), batch["mask"]
         # Padding comes last, so the LSTM reads none of it before a real item.
-        read = self.encoder(items)[0] if self.config.encoder == "lstm" else self.encoder(items, src_key_padding_mask=~mask)
+        read = (
+            self.encoder(items)[0] if self.config.encoder == "lstm" else self.encoder(items, src_key_padding_mask=~mask)
+        )
         keys = self.from_encoder(torch.cat([items, read], 2))
-        encoded = Encoded(self.to_gates(items), keys, self.trust.exp() * batch["base"], self.appeal(items).sigmoid(), batch["nearness"])
+        encoded = Encoded(
+            self.to_gates(items),
+            keys,
+            self.trust.exp() * batch["base"],
+            self.appeal(items).sigmoid(),
+            batch["nearness"],
+        )
         zeros, none = torch.zeros_like(items[:, 0]), torch.zeros_like(batch["nearness"][:, 0])
         return encoded, self._read(State(zeros, zeros, mask, none, none), self.go)
 
@@ -87,15 +95,24 @@ class Seq2Slate(Learner):
     def _scores(self, encoded: Encoded, state: State) -> Tensor:
         near = torch.cat([state.nearest, state.crowded], 2)
         joint = (encoded.keys + self.from_decoder(state.hidden)[:, None] + self.from_nearness(near)).tanh()
-        return (encoded.base + (self.pointer(joint) + 4 * self.repel(near))[..., 0]).float().masked_fill(~state.free, losses.ABSENT)
+        return (
+            (encoded.base + (self.pointer(joint) + 4 * self.repel(near))[..., 0])
+            .float()
+            .masked_fill(~state.free, losses.ABSENT)
+        )
 
     def _place(self, encoded: Encoded, state: State, item: Tensor) -> State:
-        state = state._replace(free=state.free & (torch.arange(state.free.shape[1], device=item.device) != item[:, None]))
+        state = state._replace(
+            free=state.free & (torch.arange(state.free.shape[1], device=item.device) != item[:, None])
+        )
         if self.config.decoder == "one_step":
             return state
         row = torch.arange(item.shape[0], device=item.device)
         near = encoded.nearness[row, item]
-        state = state._replace(nearest=torch.maximum(state.nearest, near), crowded=state.crowded + near * encoded.appeal[row, item][:, None])
+        state = state._replace(
+            nearest=torch.maximum(state.nearest, near),
+            crowded=state.crowded + near * encoded.appeal[row, item][:, None],
+        )
         return self._read(state, encoded.inputs[row, item])
 
     def forward(self, batch: Batch) -> Tensor:
@@ -117,7 +134,7 @@ class Seq2Slate(Learner):
                 steps = steps * state.free.any(1, keepdim=True)
                 chance, best = (chance.reshape(-1, 1) + steps).reshape(-1, beam * size).topk(beam)
                 parent = (best // size + beam * torch.arange(best.shape[0], device=best.device)[:, None]).flatten()
-                state, order, item = State(*(x[parent] for x in state)), order[parent], (best % size).flatten()
+                state, order, item = (State(*(x[parent] for x in state)), order[parent], (best % size).flatten())
             item = torch.where(state.free.any(1), item, step)
             order = torch.cat([order, item[:, None]], 1)
             state = self._place(encoded, state, item)

@@ -15,5 +15,9 @@ def topics_of(words: np.ndarray, offsets: np.ndarray, seed: int) -> np.ndarray:
     worded, topics = np.flatnonzero(np.diff(offsets)), np.zeros((len(offsets) - 1, TOPICS), np.float32)
     if len(worded):
         sample = np.random.default_rng(seed).permutation(worded)[:MOST_DOCUMENTS]
-        topics[worded] = LatentDirichletAllocation(TOPICS, max_iter=8, random_state=seed).fit(counts[sample]).transform(counts[worded])
+        topics[worded] = (
+            LatentDirichletAllocation(TOPICS, max_iter=8, random_state=seed)
+            .fit(counts[sample])
+            .transform(counts[worded])
+        )
     return topics

@@ -14,7 +14,9 @@ class Lists(NamedTuple):
     lengths: np.ndarray
 
 
-def lambda_mart(train: Lists, valid: Lists | None, gains: list[float], seed: int, rounds: int = 200, rate: float = 0.08) -> lightgbm.Booster:
+def lambda_mart(
+    train: Lists, valid: Lists | None, gains: list[float], seed: int, rounds: int = 200, rate: float = 0.08
+) -> lightgbm.Booster:
     """Stopped early on `valid`. Smaller data gets smaller trees."""
     options = {
         "objective": "lambdarank",
@@ -31,6 +33,10 @@ def lambda_mart(train: Lists, valid: Lists | None, gains: list[float], seed: int
         "force_row_wise": True,
         "verbose": -1,
     }
-    fit, *check = (lightgbm.Dataset(d.features.astype(np.float32, copy=False), d.labels, group=d.lengths, params=options) for d in (train, valid) if d)
+    fit, *check = (
+        lightgbm.Dataset(d.features.astype(np.float32, copy=False), d.labels, group=d.lengths, params=options)
+        for d in (train, valid)
+        if d
+    )
     stop = [lightgbm.early_stopping(40, verbose=False) for _ in check]
     return lightgbm.train(options, fit, rounds, [each.set_reference(fit) for each in check], callbacks=[*stop])

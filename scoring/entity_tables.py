@@ -43,7 +43,11 @@ def _ids(model: Model, rows: Array) -> list[str]:
 
 def entity_vectors(spark: SparkSession, model: Model, count: int) -> DataFrame:
     def work(rows: Array) -> dict[str, Any]:
-        return {"entity_id": _ids(model, rows), "vector": vectors_column(model().index.reconstruct_batch(rows)), "faiss_id": rows}
+        return {
+            "entity_id": _ids(model, rows),
+            "vector": vectors_column(model().index.reconstruct_batch(rows)),
+            "faiss_id": rows,
+        }
 
     return _each_entity(spark, count, work, "entity_id string, vector array<float>, faiss_id long")
 
@@ -70,11 +74,22 @@ def panels(queries: DataFrame, model: Model, top: int) -> DataFrame:
             "concepts": [group([entities.concepts[item.entity] for item in panel]) for panel in found],
         }
 
-    schema = "query string, entity_ids array<string>, scores array<double>, sources array<string>, concepts array<string>"
+    schema = (
+        "query string, entity_ids array<string>, scores array<double>, sources array<string>, concepts array<string>"
+    )
     spread = queries.select("query").repartition(queries.sparkSession.sparkContext.defaultParallelism, "query")
     return map_columns(spread.sortWithinPartitions("query"), work, schema, QUERIES_AT_ONCE)
 
 
 def query_entities(queries: DataFrame, model: Model) -> DataFrame:
-    items = panels(queries, model, model.panel.size).selectExpr("query", "posexplode(arrays_zip(entity_ids, scores, sources, concepts))")
-    return items.selectExpr("query", "pos + 1 as rank", "col.entity_ids as entity_id", "col.scores as score", "col.concepts as concept", "col.sources as source")
+    items = panels(queries, model, model.panel.size).selectExpr(
+        "query", "posexplode(arrays_zip(entity_ids, scores, sources, concepts))"
+    )
+    return items.selectExpr(
+        "query",
+        "pos + 1 as rank",
+        "col.entity_ids as entity_id",
+        "col.scores as score",
+        "col.concepts as concept",
+        "col.sources as source",
+    )

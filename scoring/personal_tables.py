@@ -20,13 +20,20 @@ from scoring.rankers import Scores, as_lists, ordered
 from scoring.release import Model, runner
 
 TOP_TERMS = 8
-SCHEMA = ", ".join(f"{name} {kind}" for name, (kind, _) in (TABLES["user_profiles"].columns | TABLES["slates"].columns).items())
+SCHEMA = ", ".join(
+    f"{name} {kind}" for name, (kind, _) in (TABLES["user_profiles"].columns | TABLES["slates"].columns).items()
+)
 
 
 def profile_requests(searches: DataFrame, until: int) -> DataFrame:
     """One request for each user, told from a slate's by its null query."""
     users = searches.select("user_id").where("user_id is not null").distinct()
-    constants = {"time": F.lit(until + DAY // 2), "cutoff": F.lit(until), "query": F.lit(None).cast("string"), "results": F.array(F.lit(""))}
+    constants = {
+        "time": F.lit(until + DAY // 2),
+        "cutoff": F.lit(until),
+        "query": F.lit(None).cast("string"),
+        "results": F.array(F.lit("")),
+    }
     return users.withColumns({"search_key": F.xxhash64("user_id"), **constants})
 
 
@@ -56,7 +63,9 @@ def _profiles(scores: Scores, rows: Array) -> dict[str, object]:
     )
     size, kept = int(users.max(initial=history.user.max(initial=0))) + 1, history.remembered()
     opens = (np.diff(history.session, prepend=0) != 0) | (np.diff(history.user, prepend=-1) != 0)
-    last_seen = np.maximum(largest(history.user, history.time, size), largest(history.click_user, history.click_time, size))
+    last_seen = np.maximum(
+        largest(history.user, history.time, size), largest(history.click_user, history.click_time, size)
+    )
     release = np.frombuffer(scores.model.files.place.name.encode(), np.uint8)
     return {
         "user_id": scores.piece.request_rows["user_id"].take(rows),

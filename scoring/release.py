@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from features.artefacts import Artefacts
-from features.kernel.arrays import Array, Arrays
 from features.entity_batches import EntityBatches
+from features.kernel.arrays import Array, Arrays
 from features.kernel.lexicon import Texts
 from features.kernel.panels import Panels
 from features.kernel.ranking import Network, Ranking, Recipe
@@ -82,7 +82,9 @@ class Loaded:
         from models import files
 
         if name not in self._modules:
-            self._modules[name] = files.load(self.model.weights(name).read()).to("cuda" if torch.cuda.is_available() else "cpu")
+            self._modules[name] = files.load(self.model.weights(name).read()).to(
+                "cuda" if torch.cuda.is_available() else "cpu"
+            )
         return self._modules[name]
 
     def trees(self, name: str) -> Network:
@@ -99,8 +101,13 @@ class Loaded:
 
     def entity_vectors(self, name: str) -> Array:
         matcher, entities = self.module(name), self.files.entities
-        inputs, embed = EntityBatches(entities, matcher.config.buckets), runner(matcher, matcher.embed_entities)
-        return np.vstack([embed(inputs.entities(rows)) for rows in np.array_split(np.arange(len(entities)), len(entities) // 8192 + 1)])
+        inputs, embed = (EntityBatches(entities, matcher.config.buckets), runner(matcher, matcher.embed_entities))
+        return np.vstack(
+            [
+                embed(inputs.entities(rows))
+                for rows in np.array_split(np.arange(len(entities)), len(entities) // 8192 + 1)
+            ]
+        )
 
     def nearest(self, name: str, texts: Texts, count: int) -> Array:
         """By exact search, for a matcher that has no index."""
@@ -126,7 +133,16 @@ class Loaded:
     def panels_from(self, knowledge: Knowledge, ranked: bool = True) -> Panels:
         matcher, options = self.module("matcher"), self.model.panel
         ranker = runner(self.module("panel")) if ranked and self.model.weights("panel").exists() else None
-        return Panels(Recall(knowledge), self.index, matcher.config.buckets, runner(matcher), ranker, self.files.place.name, options.size, options.explore)
+        return Panels(
+            Recall(knowledge),
+            self.index,
+            matcher.config.buckets,
+            runner(matcher),
+            ranker,
+            self.files.place.name,
+            options.size,
+            options.explore,
+        )
 
     @cached_property
     def panels(self) -> Panels:

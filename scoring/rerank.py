@@ -21,11 +21,19 @@ SHARED_CROWD = "shared_crowd"
 
 def requests(rows: DataFrame) -> DataFrame:
     key = F.xxhash64("file", "line", "request_id").alias("search_key")
-    return rows.select("file", "line", "request_id", key, "user_id", "time", F.col("time").alias("cutoff"), "query", "results")
+    return rows.select(
+        "file", "line", "request_id", key, "user_id", "time", F.col("time").alias("cutoff"), "query", "results"
+    )
 
 
 def as_given(rows: DataFrame) -> DataFrame:
-    return rows.select("file", "line", "request_id", F.col("results").alias("doc_ids"), F.transform("results", lambda _, place: 0 - F.log1p(place)).alias("scores"))
+    return rows.select(
+        "file",
+        "line",
+        "request_id",
+        F.col("results").alias("doc_ids"),
+        F.transform("results", lambda _, place: 0 - F.log1p(place)).alias("scores"),
+    )
 
 
 @lru_cache(maxsize=1)
@@ -41,4 +49,6 @@ class Visitor:
     def __call__(self, piece: Piece) -> Iterator[dict[str, Any]]:
         if self.model.shared:
             piece = replace(piece, totals=_snapshot(self.model)(piece.requests))
-        yield {name: piece.request_rows[name] for name in ("file", "line", "request_id")} | ordered(piece, Scores(self.model, piece)(self.ranker))
+        yield {name: piece.request_rows[name] for name in ("file", "line", "request_id")} | ordered(
+            piece, Scores(self.model, piece)(self.ranker)
+        )

@@ -49,7 +49,9 @@ class Published:
     def _listed(self, docs: list[str], profile: dict[str, Any] | None = None) -> list[str]:
         docs = docs[:LINES]
         titles = {row["doc_id"]: row["title"] for row in self._rows("clean/documents", doc_id=docs)}
-        vectors = {row["doc_id"]: row["vector"] for row in self._rows("document_vectors", doc_id=docs)} if profile else {}
+        vectors = (
+            {row["doc_id"]: row["vector"] for row in self._rows("document_vectors", doc_id=docs)} if profile else {}
+        )
         lines = []
         for rank, doc in enumerate(docs, 1):
             title, reasons = titles.get(doc) or doc, []
@@ -65,11 +67,16 @@ class Published:
             raise BadInput(f"{self.live.release} has no profile for user '{user}'. They get the shared slates.")
         profile, slates = profiles[0], self._rows("slates", user_id=[user])
         lines = [
-            f"User {user} in {self.live.release}: {profile['sessions']} sessions, last seen {profile['last_seen']:%Y-%m-%d %H:%M} UTC",
+            (
+                f"User {user} in {self.live.release}: {profile['sessions']} sessions, last seen"
+                f" {profile['last_seen']:%Y-%m-%d %H:%M} UTC"
+            ),
             f"Their words: {', '.join(profile['top_terms']) or 'none'}",
             f"{len(slates)} slates of their own" + ("; the first three:" if len(slates) > 3 else ""),
         ]
-        for slate in sorted(slates, key=lambda row: (-len({*tokens(row["query"])} & {*profile["top_terms"]}), row["query"]))[:3]:
+        for slate in sorted(
+            slates, key=lambda row: (-len({*tokens(row["query"])} & {*profile["top_terms"]}), row["query"])
+        )[:3]:
             lines += ["", f'"{slate["query"]}"', *self._listed(slate["doc_ids"], profile)]
         return "\n".join(lines)
 
@@ -77,29 +84,57 @@ class Published:
         key = query_key(text)
         lines = [f'Query "{key}" in {self.live.release}', ""]
         shared = self._rows("slates", user_id=[None], query=[key])
-        lines += ["Shared slate:", *self._listed(shared[0]["doc_ids"])] if shared else ["No shared slate: without one of their own, a user gets the engine's order."]
+        lines += (
+            ["Shared slate:", *self._listed(shared[0]["doc_ids"])]
+            if shared
+            else ["No shared slate: without one of their own, a user gets the engine's order."]
+        )
         if not (panel := sorted(self._rows("query_entities", query=[key]), key=lambda row: row["rank"])):
-            return "\n".join([*lines, "", "No published panel: too few people typed it, or there are no entities. `slatewise recommend` answers any query."])
+            return "\n".join(
+                [
+                    *lines,
+                    "",
+                    (
+                        "No published panel: too few people typed it, or there are no entities. `slatewise recommend`"
+                        " answers any query."
+                    ),
+                ]
+            )
         names = self._names([row["entity_id"] for row in panel])
         lines += ["", "Panel:"]
         for concept in sorted(dict.fromkeys(row["concept"] for row in panel), key=lambda name: name is None):
             lines.append(f"  {concept or 'other'}")
-            lines += [f"    {row['rank']:>2}. {names[row['entity_id']]:<55} {_WHY[row['source']]}" for row in panel if row["concept"] == concept]
+            lines += [
+                f"    {row['rank']:>2}. {names[row['entity_id']]:<55} {_WHY[row['source']]}"
+                for row in panel
+                if row["concept"] == concept
+            ]
         return "\n".join(lines)
 
     def entity(self, entity: str) -> str:
         if not self._rows("entity_vectors", entity_id=[entity]):
-            raise BadInput(f"{self.live.release} has no entity '{entity}'. Give its id; `slatewise show query TEXT` lists some.")
+            raise BadInput(
+                f"{self.live.release} has no entity '{entity}'. Give its id; `slatewise show query TEXT` lists some."
+            )
         near = sorted(self._rows("entity_neighbours", entity_id=[entity]), key=lambda row: row["rank"])
         names = self._names([entity, *(row["neighbour_id"] for row in near)])
         panels = sorted(self._rows("query_entities", entity_id=[entity]), key=lambda row: (row["rank"], row["query"]))
         lines = [f"{names[entity]} in {self.live.release}", "", "Neighbours, by cosine:"]
         lines += [f"  {row['rank']:>2}. {names[row['neighbour_id']]:<55} {row['score']:.2f}" for row in near]
-        return "\n".join([*lines, "", "In the panels of: " + (", ".join(f'"{row["query"]}" (#{row["rank"]})' for row in panels[:10]) or "no published query")])
+        return "\n".join(
+            [
+                *lines,
+                "",
+                "In the panels of: "
+                + (", ".join(f'"{row["query"]}" (#{row["rank"]})' for row in panels[:10]) or "no published query"),
+            ]
+        )
 
     def two_people(self) -> str:
         """One list under the slates of the two people whose tastes differ most. Reads whole tables: for the demo."""
-        profiles = {row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]}
+        profiles = {
+            row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]
+        }
         slates = [row for row in self._rows("slates", user_id=list(profiles)) if " " not in row["query"]]
 
         def contrast(pair: tuple[dict, dict]) -> tuple[bool, float]:

@@ -8,12 +8,20 @@ from infra.lake import Lake
 from infra.releases import Releases, now
 from scoring.tables import number, text_table
 
-_FIGURES = {"map_live": "MAP live", "map_as_published": "as published", "map_logged": "logged", "entity_mrr": "entity MRR"}
+_FIGURES = {
+    "map_live": "MAP live",
+    "map_as_published": "as published",
+    "map_logged": "logged",
+    "entity_mrr": "entity MRR",
+}
 
 
 def status(lake: Lake) -> dict[str, Any]:
     releases = Releases(lake)
-    rows = [r.model_dump(mode="json") | {"age_hours": round((now() - r.created).total_seconds() / 3600, 2)} for r in reversed(releases.all)]
+    rows = [
+        r.model_dump(mode="json") | {"age_hours": round((now() - r.created).total_seconds() / 3600, 2)}
+        for r in reversed(releases.all)
+    ]
     live = releases.live
     return {
         "live": live and live.release,
@@ -27,9 +35,22 @@ def status(lake: Lake) -> dict[str, Any]:
 def as_text(found: dict[str, Any]) -> str:
     if not found["releases"]:
         return "No releases yet. Run `slatewise nightly`."
-    rows = [[r["release"], r["status"] + ", held" * r["held"], f"{r['age_hours']:.1f} h", *(number(r["figures"].get(name)) for name in _FIGURES)] for r in found["releases"]]
+    rows = [
+        [
+            r["release"],
+            r["status"] + ", held" * r["held"],
+            f"{r['age_hours']:.1f} h",
+            *(number(r["figures"].get(name)) for name in _FIGURES),
+        ]
+        for r in found["releases"]
+    ]
     lines = [text_table([["release", "status", "age", *_FIGURES.values()], *rows])]
-    lines += [f"\n{r['release']} was refused: {r['reason']}." for r in found["releases"][:3] if r["status"] == "rejected"]
+    lines += [
+        f"\n{r['release']} was refused: {r['reason']}." for r in found["releases"][:3] if r["status"] == "rejected"
+    ]
     if found["needs_repair"]:
-        lines.append(f"\nAhead of the live release: {', '.join(found['needs_repair'])}. A publish is under way, or the next job will repair them.")
+        lines.append(
+            f"\nAhead of the live release: {', '.join(found['needs_repair'])}. A publish is under way, or the next job"
+            " will repair them."
+        )
     return "\n".join(lines)

@@ -88,7 +88,9 @@ class Site:
         return json.loads((self.lake / "reports" / (release or self.status()["live"]) / "metrics.json").read_text())
 
     def ask(self, command, rows, folder, *more):
-        self.ok(command, "--input", write_lines(folder / "asked.jsonl", rows), "--output", folder / "answered.jsonl", *more)
+        self.ok(
+            command, "--input", write_lines(folder / "asked.jsonl", rows), "--output", folder / "answered.jsonl", *more
+        )
         return read_lines(folder / "answered.jsonl")
 
     def files(self):
@@ -107,14 +109,26 @@ def catalogue_of(titles, dim=8):
     vectors = unit(np.random.default_rng(0).normal(size=(len(words) + 1, dim)))
     vectors[0] = 0
     none = np.zeros(0, np.int64)
-    space = Space(IdMap(keys_of(words)), vectors, np.ones(len(words) + 1, np.float32), IdMap(none), none, np.zeros((0, 17)))
-    return Catalogue(space, space.describe([BLANK_DOCUMENT, *({"doc_id": doc, "title": title} for doc, title in titles.items())]))
+    space = Space(
+        IdMap(keys_of(words)), vectors, np.ones(len(words) + 1, np.float32), IdMap(none), none, np.zeros((0, 17))
+    )
+    return Catalogue(
+        space, space.describe([BLANK_DOCUMENT, *({"doc_id": doc, "title": title} for doc, title in titles.items())])
+    )
 
 
 def requests_of(searches, cutoffs=None):
     time, queries = np.array([each["time"] for each in searches]), [each["query"] for each in searches]
     docs = key_rows(each["results"] for each in searches)
-    return Requests(0 * time, time, time if cutoffs is None else np.array(cutoffs), keys_of(queries), query_terms(queries), signatures(queries), docs)
+    return Requests(
+        0 * time,
+        time,
+        time if cutoffs is None else np.array(cutoffs),
+        keys_of(queries),
+        query_terms(queries),
+        signatures(queries),
+        docs,
+    )
 
 
 def describe(searches, requests, catalogue, history=None):

@@ -78,10 +78,7 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     clicked = Ragged.load(lists, "step_docs")
     width = int(clicked.lengths.max(initial=1))
     step_vectors = np.hstack(
-        [
-            space.embed_rows(Ragged.load(lists, "step_words")),
-            unit(catalogue.vectors[clicked.padded(width)].sum(axis=1)),
-        ]
+        [space.embed_rows(Ragged.load(lists, "step_words")), unit(catalogue.vectors[clicked.padded(width)].sum(axis=1))]
     )
     step_ids = clicked.having(lists["step_ids"]).padded(width)
 

@@ -41,7 +41,7 @@ def events(history: History) -> Arrays:
     own = Timeline(history, history.click_user, history.click_doc, history.click_time)
     ticks = history.tick(history.click_time - FIRST_AGAIN), history.tick(history.click_time)
     clicked = np.zeros((len(click), TOTALS))
-    clicked[:, CLICKS], clicked[:, FIRSTS] = 1, np.equal(*own.before(history.click_user, history.click_doc, *ticks))
+    clicked[:, CLICKS], clicked[:, FIRSTS] = (1, np.equal(*own.before(history.click_user, history.click_doc, *ticks)))
     parts = [
         (searched, history.time, np.eye(TOTALS)[SHOWN]),
         *((keys, history.time[shown.owner], view) for keys in _doc_keys(history.query[shown.owner], shown.values)),
@@ -50,16 +50,18 @@ def events(history: History) -> Arrays:
             for keys in (searched[click], *_doc_keys(history.query[click], history.click_doc))
         ),
         (_term_keys(terms, history.click_doc), history.click_time[terms.owner], clicked[terms.owner]),
-        (_term_keys(top_terms, shown.values[top]), history.time[shown.owner[top]][top_terms.owner], view[top][top_terms.owner]),
+        (
+            _term_keys(top_terms, shown.values[top]),
+            history.time[shown.owner[top]][top_terms.owner],
+            view[top][top_terms.owner],
+        ),
         (mix(terms.values, _TERM), history.click_time[terms.owner], clicked[terms.owner]),
     ]
     return {
         "key": np.concatenate([keys for keys, _, _ in parts]),
         "time": np.concatenate([time for _, time, _ in parts]),
         # Sixty-fourths add up exactly, so totals do not depend on the order of adding.
-        "add": np.concatenate(
-            [np.broadcast_to((add * 64).astype(np.uint8), (len(k), TOTALS)) for k, _, add in parts]
-        ),
+        "add": np.concatenate([np.broadcast_to((add * 64).astype(np.uint8), (len(k), TOTALS)) for k, _, add in parts]),
     }
 
 
@@ -159,7 +161,10 @@ class Snapshot:
     """Counters as they stood at one instant, for a scorer that has no log to count in."""
 
     def __init__(self, arrays: Arrays) -> None:
-        self._rows, self._totals = IdMap(arrays["key"]), np.pad(arrays["add"] / 64, ((1, 0), (0, 0))).astype(np.float32)
+        self._rows, self._totals = (
+            IdMap(arrays["key"]),
+            np.pad(arrays["add"] / 64, ((1, 0), (0, 0))).astype(np.float32),
+        )
 
     def __call__(self, requests: Requests) -> Array:
         return self._totals[self._rows(lookups(requests)[0])]

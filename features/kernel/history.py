@@ -172,7 +172,9 @@ class History:
         offsets = dict.fromkeys((*_PER_CLICK, "click_search"), self.clicks.offsets)
         offsets |= {"terms": self.terms.offsets, "shown": self.shown.offsets}
         for first, stop in np.searchsorted(self.user, np.stack([users, users + 1], axis=1)).tolist():
-            own = {k: v[offsets[k][first] : offsets[k][stop]] if k in offsets else v[first:stop] for k, v in arrays.items()}
+            own = {
+                k: v[offsets[k][first] : offsets[k][stop]] if k in offsets else v[first:stop] for k, v in arrays.items()
+            }
             yield own | {"click_search": own["click_search"] - first}
 
     def dump(self) -> Arrays:

@@ -84,7 +84,12 @@ class Knowledge:
         return csr_matrix((self.pairs[column][keep], at), (len(self.queries), len(self.entities)), np.float32)
 
     def dump(self) -> Arrays:
-        rest = {"queries": _as_bytes(self.queries), "common": self.common, "neighbours": self.neighbours, "degree": self.degree}
+        rest = {
+            "queries": _as_bytes(self.queries),
+            "common": self.common,
+            "neighbours": self.neighbours,
+            "degree": self.degree,
+        }
         return self.pairs | rest
 
     @classmethod

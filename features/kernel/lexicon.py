@@ -108,7 +108,9 @@ def row_sums(matrix: csr_matrix) -> Array:
 class Index:
     """Terms to items. A common term keeps only its best items, which bounds a search's cost."""
 
-    def __init__(self, terms: Ragged, weighting: str, most: int, onto: csr_matrix | None = None, prior: Array | None = None) -> None:
+    def __init__(
+        self, terms: Ragged, weighting: str, most: int, onto: csr_matrix | None = None, prior: Array | None = None
+    ) -> None:
         """One item for each row of `terms`; or with `onto` (rows, items), each row's terms go to its items.
 
         Scores are `bm25`, the `cosine` of the two sets of terms, the `cover` of the item's terms, or

@@ -66,7 +66,10 @@ class Panels:
         scores = falling(entities, self.ranker(inputs)[inputs["mask"]] if self.ranker else recalled.evidence)
         order = entities.having(np.lexsort((-scores, entities.owner)))
         popular = [Item(e, -float(at), "popular") for at, e in enumerate(self.recall.popular[:top].tolist())]
-        return [self._panel(query, order[row], scores, recalled)[:top] if recalled.understood[row] else popular for row, query in enumerate(queries)]
+        return [
+            self._panel(query, order[row], scores, recalled)[:top] if recalled.understood[row] else popular
+            for row, query in enumerate(queries)
+        ]
 
     def _panel(self, query: str, order: Array, scores: Array, recalled: Recalled) -> list[Item]:
         falls, last = scores[order], self.slots - 1
@@ -74,7 +77,9 @@ class Panels:
         seed = key_of(f"{self.release} {query}") % 2**63
         if 0 < last < len(order) - 1 and seed % 1000 < 1000 * self.explore:
             rest, odds = order[last:], np.exp(falls - falls[0])
-            drawn = thompson(odds[last:] / odds.sum(), recalled.clicks[rest], recalled.exposure[rest], np.random.default_rng(seed))
+            drawn = thompson(
+                odds[last:] / odds.sum(), recalled.clicks[rest], recalled.exposure[rest], np.random.default_rng(seed)
+            )
             if drawn:
                 order = np.insert(np.delete(order, last + drawn), last, rest[drawn])
                 sources.pop(last + drawn)

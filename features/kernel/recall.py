@@ -18,7 +18,16 @@ from .text import keys_of
 SOURCES = {
     "clicks": ("own_clicks", "own_recent"),
     "link": ("alias", "linked"),
-    "words": ("same_words", "name_words", "name_cover", "led_words", "led_share", "like_words", "like_words_lately", "about"),
+    "words": (
+        "same_words",
+        "name_words",
+        "name_cover",
+        "led_words",
+        "led_share",
+        "like_words",
+        "like_words_lately",
+        "about",
+    ),
     "prefix": ("name_prefixes", "led_prefixes"),
     "spelling": ("name_grams", "like_grams", "like_grams_lately", "led_grams"),
     "results": ("own_results", "result_words", "like_results"),
@@ -76,7 +85,7 @@ class Recall:
             "own_results": knowledge.matrix("weight", RESULT),
             "own_followers": knowledge.matrix("users", QUERY).log1p(),
         }
-        self.panel_clicks, self.exposure = knowledge.matrix("weight", CLICK), knowledge.matrix("weight", PANEL)
+        self.panel_clicks, self.exposure = (knowledge.matrix("weight", CLICK), knowledge.matrix("weight", PANEL))
         self.priors = self._priors(users, recent)
         self.popular = np.argsort(-self.priors["popularity"] - 1e-3 * self.priors["degree"], kind="stable")
         self.past = IdMap(keys_of(query or " " for query in knowledge.queries))
@@ -100,7 +109,10 @@ class Recall:
             "name_grams": ("grams", Index(aliases.grams, "cosine", 150, None, alias_prior)),
         }
         asked = 1 + np.log1p(row_sums(users))
-        self.like = {kind: Index(getattr(past, kind), "cosine", most, None, asked) for kind, most in (("words", 300), ("grams", 150))}
+        self.like = {
+            kind: Index(getattr(past, kind), "cosine", most, None, asked)
+            for kind, most in (("words", 300), ("grams", 150))
+        }
         self.led_to = scale_rows(users, 1 / (row_sums(users) + 1))
         self.led_to_lately = scale_rows(self.own["own_recent"], 1 - 1 / (row_sums(users) + 1))
 
@@ -110,7 +122,9 @@ class Recall:
         self.linker = Linker(entities, preference + 1e-3 * alias_prior)
         near = knowledge.neighbours
         closeness = np.broadcast_to(1 / (1.0 + np.arange(near.shape[1])), near.shape)
-        self.graph = _indicator(Ragged(near[near >= 0], offsets_of((near >= 0).sum(axis=1))), size, closeness[near >= 0])
+        self.graph = _indicator(
+            Ragged(near[near >= 0], offsets_of((near >= 0).sum(axis=1))), size, closeness[near >= 0]
+        )
 
     def _priors(self, users: csr_matrix, recent: csr_matrix) -> Arrays:
         entities = self.knowledge.entities
@@ -161,7 +175,11 @@ class Recall:
         """`nearest` (queries, k) are the vector index's answers, -1 for none. Each query gets `least` or more."""
         scores, facts = self.signals(queries, texts)
         count, most = len(queries), max(PER_SIGNAL, least)
-        found = {name: top_of_rows(matrix, most if name in ("own_clicks", "led_words", "name_words") else PER_SIGNAL).tocoo() for name, matrix in scores.items() if name != "own_users"}
+        found = {
+            name: top_of_rows(matrix, most if name in ("own_clicks", "led_words", "name_words") else PER_SIGNAL).tocoo()
+            for name, matrix in scores.items()
+            if name != "own_users"
+        }
         cells = {name: top.row.astype(np.int64) * self.size + top.col for name, top in found.items()}
         first = np.arange(count)[:, None] * self.size
         cells |= {"vector": (first + nearest)[nearest >= 0], "popular": (first + self.popular[:least]).ravel()}
@@ -180,12 +198,22 @@ class Recall:
         clicks, exposure = (_at(known @ matrix, query, entity) for matrix in (self.panel_clicks, self.exposure))
         features["panel_click_rate"] = np.where(exposure > 0, np.sqrt(clicks / (exposure + 5)), 0)
         exact = [name for kind in ("clicks", "words", "prefix", "results") for name in SOURCES[kind]]
-        understood = (sum(best[name] for name in exact) > 0) | (np.maximum(best["name_grams"], facts["likest_grams"]) > NEAR_SPELLING)
+        understood = (sum(best[name] for name in exact) > 0) | (
+            np.maximum(best["name_grams"], facts["likest_grams"]) > NEAR_SPELLING
+        )
         entities = Ragged(entity, offsets_of(np.bincount(query, minlength=count)))
         table = np.stack(list(features.values()), axis=1).astype(np.float16)
-        matched = sum(features[name] for name in ("alias", "name_words", "name_prefixes", "name_grams", "led_words", "like_grams"))
-        habit = np.where(exposure > 0, features["panel_click_rate"], features["own_clicks"] / (1 + row_sums(known @ self.exposure))[query])
-        evidence = 100 * habit + matched + 0.3 * features["about"] + 0.05 * (features["popularity"] + features["degree"])
+        matched = sum(
+            features[name] for name in ("alias", "name_words", "name_prefixes", "name_grams", "led_words", "like_grams")
+        )
+        habit = np.where(
+            exposure > 0,
+            features["panel_click_rate"],
+            features["own_clicks"] / (1 + row_sums(known @ self.exposure))[query],
+        )
+        evidence = (
+            100 * habit + matched + 0.3 * features["about"] + 0.05 * (features["popularity"] + features["degree"])
+        )
         return Recalled(entities, table, evidence, source, understood & (texts.words.lengths > 0), clicks, exposure)
 
 

@@ -64,7 +64,10 @@ class Refinding:
         known = np.flatnonzero(view.stop > view.first)
         last = view.stop[known] - 1
         asker, click, _ = view.latest_clicks(HABIT_CLICKS)
-        habits = {name: total(asker, values[click], len(r)) / (np.bincount(asker, minlength=len(r)) + 2) for name, values in self._habits.items()}
+        habits = {
+            name: total(asker, values[click], len(r)) / (np.bincount(asker, minlength=len(r)) + 2)
+            for name, values in self._habits.items()
+        }
         per_request = habits | {
             "user_clicks": np.log1p(view.click_counts[2] - view.click_counts[0]),
             "session_clicks": np.log1p(view.click_counts[2] - view.click_counts[1]),
@@ -73,8 +76,7 @@ class Refinding:
             "own_query_clicks": np.log1p(clicks[2] - clicks[0]),
             "session_query_count": np.log1p(stop - session),
             "own_query_recency": total(request, recency(r.time[request] - h.time[search]), len(r)),
-            "last_query_overlap": total(known, view.shared_terms(known, last), len(r))
-            / np.maximum(r.terms.lengths, 1),
+            "last_query_overlap": total(known, view.shared_terms(known, last), len(r)) / np.maximum(r.terms.lengths, 1),
         }
         return {name: values[view.asked] for name, values in per_request.items()}
 

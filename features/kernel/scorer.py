@@ -53,7 +53,9 @@ class Scorer:
             wanted = {given.name: types[given.type] for given in session.get_inputs()}
 
             def run(arrays: Arrays) -> Array:
-                return np.asarray(session.run(None, {name: arrays[name].astype(kind, copy=False) for name, kind in wanted.items()})[0])
+                return np.asarray(
+                    session.run(None, {name: arrays[name].astype(kind, copy=False) for name, kind in wanted.items()})[0]
+                )
 
             self._networks[name] = run
         return self._networks[name]
@@ -65,22 +67,40 @@ class Scorer:
 
     def _history(self, state: bytes | None, session: Sequence[Mapping[str, Any]], now: int) -> History:
         searches = [
-            {**search, "time": _micros(search["time"]), "clicks": [{**click, "time": _micros(click["time"])} for click in search.get("clicks") or ()]}
+            {
+                **search,
+                "time": _micros(search["time"]),
+                "clicks": [{**click, "time": _micros(click["time"])} for click in search.get("clicks") or ()],
+            }
             for search in session
         ]
         for search in searches:  # as in `clean/`
             search["results"] = list(dict.fromkeys(search["results"]))
             search["clicks"].sort(key=lambda click: (click["time"], click["doc_id"]))
-        today = History.of(sorted((search for search in searches if self.facts["until"] <= search["time"] < now), key=lambda search: search["time"]))
+        today = History.of(
+            sorted(
+                (search for search in searches if self.facts["until"] <= search["time"] < now),
+                key=lambda search: search["time"],
+            )
+        )
         today = replace(today, click_time=np.maximum(today.click_time, today.time[today.click_search]))
         if not state:
             return today
         arrays = load(state)
         if (release := arrays["release"].tobytes().decode()) != self.release:
-            raise ValueError(f"This profile is from release {release}, and this scorer from {self.release}. Export again.")
+            raise ValueError(
+                f"This profile is from release {release}, and this scorer from {self.release}. Export again."
+            )
         return History.load(arrays).followed_by(today)
 
-    def rerank(self, query: str, results: Sequence[str], time: datetime | str, state: bytes | None = None, session: Sequence[Mapping[str, Any]] = ()) -> list[str]:
+    def rerank(
+        self,
+        query: str,
+        results: Sequence[str],
+        time: datetime | str,
+        state: bytes | None = None,
+        session: Sequence[Mapping[str, Any]] = (),
+    ) -> list[str]:
         """`results`, best first. Times carry a zone.
 
         `state` is the user's from `user_profiles`. `session` holds their searches since the release:
@@ -91,7 +111,9 @@ class Scorer:
         if len(results) < 2 or "recipe" not in self.facts:
             return list(results)
         ranking, crowd = self._ranking
-        request = Requests(np.zeros(1, np.int64), now, now, keys_of([key]), query_terms([key]), signatures([key]), key_rows([results]))
+        request = Requests(
+            np.zeros(1, np.int64), now, now, keys_of([key]), query_terms([key]), signatures([key]), key_rows([results])
+        )
         lists = Featurizer(history, ranking.catalogue)(request, crowd(request))
         return [results[at] for at in np.argsort(-ranking.slate(lists, ranking.personal(lists)), kind="stable")]
 
@@ -102,10 +124,21 @@ class Scorer:
         knowledge = Knowledge.load(Entities.load(self._arrays("entities")), self._arrays("knowledge"))
         index, facts = faiss.read_index(str(self.folder / "entities.faiss")), self.facts["panel"]
         ranker = self._network("panel") if facts["ranked"] else None
-        return Panels(Recall(knowledge), index, facts["buckets"], self._network("matcher"), ranker, self.release, facts["size"], facts["explore"])
+        return Panels(
+            Recall(knowledge),
+            index,
+            facts["buckets"],
+            self._network("matcher"),
+            ranker,
+            self.release,
+            facts["size"],
+            facts["explore"],
+        )
 
     def recommend(self, query: str, top: int = 10) -> list[str]:
         """Entity ids, best first."""
         if "panel" not in self.facts:
             return []
-        return [self._panels.recall.knowledge.entities.ids[item.entity] for item in self._panels([query_key(query)], top)[0]]
+        return [
+            self._panels.recall.knowledge.entities.ids[item.entity] for item in self._panels([query_key(query)], top)[0]
+        ]

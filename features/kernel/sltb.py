@@ -47,7 +47,10 @@ class Sltb:
         views = _views(view, request, click)
         clicked = np.zeros((len(view.requests), TOPIC_CLICKS), np.int64)
         weights = np.zeros((len(view.requests), len(views), TOPIC_CLICKS), np.float32)
-        clicked[request, ago], weights[request, :, ago] = view.memory.click_rows[click], np.stack(list(views.values()), 1)
+        clicked[request, ago], weights[request, :, ago] = (
+            view.memory.click_rows[click],
+            np.stack(list(views.values()), 1),
+        )
         profiles, topics = weights @ self.topics[clicked], self.topics[view.candidate_rows]
         for name, profile in zip(views, np.moveaxis(unit(profiles), 1, 0), strict=True):
             features[f"sltb_topics_{name}"] = np.einsum("ij,ij->i", profile[view.asked], unit(topics))

@@ -53,18 +53,33 @@ def _document(row: Record, cells: Cells) -> Record:
 
 def _entity(row: Record, cells: Cells) -> Record:
     lists = {name: cells.ids(row.get(name), name, "|,") for name in ("aliases", "concepts", "tags")}
-    return lists | {"entity_id": _id(row, "entity_id"), "name": prose(row.get("name")), "description": prose(row.get("description"))}
+    return lists | {
+        "entity_id": _id(row, "entity_id"),
+        "name": prose(row.get("name")),
+        "description": prose(row.get("description")),
+    }
 
 
 def _relation(row: Record, _: Cells) -> Record:
-    return {"entity_id": _id(row, "entity_id"), "related_id": _id(row, "related_id"), "relation": identifier(row.get("relation"))}
+    return {
+        "entity_id": _id(row, "entity_id"),
+        "related_id": _id(row, "related_id"),
+        "relation": identifier(row.get("relation")),
+    }
 
 
 CATALOGUES = {
     "documents": Shape("documents", DOCUMENT, _document, ("doc_id", "title"), ("text", "entity_ids", "vector")),
     "entities": Shape(
         "entities",
-        [("entity_id", pa.string()), ("name", pa.string()), ("aliases", TEXTS), ("concepts", TEXTS), ("tags", TEXTS), ("description", pa.string())],
+        [
+            ("entity_id", pa.string()),
+            ("name", pa.string()),
+            ("aliases", TEXTS),
+            ("concepts", TEXTS),
+            ("tags", TEXTS),
+            ("description", pa.string()),
+        ],
         _entity,
         ("entity_id", "name"),
         ("aliases", "concepts", "tags", "description"),

@@ -25,7 +25,9 @@ QUERY_LIMIT = 2_000
 LIST_LIMIT = 10_000
 EARLIEST = 631_152_000_000_000  # 1990
 
-_FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "0.0", "false", "f", "no", "n", ""), False)
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "f", "no", "n", ""), False
+)
 _NO_NUMBER = {"", "null", "na", "n/a", "nan", "none", "\\n", "-"}
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([/.-])\d\d?\1\d\d")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)")

@@ -67,15 +67,21 @@ def identified(events: DataFrame) -> DataFrame:
 
 def join_pages(events: DataFrame) -> DataFrame:
     """Give a later page, and its clicks, the id of the first page of the same search."""
-    pages = events.where("kind = 'search'").groupBy("search_id", "user_id").agg(
-        F.min("time").alias("time"),
-        F.min("query").alias("query"),
-        F.min(F.coalesce("position", F.lit(1))).alias("first"),
-        F.max(F.coalesce("position", F.lit(1)) + F.size("results") - 1).alias("last"),
+    pages = (
+        events.where("kind = 'search'")
+        .groupBy("search_id", "user_id")
+        .agg(
+            F.min("time").alias("time"),
+            F.min("query").alias("query"),
+            F.min(F.coalesce("position", F.lit(1))).alias("first"),
+            F.max(F.coalesce("position", F.lit(1)) + F.size("results") - 1).alias("last"),
+        )
     )
     first = pages.where("first = 1").withColumn("anchor", F.struct("search_id", "last"))
     later = _nearest(pages.where("first > 1 and user_id is not null"), first, ["user_id", "query"], SESSION_GAP, 0)
-    renamed = later.where("first > anchor.last").select("search_id", "user_id", F.col("anchor.search_id").alias("whole"))
+    renamed = later.where("first > anchor.last").select(
+        "search_id", "user_id", F.col("anchor.search_id").alias("whole")
+    )
     joined = events.join(renamed, ["search_id", "user_id"], "left")
     return joined.withColumn("search_id", F.coalesce("whole", "search_id")).drop("whole")
 
@@ -98,13 +104,17 @@ def searches(events: DataFrame) -> DataFrame:
     place = F.coalesce("position", F.when(logged, 1).otherwise(2**31 - 1))
     part = F.struct(place.alias("position"), "time", "results")
     clicks = F.transform("clicks", lambda click: click.withField("time", F.col("time")))
-    whole = parts.withColumn("clicks", clicks).groupBy("search_id", "user_id", "use").agg(
-        F.coalesce(F.min(F.when(logged, F.col("time"))), F.min("time")).alias("time"),
-        F.coalesce(F.min(F.when(logged, F.col("query"))), F.min("query"), F.lit("")).alias("query"),
-        F.sort_array(F.collect_list(F.when(listed & logged, part))).alias("lists"),
-        F.sort_array(F.collect_list(F.when(listed & ~logged, part))).alias("impressions"),
-        F.flatten(F.collect_list("clicks")).alias("clicks"),
-        *(F.max(name).alias(name) for name in ("session_id", "entities", "engine_results", "variant")),
+    whole = (
+        parts.withColumn("clicks", clicks)
+        .groupBy("search_id", "user_id", "use")
+        .agg(
+            F.coalesce(F.min(F.when(logged, F.col("time"))), F.min("time")).alias("time"),
+            F.coalesce(F.min(F.when(logged, F.col("query"))), F.min("query"), F.lit("")).alias("query"),
+            F.sort_array(F.collect_list(F.when(listed & logged, part))).alias("lists"),
+            F.sort_array(F.collect_list(F.when(listed & ~logged, part))).alias("impressions"),
+            F.flatten(F.collect_list("clicks")).alias("clicks"),
+            *(F.max(name).alias(name) for name in ("session_id", "entities", "engine_results", "variant")),
+        )
     )
     shown = F.when(F.size("lists") > 0, F.col("lists")).otherwise(F.col("impressions"))
     return whole.select(
@@ -115,7 +125,9 @@ def searches(events: DataFrame) -> DataFrame:
         "time",
         "query",
         F.array_distinct(F.flatten(shown["results"])).alias("results"),
-        (F.size(F.array_distinct(F.flatten(shown["results"]))) < F.size(F.flatten(shown["results"]))).alias("listed_twice"),
+        (F.size(F.array_distinct(F.flatten(shown["results"]))) < F.size(F.flatten(shown["results"]))).alias(
+            "listed_twice"
+        ),
         F.coalesce(F.get("lists", 0)["position"], F.lit(1)).alias("first_position"),
         "entities",
         F.array_distinct("engine_results").alias("engine_results"),
@@ -163,12 +175,17 @@ def clicks(events: DataFrame, searches: DataFrame, separate: bool) -> DataFrame:
     in_list = F.nullif(F.array_position("results", F.col("doc_id")), F.lit(0)) + F.col("first_position") - 1
     in_panel = F.nullif(F.array_position("entities", F.col("entity_id")), F.lit(0))
     placed = rows.withColumns(
-        {"position": F.coalesce(in_list, in_panel, "position").cast("int"), "shown": F.coalesce(in_list, in_panel).isNotNull()}
+        {
+            "position": F.coalesce(in_list, in_panel, "position").cast("int"),
+            "shown": F.coalesce(in_list, in_panel).isNotNull(),
+        }
     )
     return placed.select("search_id", "search_key", "user_id", "time", "query", *_OF_CLICK, "shown", "variant")
 
 
-def derive(events: DataFrame, ledger: Ledger, settings: Settings, keep: Callable[[DataFrame], DataFrame]) -> tuple[DataFrame, DataFrame]:
+def derive(
+    events: DataFrame, ledger: Ledger, settings: Settings, keep: Callable[[DataFrame], DataFrame]
+) -> tuple[DataFrame, DataFrame]:
     """Searches and clicks. Steps that the files' accounts show to be needless are left out."""
     declared = {log.path: log.first_position for log in settings.logs}
     zero_based = {log for log, first in declared.items() if first == 0}

@@ -43,7 +43,9 @@ def _mapping(shape: Shape, columns: list[str]) -> tuple[dict[str, str], list[str
     free, found = {plain(column): column for column in columns}, {}
     for ours in "|".join(shape.required + shape.optional).split("|"):
         names = _NAMES.get(ours, [plain(ours)])
-        if match := next((name for name in names if name in free and (name != "id" or shape in CATALOGUES.values())), None):
+        if match := next(
+            (name for name in names if name in free and (name != "id" or shape in CATALOGUES.values())), None
+        ):
             found[ours] = free.pop(match)
     return found, [need.split("|")[0] for need in shape.required if not found.keys() & need.split("|")]
 
@@ -51,18 +53,35 @@ def _mapping(shape: Shape, columns: list[str]) -> tuple[dict[str, str], list[str
 def guess(file: Place) -> tuple[str, dict[str, Any], list[str], list[str]]:
     """(`logs` or a catalogue's name, its settings, the required columns not found, the file's columns)"""
     rows = Records(file, Source(path=file.url), lambda cells: len(_KNOWN & set(map(plain, cells))))
-    records: list[Record] = [record.get("_source", record) for record, _ in islice(rows, 200) if isinstance(record, dict)]
+    records: list[Record] = [
+        record.get("_source", record) for record, _ in islice(rows, 200) if isinstance(record, dict)
+    ]
     columns = rows.header or list(dict.fromkeys(key for record in records for key in record))
     if {"user_query", "action_name"} & set(columns):
         return "logs", {"format": "ubi"}, [], columns
     if any(record.get("event") in ("item", "user", "ranking", "interaction") for record in records):
         return "logs", {"format": "metarank"}, [], columns
-    timed = bool(set(_NAMES["time"]) & set(map(plain, columns))) and bool({*_NAMES["user_id"], *_NAMES["query"]} & set(map(plain, columns)))
+    timed = bool(set(_NAMES["time"]) & set(map(plain, columns))) and bool(
+        {*_NAMES["user_id"], *_NAMES["query"]} & set(map(plain, columns))
+    )
     shapes = [RESULTS, SEARCHES, CLICKS]
     if not timed:
-        shapes = sorted(CATALOGUES.values(), key=lambda shape: (shape.name != "relations", shape.name[:5] not in file.name)) + shapes[::-1]
-    shape = min(shapes, key=lambda shape: (len(missing := _mapping(shape, columns)[1]), len(missing) and shape not in (SEARCHES, CLICKS)))
+        shapes = (
+            sorted(CATALOGUES.values(), key=lambda shape: (shape.name != "relations", shape.name[:5] not in file.name))
+            + shapes[::-1]
+        )
+    shape = min(
+        shapes,
+        key=lambda shape: (
+            len(missing := _mapping(shape, columns)[1]),
+            len(missing) and shape not in (SEARCHES, CLICKS),
+        ),
+    )
     found, missing = _mapping(shape, columns)
     renamed = {ours: theirs for ours, theirs in found.items() if plain(ours) != plain(theirs)}
     section = {"columns": renamed} if renamed else {}
-    return (shape.name, section, missing, columns) if shape.name in CATALOGUES else ("logs", {"format": shape.name} | section, missing, columns)
+    return (
+        (shape.name, section, missing, columns)
+        if shape.name in CATALOGUES
+        else ("logs", {"format": shape.name} | section, missing, columns)
+    )

@@ -92,9 +92,17 @@ def _metarank(record: Record, cells: Cells) -> Record:
     if kind == "interaction":
         return _interaction(row | {"search_id": record.get("ranking")}, cells, log)
     if kind == "item":
-        content = {"doc_id": row["doc_id"], "title": _at(fields, "title", "name"), "text": _at(fields, "text", "description")}
+        content = {
+            "doc_id": row["doc_id"],
+            "title": _at(fields, "title", "name"),
+            "text": _at(fields, "text", "description"),
+        }
         attributes = {k: v for k, v in fields.items() if k not in ("title", "name", "text", "description")}
-        return {"kind": "document", "time": cells.instant(row["time"]), "document": document(content, cells, attributes)}
+        return {
+            "kind": "document",
+            "time": cells.instant(row["time"]),
+            "document": document(content, cells, attributes),
+        }
     if kind == "user":
         return {"kind": "unused", "time": cells.time(row["time"]), "reason": "user event"}
     raise Reject("event is not item, user, ranking or interaction")

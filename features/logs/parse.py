@@ -71,7 +71,9 @@ class Parser:
                 return record
             if (layout := layouts.get(keys := tuple(record))) is None:
                 theirs = {plain(key): key for key in reversed(keys)} | {key: key for key in keys}
-                layout = [(ours, key) for ours, name in names.items() if (key := theirs.get(name) or theirs.get(plain(name)))]
+                layout = [
+                    (ours, key) for ours, name in names.items() if (key := theirs.get(name) or theirs.get(plain(name)))
+                ]
                 if len(layouts) < 1000:
                     layouts[keys] = layout
                     account.columns += [key for key in keys if key not in account.columns]
@@ -94,8 +96,14 @@ class Parser:
                     continue
                 forgotten = row.get("user_id") in self.forgotten
             except Reject as reason:
-                written = raw.rstrip("\r\n") if isinstance(raw, str) else json.dumps(raw, default=str, ensure_ascii=False)
-                row = {"kind": "rejected", "reason": str(reason), "raw": written[:RAW_KEPT].encode(errors="replace").decode()}
+                written = (
+                    raw.rstrip("\r\n") if isinstance(raw, str) else json.dumps(raw, default=str, ensure_ascii=False)
+                )
+                row = {
+                    "kind": "rejected",
+                    "reason": str(reason),
+                    "raw": written[:RAW_KEPT].encode(errors="replace").decode(),
+                }
                 forgotten = self.forgotten.named_in(row["raw"])
             if forgotten:
                 account.kinds["forgotten"] += 1

@@ -46,7 +46,9 @@ class Parsed:
         return sum((Counter(account[field]) for account in self.accounts.values()), Counter())
 
 
-def read(spark: SparkSession, parser: Parser, place: Place, files: dict[str, str], known_columns: Iterable[str] = ()) -> Parsed:
+def read(
+    spark: SparkSession, parser: Parser, place: Place, files: dict[str, str], known_columns: Iterable[str] = ()
+) -> Parsed:
     """Parse these files, as `discover` names them. Nothing has been written if this raises."""
     parser.shape.names(parser.source)
     schema = from_arrow_schema(parser.schema)
@@ -102,11 +104,15 @@ def check_rejects(parsed: Parsed, path: str, most: float = MOST_REJECTED) -> Non
     kinds = parsed.total("kinds")
     if kinds["rejected"] > most * kinds.total():
         reasons = "; ".join(
-            f"{r['reason']} ({r['rows']:,}, such as row {r['example']['line']} of {r['example']['file']}: {r['example']['row']!r})"
+            f"{r['reason']} ({r['rows']:,}, such as row {r['example']['line']} of {r['example']['file']}:"
+            f" {r['example']['row']!r})"
             for r in reject_examples(parsed.rows)[:3]
         )
         limit = f", which is over {most:.0%}" if most else ""
-        raise BadInput(f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}: {reasons}. Correct the rows or the settings.")
+        raise BadInput(
+            f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}: {reasons}. Correct the"
+            " rows or the settings."
+        )
 
 
 def nothing(spark: SparkSession, shape: Shape) -> DataFrame:

@@ -87,7 +87,7 @@ class Records:
         ]
         if named:
             self.delimiter = max("\t,;|", key=lambda d: sum(o[1] == d and len(o[2]) == len(named) for o in options))
-            self.delimiter, self.header, first, quoted = self.source.delimiter or self.delimiter, named, 0, False
+            self.delimiter, self.header, first, quoted = (self.source.delimiter or self.delimiter, named, 0, False)
         else:
             at, self.delimiter, self.header = max(options, key=lambda o: (self.fit(o[2]), self.fit(o[2]) or len(o[2])))
             first, quoted = at + 1, head[at].startswith('"')

@@ -63,7 +63,10 @@ class Shape:
         ours = [*"|".join(self.required + self.optional).split("|"), *getattr(source, "attributes", ())]
         for name in source.columns:
             if name not in ours:
-                raise BadInput(f"columns for {source.path}: {self.name} have no '{name}'; did you mean '{nearest(name, ours)}'? Write ours = \"theirs\".")
+                raise BadInput(
+                    f"columns for {source.path}: {self.name} have no '{name}'; did you mean '{nearest(name, ours)}'?"
+                    ' Write ours = "theirs".'
+                )
         user = {"user_id": chosen} if (chosen := getattr(source, "user", None)) else {}
         taken = set(map(plain, source.columns.values()))
         free = {name: name for name in ours if plain(name) not in taken}
@@ -79,5 +82,6 @@ class Shape:
                 theirs = " or ".join(f"'{names.get(name, name)}'" for name in ours)
                 raise BadInput(
                     f"{where} has no column {theirs}; it has {', '.join(name[:40] for name in found[:30])}. "
-                    f'Name the right one with columns = {{ {ours[0]} = "…" }}, or set header = […] if it has no header row.'
+                    f'Name the right one with columns = {{ {ours[0]} = "…" }}, or set header = […] if it has no header'
+                    " row."
                 )

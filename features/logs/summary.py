@@ -20,11 +20,18 @@ def content_digest(rows: DataFrame) -> Any:
 def days(searches: DataFrame, clicks: DataFrame) -> dict[date, Day]:
     none = F.lit(0).cast("long")
     of_searches = searches.groupBy("day").agg(F.count("*"), none, none, content_digest(searches))
-    of_clicks = clicks.groupBy("day").agg(none, F.count("*"), F.count_if(F.isnull("search_key")), content_digest(clicks))
+    of_clicks = clicks.groupBy("day").agg(
+        none, F.count("*"), F.count_if(F.isnull("search_key")), content_digest(clicks)
+    )
     found: dict[date, Day] = {}
     for day, searched, clicked, orphans, digest in of_searches.union(of_clicks).collect():
         old = found.get(day, Day())
-        found[day] = Day(searches=old.searches + searched, clicks=old.clicks + clicked, orphans=old.orphans + orphans, digest=old.digest + int(digest))
+        found[day] = Day(
+            searches=old.searches + searched,
+            clicks=old.clicks + clicked,
+            orphans=old.orphans + orphans,
+            digest=old.digest + int(digest),
+        )
     return found
 
 
@@ -32,17 +39,32 @@ def row_counts(events: DataFrame) -> dict[str, int]:
     """Rows read are always those kept, plus duplicates, plus those rejected."""
     good = F.col("kind") != "rejected"
     read, rejected, kept, unused = events.agg(
-        F.count("*"), F.count_if(~good), F.countDistinct(F.when(good, F.col("key"))), F.count_if(F.col("kind") == "unused")
+        F.count("*"),
+        F.count_if(~good),
+        F.countDistinct(F.when(good, F.col("key"))),
+        F.count_if(F.col("kind") == "unused"),
     ).collect()[0]
-    return {"read": read, "kept": kept, "duplicates": read - rejected - kept, "rejected": rejected, "kept_but_unused": unused}
+    return {
+        "read": read,
+        "kept": kept,
+        "duplicates": read - rejected - kept,
+        "rejected": rejected,
+        "kept_but_unused": unused,
+    }
 
 
-def understood(searches: DataFrame, clicks: DataFrame, documents: DataFrame | None, entities: DataFrame | None) -> dict[str, Any]:
+def understood(
+    searches: DataFrame, clicks: DataFrame, documents: DataFrame | None, entities: DataFrame | None
+) -> dict[str, Any]:
     def counts(rows: DataFrame, **conditions: str) -> dict[str, int]:
-        return rows.agg(*(F.count_if(F.expr(test)).alias(name) for name, test in conditions.items())).collect()[0].asDict()
+        return (
+            rows.agg(*(F.count_if(F.expr(test)).alias(name) for name, test in conditions.items())).collect()[0].asDict()
+        )
 
     both = searches.select("user_id", "day").union(clicks.select("user_id", "day"))
-    users, count, first, last = both.agg(F.countDistinct("user_id"), F.countDistinct("day"), F.min("day"), F.max("day")).collect()[0]
+    users, count, first, last = both.agg(
+        F.countDistinct("user_id"), F.countDistinct("day"), F.min("day"), F.max("day")
+    ).collect()[0]
     of_clicks = counts(
         clicks,
         total="true",
@@ -59,7 +81,15 @@ def understood(searches: DataFrame, clicks: DataFrame, documents: DataFrame | No
     return {
         "users": users,
         "days": {"count": count, "first": str(first), "last": str(last)},
-        "searches": counts(searches, total="true", no_results="size(results) = 0", no_query="query = ''", no_user="user_id is null", with_panel="size(entities) > 0", with_a_document_twice="listed_twice"),
+        "searches": counts(
+            searches,
+            total="true",
+            no_results="size(results) = 0",
+            no_query="query = ''",
+            no_user="user_id is null",
+            with_panel="size(entities) > 0",
+            with_a_document_twice="listed_twice",
+        ),
         "clicks": of_clicks,
         "clicks_by_position": {position: count for position, count in by_position},
     }

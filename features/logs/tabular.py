@@ -19,7 +19,9 @@ def grade(action: str | None, log: Any) -> int:
     assert isinstance(log, Log)
     if action is None:
         return 1
-    return 3 if action in map(str.lower, log.purchase_actions) else 2 if action in map(str.lower, log.cart_actions) else 1
+    return (
+        3 if action in map(str.lower, log.purchase_actions) else 2 if action in map(str.lower, log.cart_actions) else 1
+    )
 
 
 def click(row: Record, cells: Cells) -> Record:
@@ -102,12 +104,36 @@ def _query(row: Record, _: Cells) -> Record:
     return {"typed": text(row.get("query")), "query": query(row.get("query")) or ""}
 
 
-SEARCHES = Shape("searches", EVENT, _search, ("user_id", "time", "query", "results"), ("search_id", "clicks", "entities", "position", *_SHARED))
-CLICKS = Shape("clicks", EVENT, _click, ("user_id", "time", "search_id|query", "doc_id|entity_id"), ("position", *_OF_CLICK, *_SHARED))
-RESULTS = Shape("results", EVENT, _result, ("search_id", "user_id", "time", "query", "doc_id", "position", "clicked"), (*_OF_CLICK, *_SHARED))
+SEARCHES = Shape(
+    "searches",
+    EVENT,
+    _search,
+    ("user_id", "time", "query", "results"),
+    ("search_id", "clicks", "entities", "position", *_SHARED),
+)
+CLICKS = Shape(
+    "clicks",
+    EVENT,
+    _click,
+    ("user_id", "time", "search_id|query", "doc_id|entity_id"),
+    ("position", *_OF_CLICK, *_SHARED),
+)
+RESULTS = Shape(
+    "results",
+    EVENT,
+    _result,
+    ("search_id", "user_id", "time", "query", "doc_id", "position", "clicked"),
+    (*_OF_CLICK, *_SHARED),
+)
 REQUESTS = Shape(
     "requests",
-    [("request_id", pa.string()), ("user_id", pa.string()), ("time", pa.int64()), ("query", pa.string()), ("results", TEXTS)],
+    [
+        ("request_id", pa.string()),
+        ("user_id", pa.string()),
+        ("time", pa.int64()),
+        ("query", pa.string()),
+        ("results", TEXTS),
+    ],
     _request,
     ("request_id", "time", "results"),
     ("user_id", "query"),

@@ -17,7 +17,9 @@ def searches(spark: SparkSession, shop: Shop) -> DataFrame:
         visits = shop.visits(batch["id"].to_numpy())
         return shop.log(visits, shop.engine(visits))
 
-    rows = map_columns(spark.range(shop.searches, numPartitions=partitions(spark, shop.searches, 500_000)), work, SCHEMA)
+    rows = map_columns(
+        spark.range(shop.searches, numPartitions=partitions(spark, shop.searches, 500_000)), work, SCHEMA
+    )
     return rows.withColumn("date", F.to_date(F.timestamp_micros("time")))
 
 
@@ -29,26 +31,61 @@ def as_format(rows: DataFrame, name: str) -> dict[str, DataFrame]:
     of_click = [f"click.{column}" for column in ("doc_id", "entity_id", "position", "dwell_seconds", "action", "value")]
     if name == "searches":
         return {
-            "searches": rows.selectExpr("date", "search_id", "user_id", f"{when} as time", "query", "results", "entities"),
+            "searches": rows.selectExpr(
+                "date", "search_id", "user_id", f"{when} as time", "query", "results", "entities"
+            ),
             "clicks": clicks.selectExpr("date", "search_id", "user_id", f"{clicked_when} as time", *of_click),
         }
     if name == "clicks":
         return {name: clicks.selectExpr("date", "user_id", f"{clicked_when} as time", "query", *of_click)}
     if name == "results":
         shown = rows.selectExpr("*", "posexplode(results) as (place, doc_id)")
-        marked = shown.withColumn("click", F.get(F.filter("clicks", lambda click: click["doc_id"] == F.col("doc_id")), 0))
-        columns = ("doc_id", "place + 1 as position", "click is not null as clicked", "click.dwell_seconds", "click.action", "click.value")
+        marked = shown.withColumn(
+            "click", F.get(F.filter("clicks", lambda click: click["doc_id"] == F.col("doc_id")), 0)
+        )
+        columns = (
+            "doc_id",
+            "place + 1 as position",
+            "click is not null as clicked",
+            "click.dwell_seconds",
+            "click.action",
+            "click.value",
+        )
         return {name: marked.selectExpr("date", "search_id", "user_id", f"{when} as time", "query", *columns)}
     if name == "ubi":
         ids = ("date", "search_id as query_id", "user_id as client_id")
-        queries = rows.selectExpr(*ids, f"{when} as timestamp", "query as user_query", "results as query_response_hit_ids")
-        attributes = "named_struct('object', named_struct('object_id', click.doc_id), 'position', named_struct('ordinal', click.position))"
-        events = on_documents.selectExpr(*ids, f"{clicked_when} as timestamp", "click.action as action_name", f"{attributes} as event_attributes")
+        queries = rows.selectExpr(
+            *ids, f"{when} as timestamp", "query as user_query", "results as query_response_hit_ids"
+        )
+        attributes = (
+            "named_struct('object', named_struct('object_id', click.doc_id), 'position', named_struct('ordinal',"
+            " click.position))"
+        )
+        events = on_documents.selectExpr(
+            *ids, f"{clicked_when} as timestamp", "click.action as action_name", f"{attributes} as event_attributes"
+        )
         return {name: queries.unionByName(events, allowMissingColumns=True)}
-    fields, items = "array(named_struct('name', 'query', 'value', query))", "transform(results, id -> named_struct('id', id))"
-    rankings = rows.selectExpr("date", "'ranking' as event", "search_id as id", "user_id as user", "time div 1000 as timestamp", f"{fields} as fields", f"{items} as items")
+    fields, items = (
+        "array(named_struct('name', 'query', 'value', query))",
+        "transform(results, id -> named_struct('id', id))",
+    )
+    rankings = rows.selectExpr(
+        "date",
+        "'ranking' as event",
+        "search_id as id",
+        "user_id as user",
+        "time div 1000 as timestamp",
+        f"{fields} as fields",
+        f"{items} as items",
+    )
     interactions = on_documents.selectExpr(
-        "date", "'interaction' as event", "search_id || click.doc_id as id", "user_id as user", "click.time div 1000 as timestamp",
-        "search_id as ranking", "click.doc_id as item", "click.action as type",
+        "date",
+        "'interaction' as event",
+        "search_id || click.doc_id as id",
+        "user_id as user",
+        "click.time div 1000 as timestamp",
+        "search_id as ranking",
+        "click.doc_id as item",
+        "click.action as type",
     )
     return {name: rankings.unionByName(interactions, allowMissingColumns=True)}

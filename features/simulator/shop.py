@@ -25,8 +25,9 @@ LAST_DAY = date(2026, 6, 30)
 SATISFIED_SHARE = 0.8
 APPETITE_FOR_A_COPY = 0.15
 SCHEMA = (
-    "search_id string, user_id string, time long, query string, results array<string>, entities array<string>, "
-    "clicks array<struct<doc_id: string, entity_id: string, time: long, position: long, dwell_seconds: double, action: string, value: double>>"
+    "search_id string, user_id string, time long, query string, results array<string>, entities array<string>, clicks"
+    " array<struct<doc_id: string, entity_id: string, time: long, position: long, dwell_seconds: double, action:"
+    " string, value: double>>"
 )
 _FORMS = ["{1}", "{1}", "{1}", "best {1}", "{1} sale", "{0} {1}"]
 
@@ -77,11 +78,17 @@ class Shop:
     def visits(self, number: Array) -> Visits:
         session, sessions = number // SESSION, -(-self.searches // SESSION)
         user = (self._uniform(session, "user") ** 1.5 * max(self.searches // 40, 20)).astype(np.int64)
-        start = (self.first_day - date(1970, 1, 1)).days * DAY + (session / sessions * (self.days * 86_400 - 1_000)).astype(np.int64) * SECOND
+        start = (self.first_day - date(1970, 1, 1)).days * DAY + (
+            session / sessions * (self.days * 86_400 - 1_000)
+        ).astype(np.int64) * SECOND
         tastes, intents = "tastes" not in self.without, "intents" not in self.without
         mood = session if intents else number
         at_home = tastes & (self._uniform(mood, "home") < 0.8)
-        department = np.where(at_home, self._choice(user, "department", len(DEPARTMENTS)), self._choice(mood, "elsewhere", len(DEPARTMENTS)))
+        department = np.where(
+            at_home,
+            self._choice(user, "department", len(DEPARTMENTS)),
+            self._choice(mood, "elsewhere", len(DEPARTMENTS)),
+        )
         return Visits(
             number=number,
             user=user,
@@ -104,12 +111,16 @@ class Shop:
         """(searches, RESULTS). It knows how well the words match, and nothing of quality or the shopper."""
         meanings = self._meanings(visits)
         shelf = self._choice(visits.user, "warehouse", self.warehouses) * POOL
-        families = ((meanings * self.stock.families_each + shelf[:, None])[..., None] + np.arange(POOL)).reshape(len(shelf), -1)
+        families = ((meanings * self.stock.families_each + shelf[:, None])[..., None] + np.arange(POOL)).reshape(
+            len(shelf), -1
+        )
         scores = self.stock.match[families] + 0.7 * self._uniform(visits.number, "noise", 2 * POOL)
         scores[meanings[:, 0] == meanings[:, 1], POOL:] = -100
         # A product's colours come together, always in the same order; it is made in one to all of them.
         colours = self._uniform(families.ravel(), "colour", len(COLOURS))
-        lacking = (-colours).argsort(axis=1).argsort(axis=1) > self._choice(families.ravel(), "range", len(COLOURS))[:, None]
+        lacking = (-colours).argsort(axis=1).argsort(axis=1) > self._choice(families.ravel(), "range", len(COLOURS))[
+            :, None
+        ]
         copies = np.repeat(scores, len(COLOURS), axis=1) + (0.001 * colours - 50 * lacking).reshape(len(shelf), -1)
         family, colour = np.divmod(np.argsort(-copies, axis=1)[:, :RESULTS], len(COLOURS))
         return np.take_along_axis(families, family, axis=1) * len(COLOURS) + colour
@@ -117,7 +128,9 @@ class Shop:
     def click_chances(self, visits: Visits, docs: Array) -> Array:
         stock, family = self.stock, docs // len(COLOURS)
         wanted = family // stock.families_each == visits.kind[:, None]
-        liked = 1.2 * (stock.brand[family] == visits.brand[:, None]) + 1.2 * (stock.style[family] == visits.style[:, None])
+        liked = 1.2 * (stock.brand[family] == visits.brand[:, None]) + 1.2 * (
+            stock.style[family] == visits.style[:, None]
+        )
         appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - 0.2 * stock.quality[family]))
         copy = np.tril(family[:, :, None] == family[:, None, :], -1).any(axis=2) & ("near-copies" not in self.without)
         return self.seen * appeal * np.where(copy, APPETITE_FOR_A_COPY, 1)
@@ -125,9 +138,18 @@ class Shop:
     def log(self, visits: Visits, docs: Array) -> dict[str, Any]:
         """The columns of `SCHEMA`, when these lists are shown."""
         count, meanings = len(docs), self._meanings(visits)
-        departments = np.take_along_axis(meanings // KINDS_EACH, (self._uniform(visits.number, "side", PANEL) * 2).astype(int), axis=1)
-        panel = departments * KINDS_EACH + (self._choice(visits.number, "panel", KINDS_EACH)[:, None] + np.arange(PANEL)) % KINDS_EACH
-        fits = np.where(panel == visits.kind[:, None], 0.4, np.where(departments == (visits.kind // KINDS_EACH)[:, None], 0.05, 0.005))
+        departments = np.take_along_axis(
+            meanings // KINDS_EACH, (self._uniform(visits.number, "side", PANEL) * 2).astype(int), axis=1
+        )
+        panel = (
+            departments * KINDS_EACH
+            + (self._choice(visits.number, "panel", KINDS_EACH)[:, None] + np.arange(PANEL)) % KINDS_EACH
+        )
+        fits = np.where(
+            panel == visits.kind[:, None],
+            0.4,
+            np.where(departments == (visits.kind // KINDS_EACH)[:, None], 0.05, 0.005),
+        )
         chances = np.hstack([self.click_chances(visits, docs), fits * self.seen[:PANEL]])
         row, slot = np.nonzero(self._uniform(visits.number, "click", RESULTS + PANEL) < chances)
         in_panel, item = slot >= RESULTS, np.hstack([docs, panel])[row, slot]
@@ -139,7 +161,9 @@ class Shop:
             "entity_id": pa.array(kind_ids[item * in_panel], pa.string(), mask=~in_panel),
             "time": pa.array(visits.time[row] + (5 + 20 * slot) * SECOND),
             "position": pa.array(slot % RESULTS + 1),
-            "dwell_seconds": pa.array(np.round(np.where(pleased < SATISFIED_SHARE, 200 - 200 * pleased, 100 - 95 * pleased))),
+            "dwell_seconds": pa.array(
+                np.round(np.where(pleased < SATISFIED_SHARE, 200 - 200 * pleased, 100 - 95 * pleased))
+            ),
             "action": pa.array(action, pa.string()),
             "value": pa.array(self.stock.price[item // len(COLOURS)], mask=action != "purchase"),
         }
@@ -149,6 +173,11 @@ class Shop:
             "time": visits.time,
             "query": self.queries(visits),
             "results": pa.ListArray.from_arrays(np.arange(count + 1) * RESULTS, _named("d", docs.ravel())),
-            "entities": pa.ListArray.from_arrays(np.arange(count + 1) * PANEL, pa.array(kind_ids[panel.ravel()], pa.string())),
-            "clicks": pa.ListArray.from_arrays(offsets_of(np.bincount(row, minlength=count)), pa.StructArray.from_arrays(list(clicks.values()), list(clicks))),
+            "entities": pa.ListArray.from_arrays(
+                np.arange(count + 1) * PANEL, pa.array(kind_ids[panel.ravel()], pa.string())
+            ),
+            "clicks": pa.ListArray.from_arrays(
+                offsets_of(np.bincount(row, minlength=count)),
+                pa.StructArray.from_arrays(list(clicks.values()), list(clicks)),
+            ),
         }

@@ -23,7 +23,12 @@ COLOURS = ["red", "blue", "green", "black"]
 KINDS = [(department, noun) for department, nouns in DEPARTMENTS.items() for noun in nouns]
 KINDS_EACH = len(KINDS) // len(DEPARTMENTS)
 # The other kind that shares each kind's word, or the kind itself.
-TWIN = np.array([next((j for j, other in enumerate(KINDS) if other != kind and other[1] == kind[1]), i) for i, kind in enumerate(KINDS)])
+TWIN = np.array(
+    [
+        next((j for j, other in enumerate(KINDS) if other != kind and other[1] == kind[1]), i)
+        for i, kind in enumerate(KINDS)
+    ]
+)
 
 
 def kind_id(kind: int) -> str:
@@ -36,7 +41,7 @@ class Stock:
     def __init__(self, families_each: int, seed: int) -> None:
         random, count = np.random.default_rng(seed), len(KINDS) * families_each
         self.families_each = families_each
-        self.brand, self.style = random.integers(len(BRANDS), size=count), random.integers(len(STYLES), size=count)
+        self.brand, self.style = (random.integers(len(BRANDS), size=count), random.integers(len(STYLES), size=count))
         self.quality, self.match = random.normal(size=(2, count))
         self.price = np.round(random.lognormal(3.5, 0.6, count), 2)
 
@@ -46,15 +51,36 @@ class Stock:
             kind, number = divmod(family, self.families_each)
             brand = BRANDS[self.brand[family]]
             name = f"{brand} {MODELS[number % len(MODELS)]} {STYLES[self.style[family]]} {' '.join(KINDS[kind])}"
-            return {"doc_id": f"d{doc}", "title": f"{name}, {COLOURS[colour]}", "entity_ids": [kind_id(kind)], "brand": brand, "price": self.price[family]}
+            return {
+                "doc_id": f"d{doc}",
+                "title": f"{name}, {COLOURS[colour]}",
+                "entity_ids": [kind_id(kind)],
+                "brand": brand,
+                "price": self.price[family],
+            }
 
         return list(map(document, range(len(self.brand) * len(COLOURS))))
 
 
 def entities() -> list[dict[str, Any]]:
-    kinds = [{"entity_id": kind_id(at), "name": " ".join(kind), "aliases": [kind[1]], "concepts": [kind[0]], "tags": [kind[0]]} for at, kind in enumerate(KINDS)]
-    return kinds + [{"entity_id": name, "name": f"{name} department", "aliases": [name], "concepts": ["department"]} for name in DEPARTMENTS]
+    kinds = [
+        {
+            "entity_id": kind_id(at),
+            "name": " ".join(kind),
+            "aliases": [kind[1]],
+            "concepts": [kind[0]],
+            "tags": [kind[0]],
+        }
+        for at, kind in enumerate(KINDS)
+    ]
+    return kinds + [
+        {"entity_id": name, "name": f"{name} department", "aliases": [name], "concepts": ["department"]}
+        for name in DEPARTMENTS
+    ]
 
 
 def relations() -> list[dict[str, str]]:
-    return [{"entity_id": kind_id(at), "related_id": department, "relation": "sold in"} for at, (department, _) in enumerate(KINDS)]
+    return [
+        {"entity_id": kind_id(at), "related_id": department, "relation": "sold in"}
+        for at, (department, _) in enumerate(KINDS)
+    ]

@@ -24,7 +24,10 @@ METRICS = ("mrr", "hit_at_1", "hit_at_10", "recall_at_10")
 def _best(scores: csr_matrix, prior: np.ndarray) -> list[list[int]]:
     scores = csr_matrix((scores.data * (1 + 0.1 * prior[scores.indices]), scores.indices, scores.indptr), scores.shape)
     top = top_of_rows(scores, DEPTH)
-    return [top.indices[a:b][np.argsort(-top.data[a:b], kind="stable")].tolist() for a, b in zip(top.indptr, top.indptr[1:], strict=False)]
+    return [
+        top.indices[a:b][np.argsort(-top.data[a:b], kind="stable")].tolist()
+        for a, b in zip(top.indptr, top.indptr[1:], strict=False)
+    ]
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,21 @@ class Systems:
             "past clicks, then bm25": _best(1e6 * signals["own_clicks"] + words, prior),
             "linking and co-occurrence": _best(10 * signals["linked"] + signals["graph"], prior),
         }
-        found |= {f"encoder: {name}": loaded.nearest(f"compare/{name}", texts, DEPTH).tolist() for name in self.encoders}
+        found |= {
+            f"encoder: {name}": loaded.nearest(f"compare/{name}", texts, DEPTH).tolist() for name in self.encoders
+        }
         ids = loaded.files.entities.ids
         named = {system: [[ids[at] for at in row if at >= 0] for row in rows] for system, rows in found.items()}
         if self.live:
             ids = self.live.files().entities.ids
-            named["live release"] = [[ids[item.entity] for item in panel] for panel in self.live().panels(queries, DEPTH)]
+            named["live release"] = [
+                [ids[item.entity] for item in panel] for panel in self.live().panels(queries, DEPTH)
+            ]
         known, linked = np.diff(recall.known(queries).indptr), np.diff(signals["linked"].indptr)
-        slices = [["all", "seen query" if seen else "new query", "names an entity" if link else "names no entity"] for seen, link in zip(known, linked, strict=True)]
+        slices = [
+            ["all", "seen query" if seen else "new query", "names an entity" if link else "names no entity"]
+            for seen, link in zip(known, linked, strict=True)
+        ]
         return {
             "query": queries * len(named),
             "slices": slices * len(named),
@@ -66,23 +76,39 @@ class Systems:
 
 def judge(clicks: DataFrame, systems: Systems, live_until: int) -> dict[str, Any]:
     """The `entities` part of metrics.json. `clicks` are held out, and name their entities."""
-    searches = clicks.groupBy("search_key", "user_id", "query", "searched").agg(F.collect_set("entity_id").alias("clicked"))
-    queries = searches.select("query").distinct().repartition(clicks.sparkSession.sparkContext.defaultParallelism, "query")
-    found = map_columns(queries, systems, "query string, slices array<string>, system string, entity_ids array<string>", QUERIES_AT_ONCE)
-    ranks = F.filter(F.transform("clicked", lambda entity: F.array_position("entity_ids", entity)), lambda rank: rank > 0)
+    searches = clicks.groupBy("search_key", "user_id", "query", "searched").agg(
+        F.collect_set("entity_id").alias("clicked")
+    )
+    queries = (
+        searches.select("query").distinct().repartition(clicks.sparkSession.sparkContext.defaultParallelism, "query")
+    )
+    found = map_columns(
+        queries, systems, "query string, slices array<string>, system string, entity_ids array<string>", QUERIES_AT_ONCE
+    )
+    ranks = F.filter(
+        F.transform("clicked", lambda entity: F.array_position("entity_ids", entity)), lambda rank: rank > 0
+    )
     rows = searches.join(found, "query", "inner").withColumns(
         {
             "mrr": F.coalesce(1 / F.array_min(ranks), F.lit(0)),
             "hit_at_1": F.array_contains(ranks, 1),
             "hit_at_10": F.size(ranks) > 0,
             "recall_at_10": F.size(ranks) / F.size("clicked"),
-            "slices": F.when(F.col("searched") >= live_until, F.array_append("slices", "since live")).otherwise(F.col("slices")),
+            "slices": (
+                F.when(F.col("searched") >= live_until, F.array_append("slices", "since live")).otherwise(
+                    F.col("slices")
+                )
+            ),
         }
     )
     figures = Figures(rows, METRICS)
 
     def table(name: str) -> dict[str, Any]:
-        return {system: row for system, row in figures.table(name, "past clicks, then bm25", "mrr").items() if system != "live release"}
+        return {
+            system: row
+            for system, row in figures.table(name, "past clicks, then bm25", "mrr").items()
+            if system != "live release"
+        }
 
     return {
         "searches": int(figures.totals("panel", "all", "mrr")[1].sum()),

@@ -27,7 +27,9 @@ def attended_queries(scores: Scores) -> list[list[str] | None]:
     for row in rows[inputs["earlier_sessions"][:, 0] > 0]:
         sessions = piece.history.session[first[row] : stop[row]]
         start = np.unique(sessions)[-1 - int(scores.lists["in_session"][row]) - attention[row].argmax()]
-        found[row] = list(dict.fromkeys(piece.search_rows["query"].take(first[row] + np.flatnonzero(sessions == start)).to_pylist()))[:5]
+        found[row] = list(
+            dict.fromkeys(piece.search_rows["query"].take(first[row] + np.flatnonzero(sessions == start)).to_pylist())
+        )[:5]
     return found
 
 
@@ -43,15 +45,25 @@ def examples(visited: DataFrame, judged: DataFrame, common: DataFrame, documents
     after = live.where("system = 'slate'").select("search_key", "ranks", "labels", "attended")
     before = live.where("system = 'logged' and size(doc_ids) <= 50").select("search_key", "doc_ids")
     improved = gains.where("gain > 0").join(after, "search_key", "inner").join(before, "search_key", "inner")
-    best = [row.asDict() for row in improved.orderBy(F.isnull("attended"), F.desc("gain"), "search_key").limit(2).collect()]
+    best = [
+        row.asDict() for row in improved.orderBy(F.isnull("attended"), F.desc("gain"), "search_key").limit(2).collect()
+    ]
     typed = [query for row in best for query in row["attended"] or ()]
     public = {row[0] for row in common.where(F.col("query").isin(typed)).select("query").collect()} if typed else set()
     ids = [doc for row in best for doc in row["doc_ids"]]
     titles = dict(documents.where(F.col("doc_id").isin(ids)).select("doc_id", "title").collect()) if ids else {}
 
     def listed(row: dict[str, Any]) -> dict[str, Any]:
-        items = [{"title": titles.get(doc) or doc, "clicked": label > 0, "was": at + 1} for at, (doc, label) in enumerate(zip(row["doc_ids"], row["labels"], strict=True))]
+        items = [
+            {"title": titles.get(doc) or doc, "clicked": label > 0, "was": at + 1}
+            for at, (doc, label) in enumerate(zip(row["doc_ids"], row["labels"], strict=True))
+        ]
         moved = [items[at] for at in np.argsort(row["ranks"])]
-        return {"query": row["query"], "before": items[:SHOWN], "after": moved[:SHOWN], "attended": [q for q in row["attended"] or () if q in public]}
+        return {
+            "query": row["query"],
+            "before": items[:SHOWN],
+            "after": moved[:SHOWN],
+            "attended": [q for q in row["attended"] or () if q in public],
+        }
 
     return {"lists": list(map(listed, best)), "worse": [row.asDict() for row in worse.collect()]}

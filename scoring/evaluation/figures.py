@@ -27,7 +27,13 @@ def resampled(sums: np.ndarray, counts: np.ndarray) -> Figure | None:
         return None
     draws = np.random.default_rng(0).integers(len(counts), size=(DRAWS, len(counts)))
     low, high = np.quantile(sums[draws].sum(axis=1) / counts[draws].sum(axis=1), [0.025, 0.975])
-    return {"value": float(sums.sum() / counts.sum()), "low": float(low), "high": float(high), "count": int(counts.sum()), "groups": len(counts)}
+    return {
+        "value": float(sums.sum() / counts.sum()),
+        "low": float(low),
+        "high": float(high),
+        "count": int(counts.sum()),
+        "groups": len(counts),
+    }
 
 
 class Figures:
@@ -35,7 +41,10 @@ class Figures:
         """`rows`: user_id, search_key, system, slices (names), and the metrics; NaN where one does not apply."""
         values = [F.nanvl(F.col(name).cast("double"), F.lit(None)) for name in metrics]
         sliced = rows.withColumn("slice", F.explode("slices")).groupBy("system", "slice", user_group().alias("group"))
-        totals = sliced.agg(F.array(*(F.coalesce(F.sum(v), F.lit(0.0)) for v in values)).alias("sums"), F.array(*map(F.count, values)).alias("counts"))
+        totals = sliced.agg(
+            F.array(*(F.coalesce(F.sum(v), F.lit(0.0)) for v in values)).alias("sums"),
+            F.array(*map(F.count, values)).alias("counts"),
+        )
         self.metrics = list(metrics)
         self._totals: dict[tuple[str, str], np.ndarray] = {}
         for row in totals.toArrow().to_pylist():
@@ -46,7 +55,9 @@ class Figures:
 
     def totals(self, system: str, within: str, metric: str) -> np.ndarray:
         """(sums and counts, groups)"""
-        return self._totals.get((system, within), np.zeros((2, GROUPS, len(self.metrics))))[:, :, self.metrics.index(metric)]
+        return self._totals.get((system, within), np.zeros((2, GROUPS, len(self.metrics))))[
+            :, :, self.metrics.index(metric)
+        ]
 
     def mean(self, system: str, within: str, metric: str) -> float | None:
         total, count = self.totals(system, within, metric).sum(axis=1)
@@ -60,7 +71,10 @@ class Figures:
     def table(self, within: str, over: str, metric: str) -> dict[str, dict[str, Any]]:
         """Each system's means, and its gain in one metric over one of them."""
         return {
-            system: {name: self.mean(system, within, name) for name in self.metrics} | {"gain": self.gain(system, over, within, metric)}
+            system: (
+                {name: self.mean(system, within, name) for name in self.metrics}
+                | {"gain": self.gain(system, over, within, metric)}
+            )
             for system in self.systems
             if (system, within) in self._totals
         }

@@ -17,10 +17,23 @@ LEAST_ROWS_TO_COMPARE = 100
 def check_table(name: str, rows: DataFrame) -> dict[str, int]:
     table = TABLES[name]
     null = F.greatest(F.lit(False), *(F.isnull(column) for column in table.columns if column not in table.nullable))
-    numbers = [F.col(c) if kind.startswith("array") else F.array(c) for c, (kind, _) in table.columns.items() if "float" in kind or "double" in kind]
-    wild = F.greatest(F.lit(False), *(F.exists(values, lambda v: F.isnull(v) | F.isnan(v) | (F.abs(v) > 1e30)) for values in numbers))
-    count, keys, nulls, wilds = rows.agg(F.count("*"), F.countDistinct(F.struct(*table.key)), F.count_if(null), F.count_if(wild)).collect()[0]
-    return {"rows": count, "repeated keys": count - keys, "rows with nulls": nulls, "rows with numbers that are not finite": wilds}
+    numbers = [
+        F.col(c) if kind.startswith("array") else F.array(c)
+        for c, (kind, _) in table.columns.items()
+        if "float" in kind or "double" in kind
+    ]
+    wild = F.greatest(
+        F.lit(False), *(F.exists(values, lambda v: F.isnull(v) | F.isnan(v) | (F.abs(v) > 1e30)) for values in numbers)
+    )
+    count, keys, nulls, wilds = rows.agg(
+        F.count("*"), F.countDistinct(F.struct(*table.key)), F.count_if(null), F.count_if(wild)
+    ).collect()[0]
+    return {
+        "rows": count,
+        "repeated keys": count - keys,
+        "rows with nulls": nulls,
+        "rows with numbers that are not finite": wilds,
+    }
 
 
 def _comparisons(metrics: dict[str, Any]) -> dict[str, Any]:
@@ -38,7 +51,8 @@ def _comparisons(metrics: dict[str, Any]) -> dict[str, Any]:
 
 def objections(metrics: dict[str, Any], live_tables: dict[str, dict[str, int]], may_shrink: set[str]) -> list[str]:
     found = [
-        f"{claim} by {-gain['value']:.4f} (95% interval {-gain['high']:.4f} to {-gain['low']:.4f}, on {gain['count']:,} searches)"
+        f"{claim} by {-gain['value']:.4f} (95% interval {-gain['high']:.4f} to {-gain['low']:.4f}, on {gain['count']:,}"
+        " searches)"
         for claim, gain in _comparisons(metrics).items()
         if gain and gain["count"] >= LEAST_SEARCHES and gain["groups"] >= LEAST_USERS and gain["high"] < -1e-9
     ]

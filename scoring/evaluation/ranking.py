@@ -40,7 +40,10 @@ _JUDGED = "system string, search_key long, user_id string, query string, slices 
 def nights(plan: Plan, settings: Settings) -> list[int]:
     """When tables would have been written. Within the log's first day, each held-out period begins a night."""
     first = clock.day_of(plan.valid, settings.zone)
-    midnights = [clock.midnight(first + timedelta(n), settings.zone) for n in range((clock.day_of(plan.last, settings.zone) - first).days + 1)]
+    midnights = [
+        clock.midnight(first + timedelta(n), settings.zone)
+        for n in range((clock.day_of(plan.last, settings.zone) - first).days + 1)
+    ]
     later = [night for night in midnights if night > plan.first]
     return sorted({*later, *(start for start in (plan.valid, plan.gate) if not later or start < later[0])})
 
@@ -48,8 +51,12 @@ def nights(plan: Plan, settings: Settings) -> list[int]:
 def held_out(searches: DataFrame, plan: Plan, settings: Settings, live_until: int | None) -> DataFrame:
     """The validation and gate searches as requests, each with its `night` and its `slices`."""
     share = min(1, MOST_JUDGED / max(0.1 * plan.lists, 1))
-    chosen = searches.where((F.col("time") >= plan.valid) & activity.rankable() & activity.sampled(share, settings.seed))
-    night = F.array_max(F.filter(F.array(*(F.lit(n).cast("long") for n in nights(plan, settings))), lambda n: n <= F.col("time")))
+    chosen = searches.where(
+        (F.col("time") >= plan.valid) & activity.rankable() & activity.sampled(share, settings.seed)
+    )
+    night = F.array_max(
+        F.filter(F.array(*(F.lit(n).cast("long") for n in nights(plan, settings))), lambda n: n <= F.col("time"))
+    )
     gate = F.col("time") >= plan.gate
     slices = [
         F.when(gate, "all").otherwise("validation"),
@@ -61,15 +68,24 @@ def held_out(searches: DataFrame, plan: Plan, settings: Settings, live_until: in
 
 def requests(held: DataFrame, history: DataFrame, plan: Plan, settings: Settings) -> DataFrame:
     """Each held-out search as seen live and as seen last night, and the slates that they would look up."""
-    stale = held.where(F.array_contains("slices", "all")).withColumns({"role": F.lit("stale"), "cutoff": F.col("night")})
+    stale = held.where(F.array_contains("slices", "all")).withColumns(
+        {"role": F.lit("stale"), "cutoff": F.col("night")}
+    )
     slates = slate_requests(history, settings, nights(plan, settings), held.select("night", "user_id", "query"))
-    return held.withColumn("role", F.lit("live")).unionByName(stale).unionByName(slates.withColumn("role", F.lit("slate")), True)
+    return (
+        held.withColumn("role", F.lit("live"))
+        .unionByName(stale)
+        .unionByName(slates.withColumn("role", F.lit("slate")), True)
+    )
 
 
 def _slices(scores: Scores) -> list[list[str]]:
     """The paper's slices, for gate searches."""
-    names, first = scores.loaded.ranking.recipe.features, scores.lists["features"][scores.piece.requests.docs.offsets[:-1]]
-    entropy, repeated = first[:, names.index("query_entropy")] >= 1, first[:, names.index("own_query_count")] > 0
+    names, first = (
+        scores.loaded.ranking.recipe.features,
+        scores.lists["features"][scores.piece.requests.docs.offsets[:-1]],
+    )
+    entropy, repeated = (first[:, names.index("query_entropy")] >= 1, first[:, names.index("own_query_count")] > 0)
     more = zip(
         np.where(entropy, "entropy 1 or more", "entropy below 1"),
         np.where(repeated, "repeated query", "new query"),
@@ -113,18 +129,38 @@ class Visitor:
 def as_published(visited: DataFrame, held: DataFrame, served: dict[str, bool], model: str, system: str) -> DataFrame:
     """Logged rows of `visited`, with the ranks that the rule for applying a slate gives them."""
     slates = visited.where((F.col("role") == "slate") & (F.col("system") == model)).withColumnRenamed("cutoff", "night")
-    own = slates.where(F.col("user_id").isNotNull() & F.lit(served["personal"])).select("night", "user_id", "query", F.col("doc_ids").alias("own"))
-    shared = slates.where(F.col("user_id").isNull() & F.lit(served["shared"])).select("night", "query", F.col("doc_ids").alias("shared"))
-    logged = visited.where("role = 'live' and system = 'logged'").join(held.select("search_key", "night"), "search_key", "inner")
+    own = slates.where(F.col("user_id").isNotNull() & F.lit(served["personal"])).select(
+        "night", "user_id", "query", F.col("doc_ids").alias("own")
+    )
+    shared = slates.where(F.col("user_id").isNull() & F.lit(served["shared"])).select(
+        "night", "query", F.col("doc_ids").alias("shared")
+    )
+    logged = visited.where("role = 'live' and system = 'logged'").join(
+        held.select("search_key", "night"), "search_key", "inner"
+    )
     found = logged.join(own, ["night", "user_id", "query"], "left").join(shared, ["night", "query"], "left")
-    kind = F.when(F.col("own").isNotNull(), "personal slate").when(F.col("shared").isNotNull(), "shared slate").otherwise("no slate")
+    kind = (
+        F.when(F.col("own").isNotNull(), "personal slate")
+        .when(F.col("shared").isNotNull(), "shared slate")
+        .otherwise("no slate")
+    )
     period = F.when(F.array_contains("slices", "all"), "").otherwise("validation, ")
-    found = found.withColumns({"slate": F.coalesce("own", "shared"), "system": F.lit(system), "slices": F.array_append("slices", F.concat(period, kind))})
+    found = found.withColumns(
+        {
+            "slate": F.coalesce("own", "shared"),
+            "system": F.lit(system),
+            "slices": F.array_append("slices", F.concat(period, kind)),
+        }
+    )
 
     def apply(batch: pa.RecordBatch) -> dict[str, Any]:
         lists = zip(batch["doc_ids"].to_pylist(), batch["slate"].to_pylist(), strict=True)
-        places = ((results, {doc: at for at, doc in enumerate(apply_slate(results, slate))}) for results, slate in lists)
-        return dict(zip(batch.schema.names, batch.columns, strict=True)) | {"ranks": [[place[doc] for doc in results] for results, place in places]}
+        places = (
+            (results, {doc: at for at, doc in enumerate(apply_slate(results, slate))}) for results, slate in lists
+        )
+        return dict(zip(batch.schema.names, batch.columns, strict=True)) | {
+            "ranks": [[place[doc] for doc in results] for results, place in places]
+        }
 
     return map_columns(found, apply, VISITED)
 
@@ -135,9 +171,15 @@ def judged(rows: DataFrame) -> DataFrame:
     def work(batch: pa.RecordBatch) -> dict[str, Any]:
         ranks, labels, shown = (batch[name].flatten().to_numpy() for name in ("ranks", "labels", "shown_at"))
         docs = Ragged(ranks, list_offsets(pa.chunked_array([batch["ranks"]])))
-        return dict(zip(batch.schema.names, batch.columns, strict=True)) | measure(docs, ranks, labels, shown) | {"hit": np.sign(docs.sum(labels))}
+        return (
+            dict(zip(batch.schema.names, batch.columns, strict=True))
+            | measure(docs, ranks, labels, shown)
+            | {"hit": np.sign(docs.sum(labels))}
+        )
 
-    return map_columns(rows.drop("doc_ids", "attended"), work, ", ".join([_JUDGED, *(f"{name} double" for name in (*METRICS, "hit"))]))
+    return map_columns(
+        rows.drop("doc_ids", "attended"), work, ", ".join([_JUDGED, *(f"{name} double" for name in (*METRICS, "hit"))])
+    )
 
 
 def choose_served(visited: DataFrame, held: DataFrame) -> dict[str, bool]:
@@ -145,8 +187,13 @@ def choose_served(visited: DataFrame, held: DataFrame) -> dict[str, bool]:
     validation = held.where(F.array_contains("slices", "validation"))
     both = as_published(visited, validation, {"personal": True, "shared": True}, "slate", "published")
     unchanged: Column = F.transform("ranks", lambda _, place: place)
-    figures = Figures(judged(both.union(both.withColumns({"system": F.lit("logged"), "ranks": unchanged}))), ["map_any_click"])
-    gains = {kind: figures.gain("published", "logged", f"validation, {kind} slate", "map_any_click") for kind in ("personal", "shared")}
+    figures = Figures(
+        judged(both.union(both.withColumns({"system": F.lit("logged"), "ranks": unchanged}))), ["map_any_click"]
+    )
+    gains = {
+        kind: figures.gain("published", "logged", f"validation, {kind} slate", "map_any_click")
+        for kind in ("personal", "shared")
+    }
     return {kind: not gain or gain["count"] < LEAST_SERVED or gain["value"] >= 0 for kind, gain in gains.items()}
 
 
@@ -160,7 +207,11 @@ def summarise(figures: Figures) -> dict[str, Any]:
         for row in rows.values():
             better, worse, pairs = (row.pop(count) for count in ("better", "worse", "pairs"))
             searches = figures.totals("logged", name, "pairs")[1].sum()
-            row |= {"better": round(better * searches), "worse": round(worse * searches), "p_improve": (better - worse) / pairs if pairs else None}
+            row |= {
+                "better": round(better * searches),
+                "worse": round(worse * searches),
+                "p_improve": (better - worse) / pairs if pairs else None,
+            }
             del row["hit"]
         return {system: row for system, row in rows.items() if not system.startswith("live release")}
 
@@ -170,9 +221,14 @@ def summarise(figures: Figures) -> dict[str, Any]:
         "judged_on": within,
         "searches": int(count),
         "click_among_candidates": figures.mean("logged", "all", "hit"),
-        "served": {kind: float(figures.totals("published", f"{kind} slate", "hit")[1].sum() / max(count, 1)) for kind in ("personal", "shared")},
+        "served": {
+            kind: float(figures.totals("published", f"{kind} slate", "hit")[1].sum() / max(count, 1))
+            for kind in ("personal", "shared")
+        },
         "systems": table(within),
-        "slices": {name: table(name) for name in figures.slices if name not in hidden and not name.startswith("validation")},
+        "slices": {
+            name: table(name) for name in figures.slices if name not in hidden and not name.startswith("validation")
+        },
         "against_live_release": {
             "live": figures.gain("slate", "live release", "since live", "map"),
             "as_published": figures.gain("published", "live release, published", "since live", "map"),

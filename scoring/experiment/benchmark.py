@@ -48,7 +48,9 @@ def _batch(packs: list[Arrays], eta: float = 0) -> Arrays:
     rows = rivals.joined(packs)
     clicks = Ragged.load(rows, "clicks")
     size = int(clicks.lengths.max())
-    features, distance, place = (clicks.having(rows[name].astype(np.float32)).padded(size) for name in ("features", "distance", "place"))
+    features, distance, place = (
+        clicks.having(rows[name].astype(np.float32)).padded(size) for name in ("features", "distance", "place")
+    )
     distance = distance[:, :, :size]
     return {
         "features": features,
@@ -76,13 +78,22 @@ def _seq2slate(variant: str, train: stream.Stream, valid: stream.Stream, kind: s
     model = Seq2Slate(replace(SlateConfig(width), **VARIANTS[variant]))
     collate = partial(_batch, eta=lists.ETA[kind] * (variant == "importance"))
     schedule = Schedule(6, rate=3e-3, weight_decay=0.1, seed=seed)
-    fit(model, lambda epoch: train.batches(128, collate, seed + epoch), lambda _: valid.batches(1024, collate), schedule, label=variant)
+    fit(
+        model,
+        lambda epoch: train.batches(128, collate, seed + epoch),
+        lambda _: valid.batches(1024, collate),
+        schedule,
+        label=variant,
+    )
 
     def order(shown: Sequence[Shown]) -> list[Array]:
         random, found = np.random.default_rng(seed) if variant == "shuffled" else None, []
         for start in range(0, len(shown), 512):
             rows = [rivals.row(each, None, _shuffle(each, random)) for each in shown[start : start + 512]]
-            found += [row["place"][slate[: len(row["place"])]] for row, slate in zip(rows, runner(model)(_batch(rows)), strict=True)]
+            found += [
+                row["place"][slate[: len(row["place"])]]
+                for row, slate in zip(rows, runner(model)(_batch(rows)), strict=True)
+            ]
         return list(map(rivals.with_tail, shown, found))
 
     return order
@@ -97,32 +108,49 @@ def judge(shown: Sequence[Shown], orders: list[Array], kind: str) -> Arrays:
         "map": average_precision(logged, ranks, logged.values),
         "ndcg_at_5": ndcg(logged, ranks, 1.0 * logged.values, 5),
         "ndcg_at_10": ndcg(logged, ranks, 1.0 * logged.values),
-        "rank_gain": np.where(logged.sum(logged.values) > 0, logged.sum(logged.values * (logged.place - ranks)), np.nan),
+        "rank_gain": np.where(
+            logged.sum(logged.values) > 0, logged.sum(logged.values * (logged.place - ranks)), np.nan
+        ),
         "ndcg_at_10_again": ndcg(logged, logged.place, 1.0 * again),
         "clicks_again": logged.sum(again * (logged.place < 10)),
     }
 
 
-def _trial(sets: list[lists.Graded], base: list[Array], grade: int, kind: str, variants: Sequence[str], seed: int) -> Iterator[tuple[str, Arrays, float, float]]:
+def _trial(
+    sets: list[lists.Graded], base: list[Array], grade: int, kind: str, variants: Sequence[str], seed: int
+) -> Iterator[tuple[str, Arrays, float, float]]:
     def made(which: int, least: int = 0) -> Iterator[Shown]:
-        return lists.shown(sets[which], base[which], grade, np.random.default_rng(which if which == 2 else [seed, which]), least)
+        return lists.shown(
+            sets[which], base[which], grade, np.random.default_rng(which if which == 2 else [seed, which]), least
+        )
 
     test, tuning = list(made(2)), list(made(1))
     with tempfile.TemporaryDirectory() as folder:
 
         def streams(shuffled: bool) -> list[stream.Stream]:
             random = np.random.default_rng(seed) if shuffled else None
-            return [stream.write_file(Place(folder) / f"{which}{shuffled}", _packs(made(which, least), kind, random)) for which, least in enumerate((LEAST_TRAIN, LEAST_VALID))]
+            return [
+                stream.write_file(Place(folder) / f"{which}{shuffled}", _packs(made(which, least), kind, random))
+                for which, least in enumerate((LEAST_TRAIN, LEAST_VALID))
+            ]
 
         def tuned_mmr() -> rivals.Orderer:
-            return max(map(rivals.mmr, (-1, -0.3, 0.1, 0.3, 1, 3)), key=lambda order: np.nanmean(judge(tuning, order(tuning), kind)["ndcg_at_10"]))
+            return max(
+                map(rivals.mmr, (-1, -0.3, 0.1, 0.3, 1, 3)),
+                key=lambda order: np.nanmean(judge(tuning, order(tuning), kind)["ndcg_at_10"]),
+            )
 
         rows = streams(False)
         trainers = {
             "base LambdaMART": lambda: lambda shown: [np.arange(len(each.base)) for each in shown],
             "MMR": tuned_mmr,
-            "LambdaMART, sees above": lambda: rivals.lambda_mart_above(*(next(each.batches(10**9, rivals.joined)) for each in rows), seed),  # type: ignore[call-arg]
-            **{name: lambda name=name: _seq2slate(name, *(streams(True) if name == "shuffled" else rows), kind, seed) for name in variants},  # type: ignore[call-arg,misc]
+            "LambdaMART, sees above": lambda: rivals.lambda_mart_above(
+                *(next(each.batches(10**9, rivals.joined)) for each in rows), seed
+            ),  # type: ignore[call-arg]
+            **{
+                name: lambda name=name: _seq2slate(name, *(streams(True) if name == "shuffled" else rows), kind, seed)
+                for name in variants
+            },  # type: ignore[call-arg,misc]
         }
         for name, train in trainers.items():
             print(f"seed {seed}, {kind} clicks: {name}", file=sys.stderr)
@@ -131,13 +159,17 @@ def _trial(sets: list[lists.Graded], base: list[Array], grade: int, kind: str, v
             yield name, judge(test, orders, kind), trained - started, len(test) / (decoded - trained)
 
 
-def run(train: str, valid: str, test: str, grade: int, clicks: Sequence[str], variants: Sequence[str], seeds: int) -> dict[str, Any]:
+def run(
+    train: str, valid: str, test: str, grade: int, clicks: Sequence[str], variants: Sequence[str], seeds: int
+) -> dict[str, Any]:
     if unknown := set(variants) - VARIANTS.keys():
         raise BadInput(f"--variant {min(unknown)} is unknown. Choose from {', '.join(VARIANTS)}.")
     sets = lists.read([train, valid, test])
     for path, each in zip((train, valid, test), sets, strict=True):
         if not ((each.grades.sum(each.grades.values >= grade) > 0) & (each.grades.lengths > 1)).any():
-            raise BadInput(f"No list of {path} has a document of grade {grade} or more, so nothing is clicked. Lower --grade.")
+            raise BadInput(
+                f"No list of {path} has a document of grade {grade} or more, so nothing is clicked. Lower --grade."
+            )
     trials: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for seed in range(seeds):
         base = lists.base_scores(*sets, seed)  # type: ignore[call-arg]
@@ -146,21 +178,60 @@ def run(train: str, valid: str, test: str, grade: int, clicks: Sequence[str], va
                 trials[kind][name].append(outcome)
 
     def summary(own: list, rival: list) -> dict[str, Any]:
-        gains = np.array([ours[0]["ndcg_at_10"] - theirs[0]["ndcg_at_10"] for ours, theirs in zip(own, rival, strict=True)])
+        gains = np.array(
+            [ours[0]["ndcg_at_10"] - theirs[0]["ndcg_at_10"] for ours, theirs in zip(own, rival, strict=True)]
+        )
         means = {metric: float(np.nanmean([outcome[0][metric] for outcome in own])) for metric in own[0][0]}
-        speeds = {"train_seconds": float(np.mean([o[1] for o in own])), "lists_per_second": float(np.mean([o[2] for o in own]))}
+        speeds = {
+            "train_seconds": float(np.mean([o[1] for o in own])),
+            "lists_per_second": float(np.mean([o[2] for o in own])),
+        }
         return means | speeds | {"gain": resampled(np.nansum(gains, axis=0), np.isfinite(gains).sum(axis=0))}
 
-    results = {kind: {name: summary(own, systems["base LambdaMART"]) for name, own in systems.items()} for kind, systems in trials.items()}
-    return {"seeds": seeds, "grade": grade, "training_lists": len(sets[0].grades), "sampled_to": LEAST_TRAIN, "clicks": results}
+    results = {
+        kind: {name: summary(own, systems["base LambdaMART"]) for name, own in systems.items()}
+        for kind, systems in trials.items()
+    }
+    return {
+        "seeds": seeds,
+        "grade": grade,
+        "training_lists": len(sets[0].grades),
+        "sampled_to": LEAST_TRAIN,
+        "clicks": results,
+    }
 
 
 def as_text(found: dict[str, Any]) -> str:
-    names = {"map": "MAP", "ndcg_at_5": "NDCG@5", "ndcg_at_10": "NDCG@10", "rank_gain": "rank gain", "ndcg_at_10_again": "NDCG@10 again", "clicks_again": "clicks again"}
-    lines = [f"Means of {found['seeds']} seeds; intervals resample test lists. 'Again' is on clicks made again under the new order."]
+    names = {
+        "map": "MAP",
+        "ndcg_at_5": "NDCG@5",
+        "ndcg_at_10": "NDCG@10",
+        "rank_gain": "rank gain",
+        "ndcg_at_10_again": "NDCG@10 again",
+        "clicks_again": "clicks again",
+    }
+    lines = [
+        f"Means of {found['seeds']} seeds; intervals resample test lists. 'Again' is on clicks made again under the new"
+        " order."
+    ]
     if found["training_lists"] < found["sampled_to"]:
-        lines.append(f"The {found['training_lists']:,} training lists were made up to {found['sampled_to']:,} by sampling their documents, for every trained ranker.")
+        lines.append(
+            f"The {found['training_lists']:,} training lists were made up to {found['sampled_to']:,} by sampling their"
+            " documents, for every trained ranker."
+        )
     for kind, systems in found["clicks"].items():
-        rows = [[name, *(number(row[m]) for m in names), interval(row["gain"]), f"{row['train_seconds']:.0f}", f"{row['lists_per_second']:,.0f}"] for name, row in systems.items()]
-        lines += ["", text_table([[f"{kind} clicks", *names.values(), "NDCG@10 over base [95%]", "train s", "lists/s"], *rows])]
+        rows = [
+            [
+                name,
+                *(number(row[m]) for m in names),
+                interval(row["gain"]),
+                f"{row['train_seconds']:.0f}",
+                f"{row['lists_per_second']:,.0f}",
+            ]
+            for name, row in systems.items()
+        ]
+        lines += [
+            "",
+            text_table([[f"{kind} clicks", *names.values(), "NDCG@10 over base [95%]", "train s", "lists/s"], *rows]),
+        ]
     return "\n".join(lines)

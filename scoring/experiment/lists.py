@@ -37,17 +37,23 @@ def _read(path: str) -> tuple[Array, Ragged]:
     if not len(grades) or len(query) != len(grades):
         raise BadInput(f"{path} is empty, or has lines with no qid.")
     order = np.argsort(query, kind="stable")
-    return features.toarray()[order], Ragged(np.maximum(grades[order], 0).astype(np.int32), offsets_of(np.unique(query, return_counts=True)[1]))
+    return features.toarray()[order], Ragged(
+        np.maximum(grades[order], 0).astype(np.int32), offsets_of(np.unique(query, return_counts=True)[1])
+    )
 
 
 def read(paths: Sequence[str]) -> list[Graded]:
     """With one width, and each feature scaled to the first file's range so that distances weigh all alike."""
     sets = [_read(path) for path in paths]
     width = max(features.shape[1] for features, _ in sets)
-    graded = [Graded(np.pad(f, ((0, 0), (0, width - f.shape[1]))) if f.shape[1] < width else f, grades) for f, grades in sets]
+    graded = [
+        Graded(np.pad(f, ((0, 0), (0, width - f.shape[1]))) if f.shape[1] < width else f, grades) for f, grades in sets
+    ]
     low, spread = graded[0].features.min(axis=0), np.ptp(graded[0].features, axis=0)
     for each in graded:
-        np.divide(np.subtract(each.features, low, out=each.features), np.where(spread > 0, spread, 1), out=each.features)
+        np.divide(
+            np.subtract(each.features, low, out=each.features), np.where(spread > 0, spread, 1), out=each.features
+        )
     return graded
 
 
@@ -55,12 +61,16 @@ def base_scores(train: Graded, valid: Graded, test: Graded, seed: int) -> list[A
     """LambdaMART on the grades. A training list's scores come from trees that did not see it."""
     gains = [2.0**grade - 1 for grade in range(1 + max(each.grades.values.max() for each in (train, valid)))]
     whole = trees.lambda_mart(train.as_lists(), valid.as_lists(), gains, seed, 300, 0.05)
-    fold, scores = np.random.default_rng(seed).permutation(len(train.grades)) % FOLDS, np.zeros(len(train.features))
+    fold, scores = (np.random.default_rng(seed).permutation(len(train.grades)) % FOLDS, np.zeros(len(train.features)))
     for each in np.unique(fold):
         rest, held = np.flatnonzero(fold != each), (fold == each)[train.grades.owner]
-        booster = trees.lambda_mart(train.as_lists(rest if len(rest) else None), None, gains, seed, whole.best_iteration, 0.05)
+        booster = trees.lambda_mart(
+            train.as_lists(rest if len(rest) else None), None, gains, seed, whole.best_iteration, 0.05
+        )
         scores[held] = booster.predict(train.features[held])
-    return [values / (scores.std() or 1) for values in (scores, whole.predict(valid.features), whole.predict(test.features))]
+    return [
+        values / (scores.std() or 1) for values in (scores, whole.predict(valid.features), whole.predict(test.features))
+    ]
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,17 @@ def above(shown: Shown, order: Array | None = None) -> Array:
     earlier = np.tri(size, k=-1, dtype=bool)
     similar, appeal = earlier & (distance < 1), 1 / (1 + np.exp(-base))
     to_top = np.where(earlier[:, :3], distance[:, :3], 2) if size >= 3 else np.full((size, 3), 2)
-    columns = [base, base - base.max(), np.log1p(np.arange(size)), np.full(size, np.log(len(shown.base))), np.log1p(similar.sum(axis=1)), np.log1p(similar @ appeal)]
-    return np.column_stack([*columns, np.where(earlier, distance, 2).min(axis=1), distance.mean(axis=1), to_top, to_top < 1]).astype(np.float32)
+    columns = [
+        base,
+        base - base.max(),
+        np.log1p(np.arange(size)),
+        np.full(size, np.log(len(shown.base))),
+        np.log1p(similar.sum(axis=1)),
+        np.log1p(similar @ appeal),
+    ]
+    return np.column_stack(
+        [*columns, np.where(earlier, distance, 2).min(axis=1), distance.mean(axis=1), to_top, to_top < 1]
+    ).astype(np.float32)
 
 
 def with_tail(shown: Shown, head: Array) -> Array:
@@ -44,7 +53,13 @@ def mmr(diversity: float) -> Orderer:
 
 def lambda_mart_above(train: Arrays, valid: Arrays, seed: int) -> Orderer:
     """Trained on the clicks, from the same rows as Seq2Slate."""
-    booster = trees.lambda_mart(*(trees.Lists(rows["features"], rows["clicks"].astype(int), rows["clicks_lengths"]) for rows in (train, valid)), [0, 1], seed, 300, 0.05)  # type: ignore[call-arg]
+    booster = trees.lambda_mart(
+        *(trees.Lists(rows["features"], rows["clicks"].astype(int), rows["clicks_lengths"]) for rows in (train, valid)),
+        [0, 1],
+        seed,
+        300,
+        0.05,
+    )  # type: ignore[call-arg]
 
     def order(lists: Sequence[Shown]) -> list[Array]:
         rows = joined([row(shown) for shown in lists])
@@ -58,7 +73,9 @@ def row(shown: Shown, clicks: Array | None = None, order: Array | None = None) -
     """The head of one list as arrays. With `order` it is shuffled, and nothing tells its base order."""
     size = min(HEAD, len(shown.base))
     place = np.arange(size) if order is None else order
-    blind = shown if order is None else Shown(shown.features, 0 * shown.base, shown.relevant, shown.distance, shown.looked)
+    blind = (
+        shown if order is None else Shown(shown.features, 0 * shown.base, shown.relevant, shown.distance, shown.looked)
+    )
     return {
         "features": np.hstack([above(blind, place), shown.features[place]]).astype(np.float16),
         "distance": np.pad(shown.distance[np.ix_(place, place)], ((0, 0), (0, HEAD - size))).astype(np.float16),

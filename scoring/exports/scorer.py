@@ -20,8 +20,8 @@ from features import artefacts, kernel
 from features.kernel import batches, crowd, panels, ranking
 from features.kernel.arrays import Arrays
 from features.kernel.history import History
-from features.kernel.lists import Featurizer
 from features.kernel.lexicon import Texts
+from features.kernel.lists import Featurizer
 from features.kernel.text import key_rows, query_terms, signatures
 from features.kernel.view import Requests
 from infra.frames import map_columns
@@ -48,8 +48,15 @@ def crowd_snapshot(totals: DataFrame) -> Arrays:
         return {"key": arrays["key"], **dict(zip(names, arrays["add"].T, strict=True))}
 
     rows = map_columns(totals, columns, ", ".join(f"{name} long" for name in ("key", *names)), 1)
-    best = rows.orderBy(F.desc(20 * F.col(names[crowd.CLICKS]) + F.col(names[crowd.SHOWN])), "key").limit(MOST_COUNTERS).toArrow()
-    return {"key": best["key"].to_numpy(), "add": np.stack([best[name].to_numpy() for name in names], axis=1).astype(np.float32)}
+    best = (
+        rows.orderBy(F.desc(20 * F.col(names[crowd.CLICKS]) + F.col(names[crowd.SHOWN])), "key")
+        .limit(MOST_COUNTERS)
+        .toArrow()
+    )
+    return {
+        "key": best["key"].to_numpy(),
+        "add": np.stack([best[name].to_numpy() for name in names], axis=1).astype(np.float32),
+    }
 
 
 class _Positional(torch.nn.Module):
@@ -64,12 +71,27 @@ class _Positional(torch.nn.Module):
 def to_onnx(module: torch.nn.Module, example: Arrays, dynamic: bool = True) -> bytes:
     widest = {"f": np.float32, "i": np.int64, "b": bool}
     values = tuple(torch.from_numpy(value.astype(widest[value.dtype.kind])) for value in example.values())
-    axes = {name: {axis: f"{name}_{axis}" for axis in range(min(value.ndim - (value.dtype.kind == "f" and value.ndim > 1 and name != "cosines"), 2))} for name, value in example.items()}
+    axes = {
+        name: {
+            axis: f"{name}_{axis}"
+            for axis in range(min(value.ndim - (value.dtype.kind == "f" and value.ndim > 1 and name != "cosines"), 2))
+        }
+        for name, value in example.items()
+    }
     written = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         wrapped = _Positional(module.cpu(), list(example)).eval()
-        torch.onnx.export(wrapped, values, written, input_names=list(example), output_names=["out"], dynamic_axes=axes if dynamic else None, opset_version=17, dynamo=False)  # type: ignore[arg-type]
+        torch.onnx.export(
+            wrapped,
+            values,
+            written,
+            input_names=list(example),
+            output_names=["out"],
+            dynamic_axes=axes if dynamic else None,
+            opset_version=17,
+            dynamo=False,
+        )  # type: ignore[arg-type]
     return written.getvalue()
 
 
@@ -80,22 +102,38 @@ def _trees_to_onnx(text: str) -> bytes:
 
     # The converter knows no ranking objective; a ranker's score is the same plain sum of leaves.
     booster = lightgbm.Booster(model_str=text.replace("objective=lambdarank", "objective=regression"))
-    return bytes(convert_lightgbm(booster, initial_types=[("features", FloatTensorType([None, booster.num_feature()]))]).SerializeToString())
+    return bytes(
+        convert_lightgbm(
+            booster, initial_types=[("features", FloatTensorType([None, booster.num_feature()]))]
+        ).SerializeToString()
+    )
 
 
 def _ranking_files(model: Model) -> dict[str, bytes]:
     loaded, folder = model(), model.files.place
     recipe, catalogue = loaded.ranking.recipe, loaded.files.catalogue
-    history = History.of([{"time": at * 10**10, "query": "a", "results": ["a"], "clicks": [{"doc_id": "a", "time": at * 10**10}]} for at in (1, 2, 3)])
+    history = History.of(
+        [
+            {"time": at * 10**10, "query": "a", "results": ["a"], "clicks": [{"doc_id": "a", "time": at * 10**10}]}
+            for at in (1, 2, 3)
+        ]
+    )
     now, zero = np.array([10**11]), np.zeros(1, np.int64)
     request = Requests(zero, now, now, zero, query_terms(["a"]), signatures(["a"]), key_rows([["a", "b", "c"]]))
     lists = Featurizer(history, catalogue)(request, np.zeros((len(crowd.lookups(request)[0]), crowd.TOTALS)))
     files = {name: (folder / name).read() for name in (artefacts.SPACE, artefacts.CATALOGUE)}
-    files |= {"crowd.safetensors": model.weights(SHARED_CROWD).read(), "ranker.onnx": to_onnx(loaded.module("ranker"), batches.inputs(lists, catalogue))}
+    files |= {
+        "crowd.safetensors": model.weights(SHARED_CROWD).read(),
+        "ranker.onnx": to_onnx(loaded.module("ranker"), batches.inputs(lists, catalogue)),
+    }
     if recipe.trees:
         files["trees.onnx"] = _trees_to_onnx((folder / "trees.txt").read().decode())
     if size := recipe.slate_head:
-        files["slate.onnx"] = to_onnx(loaded.module("slate"), batches.slate_inputs(ranking.heads(lists, ranking.logged(lists), size)[0], catalogue, size), False)
+        files["slate.onnx"] = to_onnx(
+            loaded.module("slate"),
+            batches.slate_inputs(ranking.heads(lists, ranking.logged(lists), size)[0], catalogue, size),
+            False,
+        )
     return files
 
 
@@ -109,7 +147,9 @@ def _entity_files(model: Model) -> dict[str, bytes]:
     }
     if loaded.panels.ranker:
         recalled, cosines = loaded.panels.candidates(["two words"], 10)
-        files["panel.onnx"] = to_onnx(loaded.module("panel"), panels.padded(recalled.entities, recalled.features, cosines))
+        files["panel.onnx"] = to_onnx(
+            loaded.module("panel"), panels.padded(recalled.entities, recalled.features, cosines)
+        )
     return files
 
 
@@ -121,8 +161,13 @@ def write(out: Path, model: Model, plan: Plan) -> None:
         facts["recipe"] = asdict(model().ranking.recipe)
         files |= _ranking_files(model)
     if plan.entities:
-        facts["panel"] = model.panel.model_dump() | {"buckets": model().panels.buckets, "ranked": bool(model().panels.ranker)}
+        facts["panel"] = model.panel.model_dump() | {
+            "buckets": model().panels.buckets,
+            "ranked": bool(model().panels.ranker),
+        }
         files |= _entity_files(model)
-    shutil.copytree(Path(kernel.__file__).parent, out / "kernel", ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+    shutil.copytree(
+        Path(kernel.__file__).parent, out / "kernel", ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+    )
     for name, content in (files | {"scorer.json": json.dumps(facts).encode()}).items():
         (out / name).write_bytes(content)

@@ -51,18 +51,29 @@ def matcher_lessons(school: School, name: str, encoder: str) -> list[Lesson]:
     def network() -> Matcher:
         matcher = Matcher(MatcherConfig(plan.entities, buckets, school.settings.matcher.dim, encoder))
         if earlier := school.inherited(f"{name}.safetensors"):
-            old, old_rows = files.load(earlier.read()).state_dict(), Artefacts(school.lake / f"models/{plan.warm_from}")().entity_rows
+            old, old_rows = (
+                files.load(earlier.read()).state_dict(),
+                Artefacts(school.lake / f"models/{plan.warm_from}")().entity_rows,
+            )
             rows = torch.tensor([old_rows.get(entity, -1) for entity in artefacts().entities.ids])
             ids = torch.where((rows >= 0)[:, None], old["ids.weight"][rows], matcher.ids.weight.detach())
             matcher.load_state_dict(old | {"ids.weight": ids})
         return matcher
 
-    streams = school.rows("matches", "fit"), school.rows("matches", "stage", "valid"), school.rows("matches", *PARTS[1:])
+    streams = (
+        school.rows("matches", "fit"),
+        school.rows("matches", "stage", "valid"),
+        school.rows("matches", *PARTS[1:]),
+    )
     frequency = np.zeros(plan.entities)
-    for entities in school.rows("matches", *PARTS).batches(100_000, lambda packs: {"entity": np.concatenate([p["entity"] for p in packs])}):
+    for entities in school.rows("matches", *PARTS).batches(
+        100_000, lambda packs: {"entity": np.concatenate([p["entity"] for p in packs])}
+    ):
         frequency += np.bincount(entities["entity"], minlength=plan.entities)
     collate = MatcherBatches(artefacts, buckets, frequency, school.settings.seed)
-    schedule = Schedule(min(school.settings.train.epochs, 3), rate=1e-3, table_rate=0.1, patience=1 if len(streams[0]) > 50_000 else 6)
+    schedule = Schedule(
+        min(school.settings.train.epochs, 3), rate=1e-3, table_rate=0.1, patience=1 if len(streams[0]) > 50_000 else 6
+    )
     return school.lessons(name, network, streams, collate, (64, 512), schedule)
 
 
@@ -81,7 +92,11 @@ def exercises(queries: int, entities: int, cores: int, warm: bool) -> list[Exerc
     natural = [Exercise(1, (1, 2, 3), share=(at, cores)) for at in range(cores)]
     if warm or queries >= FEW_QUERIES or entities >= FEW_ENTITIES:
         return natural + [Exercise(cut, (cut,)) for cut in (0, -1) if not warm]
-    return natural + [Exercise(cut, (cut,), fold) for cut, fold in product(range(-2, 3), (None, *range(FOLDS))) if fold is not None or cut < 1]
+    return natural + [
+        Exercise(cut, (cut,), fold)
+        for cut, fold in product(range(-2, 3), (None, *range(FOLDS)))
+        if fold is not None or cut < 1
+    ]
 
 
 def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
@@ -93,8 +108,15 @@ def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
     finder = model().panels_from(recalled_from, ranked=False) if honest else None
     recall = finder.recall if finder else Recall(recalled_from)
     for target in exercise.parts:
-        asked = known.where((part == target) & np.isin(known.pairs["kind"], (CLICK, DOCUMENT)) & ((exercise.fold is None) | (fold == exercise.fold)))
-        clicks, draws = asked.matrix("weight", CLICK, DOCUMENT), mix(keys_of(asked.queries), 100 * exercise.cut + target)
+        asked = known.where(
+            (part == target)
+            & np.isin(known.pairs["kind"], (CLICK, DOCUMENT))
+            & ((exercise.fold is None) | (fold == exercise.fold))
+        )
+        clicks, draws = (
+            asked.matrix("weight", CLICK, DOCUMENT),
+            mix(keys_of(asked.queries), 100 * exercise.cut + target),
+        )
         chosen = np.argsort(draws)[:MOST_QUERIES][exercise.share[0] :: exercise.share[1]]
         for rows in (chosen[at : at + QUERIES_AT_ONCE] for at in range(0, len(chosen), QUERIES_AT_ONCE)):
             queries = [asked.queries[row] for row in rows]
@@ -104,18 +126,32 @@ def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
                 recalled = recall(queries, Texts(queries), np.full((len(rows), 1), -1), 10)
                 cosines = np.zeros(len(recalled.features), np.float32)
             entities, people = recalled.entities, row_sums(clicks[rows])
-            gains = np.asarray(clicks[rows[entities.owner], entities.values]).ravel() * (np.minimum(np.sqrt(people), 10) / people)[entities.owner]
+            gains = (
+                np.asarray(clicks[rows[entities.owner], entities.values]).ravel()
+                * (np.minimum(np.sqrt(people), 10) / people)[entities.owner]
+            )
             useful = np.flatnonzero(entities.sum(gains) > 0)
             for some in (useful[at : at + ROW_QUERIES] for at in range(0, len(useful), ROW_QUERIES)):
                 at = entities.having(np.arange(len(gains))).take(some)
-                arrays = {**at.having(gains[at.values].astype(np.float32)).dump("gains"), "features": recalled.features[at.values], "cosines": cosines[at.values]}
-                yield {"part": PARTS[max(target, 1)], "size": len(some), "draw": int(mix(draws[rows[some]], 1)[0]), "payload": pack(arrays)}
+                arrays = {
+                    **at.having(gains[at.values].astype(np.float32)).dump("gains"),
+                    "features": recalled.features[at.values],
+                    "cosines": cosines[at.values],
+                }
+                yield {
+                    "part": PARTS[max(target, 1)],
+                    "size": len(some),
+                    "draw": int(mix(draws[rows[some]], 1)[0]),
+                    "payload": pack(arrays),
+                }
 
 
 def _panel_batches(packs: list[Arrays]) -> Arrays:
     joined = {name: np.concatenate([each[name] for each in packs]) for name in packs[0]}
     gains = Ragged.load(joined, "gains")
-    return panels.padded(gains, joined["features"], joined["cosines"]) | {"gains": gains.padded(int(gains.lengths.max()))}
+    return panels.padded(gains, joined["features"], joined["cosines"]) | {
+        "gains": gains.padded(int(gains.lengths.max()))
+    }
 
 
 def train_entities(school: School) -> None:
@@ -128,13 +164,18 @@ def train_entities(school: School) -> None:
 
     def make_rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for task in (task for batch in batches for task in batch["id"].to_pylist()):
-            yield from (pa.RecordBatch.from_pylist(list(_rows(model, each)), stream.ARROW) for each in work[task::cores])
+            yield from (
+                pa.RecordBatch.from_pylist(list(_rows(model, each)), stream.ARROW) for each in work[task::cores]
+            )
 
     rows = school.spark.range(cores, numPartitions=cores).mapInArrow(make_rows, stream.SCHEMA)
     plan.versions["panels"] = stream.write(school.lake.table("features/panels"), rows, settings.train.processes)
-    streams = school.rows("panels", "stage"), school.rows("panels", "valid"), school.rows("panels", "valid", "gate")
+    streams = (school.rows("panels", "stage"), school.rows("panels", "valid"), school.rows("panels", "valid", "gate"))
     if not earlier and (len(streams[0]) < LEAST_TO_FIT or not len(streams[1])):
-        plan.notes["entity ranker"] = "Too few entity clicks to learn from, so entities are ranked by rule: own clicks, then words, then popularity."
+        plan.notes["entity ranker"] = (
+            "Too few entity clicks to learn from, so entities are ranked by rule: own clicks, then words, then"
+            " popularity."
+        )
         plan.facts["fell_back"] = True
         return
 

@@ -50,10 +50,17 @@ def teach(device: torch.device, lessons: Sequence[Lesson]) -> dict[str, Any]:
 
         def source(rows: Stream, shuffled: bool, lesson: Lesson = lesson, collate: Collate = collate) -> Source:
             share = (collective.rank(), collective.size())
-            return lambda epoch: rows.batches(lesson.batch if shuffled else max(lesson.batch, 256), collate, lesson.schedule.seed + epoch if shuffled else None, *share)
+            return lambda epoch: rows.batches(
+                lesson.batch if shuffled else max(lesson.batch, 256),
+                collate,
+                lesson.schedule.seed + epoch if shuffled else None,
+                *share,
+            )
 
         valid = source(lesson.valid, False) if lesson.valid else None
-        progress = fit(model, source(lesson.train, True), valid, lesson.schedule, lesson if valid else None, lesson.label)
+        progress = fit(
+            model, source(lesson.train, True), valid, lesson.schedule, lesson if valid else None, lesson.label
+        )
         if not collective.rank():
             lesson.result.write(files.save(model))
         collective.add_up(torch.zeros(1))  # the next lesson may start from that file
@@ -86,13 +93,19 @@ class School:
         return Stream.of(self.lake.table(f"features/{table}"), self.plan.versions[table], *parts)
 
     def lessons(
-        self, name: str, network: Callable[[], Learner], streams: tuple[Stream, Stream, Stream], collate: Callable[[], Collate], batch: tuple[int, int], schedule: Schedule
+        self,
+        name: str,
+        network: Callable[[], Learner],
+        streams: tuple[Stream, Stream, Stream],
+        collate: Callable[[], Collate],
+        batch: tuple[int, int],
+        schedule: Schedule,
     ) -> list[Lesson]:
         """Fit on the first stream, validating on the second; then a last step over the third.
 
         `batch` bounds the batch size, which grows with the data so that a small log still takes many steps.
         """
-        (train, valid, rest), scratch = streams, self.lake / f"features/checkpoints/{self.plan.release}/{name}"
+        (train, valid, rest), scratch = (streams, self.lake / f"features/checkpoints/{self.plan.release}/{name}")
         torch.manual_seed(self.settings.seed)
         (scratch / "start").write(files.save(network()))
         size = int(np.clip(len(train) // 100, *batch))
@@ -103,9 +116,22 @@ class School:
         elif steps < 100:
             schedule = replace(schedule, epochs=2 * schedule.epochs)
         judged, final = self.model(judged=True).weights(name), self.model().weights(name)
-        first = Lesson(name, scratch / "start", judged, train, valid or None, collate, size, schedule, scratch / "checkpoint")
+        first = Lesson(
+            name, scratch / "start", judged, train, valid or None, collate, size, schedule, scratch / "checkpoint"
+        )
         last_step = replace(schedule, epochs=1, rate=schedule.rate / 2, averaged_steps=max(len(rest) / size / 2, 1))
-        return [first, replace(first, label=f"{name}, last step", start=judged, result=final, train=rest, valid=None, schedule=last_step)]
+        return [
+            first,
+            replace(
+                first,
+                label=f"{name}, last step",
+                start=judged,
+                result=final,
+                train=rest,
+                valid=None,
+                schedule=last_step,
+            ),
+        ]
 
     def run(self, lessons: Sequence[Lesson]) -> None:
         self.plan.facts.setdefault("training", {}).update(launch(self.spark, self.settings.train, teach, lessons))

@@ -50,12 +50,16 @@ def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
     return join(list(islice(rows.batches(1000, join), most // 1000)))
 
 
-def fit_trees(train: Stream, valid: Stream, seed: int, columns: list[int] | slice = slice(None), rounds: int = 150) -> bytes:
+def fit_trees(
+    train: Stream, valid: Stream, seed: int, columns: list[int] | slice = slice(None), rounds: int = 150
+) -> bytes:
     def lists(rows: Stream, most: int) -> trees.Lists:
         some = sample(rows, most, ("features", "labels", "docs_lengths"))
         return trees.Lists(some["features"][:, columns], some["labels"], some["docs_lengths"])
 
-    booster = trees.lambda_mart(lists(train, MOST_FOR_TREES), lists(valid, MOST_TO_VALIDATE), batches.GAINS.tolist(), seed, rounds)
+    booster = trees.lambda_mart(
+        lists(train, MOST_FOR_TREES), lists(valid, MOST_TO_VALIDATE), batches.GAINS.tolist(), seed, rounds
+    )
     return booster.model_to_string().encode()
 
 
@@ -96,7 +100,9 @@ def _choose(school: School, fit: Stream, valid: Stream) -> Recipe:
     loaded, notes = school.model(judged=True)(), school.plan.notes
     recipe = Recipe(feature_names(loaded.files.catalogue), seen=Bias(**school.plan.facts["bias"]).clipped())
     if len(valid) < LEAST_TO_VALIDATE:
-        notes["ranker"] = f"Too little to learn from ({len(fit) + len(valid):,} lists with a click), so the logged order is kept."
+        notes["ranker"] = (
+            f"Too little to learn from ({len(fit) + len(valid):,} lists with a click), so the logged order is kept."
+        )
         return recipe
     lists = sample(valid, MOST_TO_VALIDATE)
     docs = Ragged.load(lists, "docs")
@@ -108,17 +114,34 @@ def _choose(school: School, fit: Stream, valid: Stream) -> Recipe:
     if len(fit) >= LEAST_TO_FIT:
         (school.folder / "trees.txt").write(fit_trees(fit, valid, school.settings.seed))
         network = ranking.network_scores(lists, loaded.files.catalogue, loaded.network("ranker"))
-        boosted, position = tree_runner(school.folder / "trees.txt", 0)(lists), np.log(recipe.seen).take(docs.place, mode="clip")
-        blends = {(t, p): precision(network + t * boosted + p * position) for t, p in product((0, 0.3, 0.6, 1.2), (0, 0.5, 1))}
+        boosted, position = (
+            tree_runner(school.folder / "trees.txt", 0)(lists),
+            np.log(recipe.seen).take(docs.place, mode="clip"),
+        )
+        blends = {
+            (t, p): precision(network + t * boosted + p * position) for t, p in product((0, 0.3, 0.6, 1.2), (0, 0.5, 1))
+        }
         weight, prior = max(blends, key=lambda blend: blends[blend].mean())
         recipe, options["personal"] = replace(recipe, trees=weight, prior=prior), blends[weight, prior]
-        school.plan.facts["validation"] = {"network alone": float(max(blends[0, p].mean() for p in (0, 0.5, 1))), "trees alone": float(precision(boosted).mean())}
+        school.plan.facts["validation"] = {
+            "network alone": float(max(blends[0, p].mean() for p in (0, 0.5, 1))),
+            "trees alone": float(precision(boosted).mean()),
+        }
     logged = precision(ranking.logged(lists))
-    school.plan.facts.setdefault("validation", {}).update({name: float(each.mean()) for name, each in (options | {"logged": logged}).items()})
+    school.plan.facts.setdefault("validation", {}).update(
+        {name: float(each.mean()) for name, each in (options | {"logged": logged}).items()}
+    )
     best = max(options, key=lambda name: options[name].mean())
     gain, error = gain_and_error(options[best], logged)
     chosen = best if gain > 2 * error else "logged"
     if chosen != "personal":
-        cause = "did not clearly beat simpler orders on validation" if "personal" in options else f"has too little to learn from ({len(fit):,} lists)"
-        notes["ranker"] = f"The personal ranker {cause}, so {'the logged order is kept' if chosen == 'logged' else 'P-Click ranks instead'}."
+        cause = (
+            "did not clearly beat simpler orders on validation"
+            if "personal" in options
+            else f"has too little to learn from ({len(fit):,} lists)"
+        )
+        notes["ranker"] = (
+            f"The personal ranker {cause}, so"
+            f" {'the logged order is kept' if chosen == 'logged' else 'P-Click ranks instead'}."
+        )
     return replace(recipe, ranker=chosen)

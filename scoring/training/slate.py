@@ -51,7 +51,12 @@ def _heads(model: Model, size: int, rows: pa.RecordBatch) -> dict[str, Any]:
     heads, at = ranking.heads(lists, model().ranking.personal(lists), size)
     ends = offsets_of(rows["size"].to_numpy())
     payloads = [
-        pack({name: values[a:b] if name == "docs_lengths" else values[at.offsets[a] : at.offsets[b]] for name, values in heads.items()})
+        pack(
+            {
+                name: values[a:b] if name == "docs_lengths" else values[at.offsets[a] : at.offsets[b]]
+                for name, values in heads.items()
+            }
+        )
         for a, b in zip(ends, ends[1:], strict=False)
     ]
     return {name: rows[name] for name in ("part", "size", "draw")} | {"payload": payloads}
@@ -64,18 +69,28 @@ def train_slate(school: School, recipe: Recipe) -> None:
         (school.folder / RECIPE).write_json(asdict(replace(recipe, slate_head=0)))
         return
     model, size = school.model(judged=True), options.head
-    held_out = school.lake.table("features/lists").read(school.spark, plan.versions["lists"]).where(F.col("part") != "fit")
+    held_out = (
+        school.lake.table("features/lists").read(school.spark, plan.versions["lists"]).where(F.col("part") != "fit")
+    )
     heads = map_columns(held_out, lambda rows: _heads(model, size, rows), stream.SCHEMA, 128)
     plan.versions["heads"] = stream.write(school.lake.table("features/heads"), heads, school.settings.train.processes)
 
     def network() -> Seq2Slate:
-        config = SlateConfig(3, **options.model_dump(include={"encoder", "decoder", "loss", "policy", "first_steps", "beam"}))
+        config = SlateConfig(
+            3, **options.model_dump(include={"encoder", "decoder", "loss", "policy", "first_steps", "beam"})
+        )
         return files.load(earlier.read()) if earlier else Seq2Slate(config)
 
     # The base scores already say how much of position bias to keep, so only the rest is weighted away.
-    collate = SlateBatches(model.files, tuple(np.power(recipe.seen, 1 - recipe.prior)) if recipe.ranker == "personal" else (1.0,))
-    streams = school.rows("heads", "stage"), school.rows("heads", "valid"), school.rows("heads", "valid", "gate")
-    school.run(school.lessons("slate", network, streams, collate, (32, 256), Schedule(4, rate=1e-2, weight_decay=0.1, patience=3)))
+    collate = SlateBatches(
+        model.files, tuple(np.power(recipe.seen, 1 - recipe.prior)) if recipe.ranker == "personal" else (1.0,)
+    )
+    streams = (school.rows("heads", "stage"), school.rows("heads", "valid"), school.rows("heads", "valid", "gate"))
+    school.run(
+        school.lessons(
+            "slate", network, streams, collate, (32, 256), Schedule(4, rate=1e-2, weight_decay=0.1, patience=3)
+        )
+    )
 
     before, after = [], []
     for inputs in islice(streams[1].batches(1000, collate.inputs), MOST_TO_VALIDATE // 1000):

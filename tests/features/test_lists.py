@@ -21,13 +21,19 @@ def random_log(seed, count, start=1):
     log = []
     for second in (start + np.cumsum(random.choice([0, 5, 40, 400, 2500], count))).tolist():
         results = [f"d{n}" for n in random.permutation(14)[:5]]
-        clicks = [(doc, second + int(random.choice([0, 3, 100])), random.choice([None, 5, 60])) for doc in results if random.random() < 0.3]
+        clicks = [
+            (doc, second + int(random.choice([0, 3, 100])), random.choice([None, 5, 60]))
+            for doc in results
+            if random.random() < 0.3
+        ]
         log.append(search(second, " ".join(random.choice(WORDS, 2)), results, clicks))
     return log
 
 
 def before(log, instant):
-    return [each | {"clicks": [c for c in each["clicks"] if c["time"] < instant]} for each in log if each["time"] < instant]
+    return [
+        each | {"clicks": [c for c in each["clicks"] if c["time"] < instant]} for each in log if each["time"] < instant
+    ]
 
 
 def scores(lists):
@@ -70,7 +76,10 @@ def test_clicks_and_skips_are_counted_for_each_candidate():
 def test_crowd_counters_equal_a_plain_count_of_what_came_strictly_before():
     events = crowd.events(History.of(random_log(4, 60)))
     key, time = events["key"][::7], events["time"][::7]
-    plain = [events["add"][(events["key"] == k) & (events["time"] < t)].sum(axis=0) / 64 for k, t in zip(key, time, strict=True)]
+    plain = [
+        events["add"][(events["key"] == k) & (events["time"] < t)].sum(axis=0) / 64
+        for k, t in zip(key, time, strict=True)
+    ]
     np.testing.assert_array_equal(crowd.count_before(events, key, time), plain)
 
 

@@ -16,15 +16,39 @@ def panels(pairs, entities=ENTITIES, **options):
     """From (query, entity, kind, count), ranked by rule."""
     queries = sorted({pair[0] for pair in pairs})
     query, entity, kind, count = map(np.array, zip(*((queries.index(q), *rest) for q, *rest in pairs), strict=True))
-    columns = {"query": query, "entity": entity, "kind": kind, "part": 0 * kind} | dict.fromkeys(("weight", "users", "recent"), count.astype("f"))
-    known = Knowledge(entities, queries, np.ones(len(queries), bool), columns, np.full((len(entities), 1), -1), np.zeros(len(entities)))
+    columns = {"query": query, "entity": entity, "kind": kind, "part": 0 * kind} | dict.fromkeys(
+        ("weight", "users", "recent"), count.astype("f")
+    )
+    known = Knowledge(
+        entities,
+        queries,
+        np.ones(len(queries), bool),
+        columns,
+        np.full((len(entities), 1), -1),
+        np.zeros(len(entities)),
+    )
     index, _ = vector_index.build(np.eye(len(entities), dtype=np.float32), 100, 0)
-    return Panels(Recall(known), index, 16, lambda given: np.ones((len(given["words"]), len(entities)), np.float32), None, **options)
+    return Panels(
+        Recall(known),
+        index,
+        16,
+        lambda given: np.ones((len(given["words"]), len(entities)), np.float32),
+        None,
+        **options,
+    )
 
 
 @pytest.mark.parametrize(
     ("query", "entity", "source"),
-    [("eagles", 2, "clicks"), ("the eagles club", 2, "words"), ("new arrival", 4, "link"), ("benf", 2, "prefix"), ("bemfica", 2, "spelling"), ("", 3, "popular"), ("zzxq", 3, "popular")],
+    [
+        ("eagles", 2, "clicks"),
+        ("the eagles club", 2, "words"),
+        ("new arrival", 4, "link"),
+        ("benf", 2, "prefix"),
+        ("bemfica", 2, "spelling"),
+        ("", 3, "popular"),
+        ("zzxq", 3, "popular"),
+    ],
 )
 def test_every_query_gets_a_full_panel_that_says_where_it_came_from(query, entity, source):
     (panel,) = panels([("eagles", 2, CLICK, 3), ("dragons", 3, CLICK, 9)])([query], 5)
@@ -38,7 +62,14 @@ def test_linking_takes_the_longest_alias_and_settles_ties_by_preference():
 
 
 def test_a_panel_is_grouped_under_the_few_concepts_that_cover_it():
-    assert group([["city", "club"], ["club"], ["coach"], ["river"], ["song"], []]) == ["club", "club", "coach", "river", None, None]
+    assert group([["city", "club"], ["club"], ["coach"], ["river"], ["song"], []]) == [
+        "club",
+        "club",
+        "coach",
+        "river",
+        None,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(("explore", "found"), [(0, False), (1, True)])
@@ -48,5 +79,9 @@ def test_over_nights_thompson_sampling_finds_a_good_entity_that_greedy_never_sho
     for night in range(12):
         (panel,) = panels(log, release=str(night), slots=3, explore=explore)(["sporting"], 3)
         log += [("sporting", item.entity, PANEL, 100) for item in panel]
-        log += [("sporting", item.entity, CLICK, clicks) for item in panel if (clicks := random.binomial(100, appeal[item.entity]))]
+        log += [
+            ("sporting", item.entity, CLICK, clicks)
+            for item in panel
+            if (clicks := random.binomial(100, appeal[item.entity]))
+        ]
     assert (4 in [item.entity for item in panel[:2]]) == found

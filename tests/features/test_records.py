@@ -28,29 +28,53 @@ def parse(tmp_path):
         file = tmp_path / name
         if content is not None:
             file.write_bytes(content if isinstance(content, bytes) else content.encode())
-        source = Documents(path=str(file), **settings) if format == "documents" else Log(path=str(file), format=format, **settings)
+        source = (
+            Documents(path=str(file), **settings)
+            if format == "documents"
+            else Log(path=str(file), format=format, **settings)
+        )
         parser = Parser((LOGS | CATALOGUES)[format], source, ZoneInfo(zone))
         *rows, account = parser.rows(name, parser.records(Place(str(file))))
-        return json.loads(account["raw"])["error"] or [{k: v for k, v in row.items() if k not in ("file", "line") and v is not None} for row in rows]
+        return json.loads(account["raw"])["error"] or [
+            {k: v for k, v in row.items() if k not in ("file", "line") and v is not None} for row in rows
+        ]
 
     return parse
 
 
 def test_a_tidy_file_gives_its_rows(parse):
     clicks = [{"doc_id": "b", "action": "click", "grade": 1}]
-    assert parse(TIDY)[0] == {"kind": "search", "user_id": "u1", "time": TEN, "query": "red shoe", "results": ["a", "b"], "clicks": clicks}
+    assert parse(TIDY)[0] == {
+        "kind": "search",
+        "user_id": "u1",
+        "time": TEN,
+        "query": "red shoe",
+        "results": ["a", "b"],
+        "clicks": clicks,
+    }
 
 
-@pytest.mark.parametrize(("suffix", "compress"), [("gz", gzip.compress), ("bz2", bz2.compress), ("zst", lambda b: pa.compress(b, "zstd", asbytes=True))])
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [("gz", gzip.compress), ("bz2", bz2.compress), ("zst", lambda b: pa.compress(b, "zstd", asbytes=True))],
+)
 def test_compressed_files_are_read(parse, suffix, compress):
     assert parse(compress(TIDY.encode()), f"log.csv.{suffix}") == parse(TIDY)
 
 
 def test_a_folder_gives_its_data_files_and_not_its_markers(tmp_path):
-    for name, content in {"date=1/a.csv": "x", "date=1/_SUCCESS": "x", "date=1/.a.csv.crc": "x", "empty.csv": "", "_temporary/b.csv": "x"}.items():
+    for name, content in {
+        "date=1/a.csv": "x",
+        "date=1/_SUCCESS": "x",
+        "date=1/.a.csv.crc": "x",
+        "empty.csv": "",
+        "_temporary/b.csv": "x",
+    }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
-    assert list(discover(Place(str(tmp_path)))) == list(discover(Place(f"{tmp_path}/*"))) == [f"{tmp_path}/date=1/a.csv"]
+    assert (
+        list(discover(Place(str(tmp_path)))) == list(discover(Place(f"{tmp_path}/*"))) == [f"{tmp_path}/date=1/a.csv"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,12 +88,28 @@ def test_a_folder_gives_its_data_files_and_not_its_markers(tmp_path):
         TIDY.replace(",", ";"),
         TIDY.replace(",", "\t"),
         TIDY.replace("user_id,time", " User ID ,TIME"),
-        "clicks,x,results,query,time,user_id\nb,1,a|b,red shoe,2026-03-04T10:00:00Z,u1\n,2,c|d,hat,2026-03-04T11:00:00Z,007\n",
+        (
+            "clicks,x,results,query,time,user_id\nb,1,a|b,red"
+            " shoe,2026-03-04T10:00:00Z,u1\n,2,c|d,hat,2026-03-04T11:00:00Z,007\n"
+        ),
         TIDY.replace("a|b", '"[""a"", ""b""]"').replace("c|d", "\"['c', 'd']\""),
         TIDY.replace("a|b", '"a, b"').replace("c|d", '"c,d"'),
         TIDY.replace("|", " "),
     ],
-    ids=["BOM", "CRLF", "blank rows", "title", "header again", "semicolons", "tabs", "header case", "order", "JSON list", "commas", "spaces"],
+    ids=[
+        "BOM",
+        "CRLF",
+        "blank rows",
+        "title",
+        "header again",
+        "semicolons",
+        "tabs",
+        "header case",
+        "order",
+        "JSON list",
+        "commas",
+        "spaces",
+    ],
 )
 def test_an_ordinary_file_gives_the_rows_of_a_tidy_one(parse, content):
     assert parse(content) == parse(TIDY)
@@ -88,7 +128,10 @@ def test_a_bare_quote_in_a_tsv_is_text(parse):
 
 
 def test_an_unclosed_quote_in_a_csv_costs_one_row(parse):
-    assert [row.get("reason", "kept") for row in parse(TIDY.replace("red", '"red'))] == ["a quote is not closed", "kept"]
+    assert [row.get("reason", "kept") for row in parse(TIDY.replace("red", '"red'))] == [
+        "a quote is not closed",
+        "kept",
+    ]
 
 
 def test_header_names_the_columns_of_a_file_with_none(parse):
@@ -115,7 +158,9 @@ def test_words_that_look_like_nulls_are_queries(parse, word):
 
 
 def results(clicked="1", dwell=""):
-    return f"search_id;user_id;time;query;doc_id;position;clicked;dwell_seconds\ns;u;2026-03-04;q;a;1;{clicked};{dwell}\n"
+    return (
+        f"search_id;user_id;time;query;doc_id;position;clicked;dwell_seconds\ns;u;2026-03-04;q;a;1;{clicked};{dwell}\n"
+    )
 
 
 @pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("true", "FALSE"), ("Yes", "no")])
@@ -132,7 +177,16 @@ def test_decimal_commas_are_read_and_a_doubtful_one_is_asked_about(parse):
 
 @pytest.mark.parametrize(
     "written",
-    ["2026-03-04T10:00:00+00:00", "2026-03-04T10:00:00.000+0000", "2026-03-04 10:00:00 UTC", "2026-03-04 19:00:00", "2026/03/04 19:00", TEN // 10**6, TEN // 1000, TEN],
+    [
+        "2026-03-04T10:00:00+00:00",
+        "2026-03-04T10:00:00.000+0000",
+        "2026-03-04 10:00:00 UTC",
+        "2026-03-04 19:00:00",
+        "2026/03/04 19:00",
+        TEN // 10**6,
+        TEN // 1000,
+        TEN,
+    ],
 )
 def test_times_are_one_instant_however_they_are_written(parse, written):
     assert parse(TIDY.replace("2026-03-04T10:00:00Z", str(written)), zone="Asia/Tokyo")[0]["time"] == TEN
@@ -151,11 +205,17 @@ def test_a_wrong_clock_is_rejected(parse, written):
 
 @pytest.mark.parametrize(
     ("change", "reason"),
-    [({"query": "x" * 2001}, "query longer than 2,000"), ({"results": list(range(10_001))}, "results holds more than 10,000"), ({"x": "x" * 4_000_001}, "row longer than 4,000,000")],
+    [
+        ({"query": "x" * 2001}, "query longer than 2,000"),
+        ({"results": list(range(10_001))}, "results holds more than 10,000"),
+        ({"x": "x" * 4_000_001}, "row longer than 4,000,000"),
+    ],
     ids=["query", "list", "row"],
 )
 def test_a_row_past_a_limit_is_rejected_by_name(parse, change, reason):
-    assert parse(json.dumps({"user_id": "u", "time": TEN, "query": "q", "results": []} | change), "log.jsonl")[0]["reason"].startswith(reason)
+    assert parse(json.dumps({"user_id": "u", "time": TEN, "query": "q", "results": []} | change), "log.jsonl")[0][
+        "reason"
+    ].startswith(reason)
 
 
 def test_a_cut_gzip_file_is_named(parse):
@@ -167,27 +227,79 @@ def test_a_missing_column_is_named_with_those_that_there_are(parse):
 
 
 def test_a_document_loses_its_html_and_keeps_its_attributes(parse):
-    (row,) = parse("doc_id,title,text,price,brand\nd,,<p>Tom &amp; <b>Jerry</b></p> 1 < 2,9.5,Acme\n", format="documents", attributes=["price", "brand"])
-    assert (row["text"], row["numbers"], row["categories"]) == ("Tom & Jerry 1 < 2", [("price", 9.5)], [("brand", ["acme"])])
+    (row,) = parse(
+        "doc_id,title,text,price,brand\nd,,<p>Tom &amp; <b>Jerry</b></p> 1 < 2,9.5,Acme\n",
+        format="documents",
+        attributes=["price", "brand"],
+    )
+    assert (row["text"], row["numbers"], row["categories"]) == (
+        "Tom & Jerry 1 < 2",
+        [("price", 9.5)],
+        [("brand", ["acme"])],
+    )
 
 
 def test_ubi_comes_plain_in_bulk_or_wrapped(parse):
-    query = {"query_id": "s", "client_id": "c", "user_query": "Q", "timestamp": TEN // 1000, "query_response_object_ids": ["a", 2]}
+    query = {
+        "query_id": "s",
+        "client_id": "c",
+        "user_query": "Q",
+        "timestamp": TEN // 1000,
+        "query_response_object_ids": ["a", 2],
+    }
     attributes = {"object": {"object_id": 2}, "position": {"ordinal": {"index": 1}}}
-    event = {"action_name": "add_to_cart", "query_id": "s", "client_id": "c", "user_id": "u", "timestamp": TEN, "event_attributes": attributes}
+    event = {
+        "action_name": "add_to_cart",
+        "query_id": "s",
+        "client_id": "c",
+        "user_id": "u",
+        "timestamp": TEN,
+        "event_attributes": attributes,
+    }
     lines = [{"index": {"_index": "ubi_queries"}}, query, {"_source": event}, event | {"action_name": "hover"}]
     content = "\n".join(map(json.dumps, lines))
     found, cart, hover = parse(content, "ubi.ndjson", "ubi")
-    assert (found["results"], cart["user_id"], cart["clicks"][0]["doc_id"], cart["clicks"][0]["grade"], hover["kind"]) == (["a", "2"], "c", "2", 2, "unused")
+    assert (
+        found["results"],
+        cart["user_id"],
+        cart["clicks"][0]["doc_id"],
+        cart["clicks"][0]["grade"],
+        hover["kind"],
+    ) == (["a", "2"], "c", "2", 2, "unused")
     assert parse(content, "ubi.ndjson", "ubi", user="user_id")[1]["user_id"] == "u"
 
 
 def test_metarank_comes_as_lines_or_as_one_array(parse):
     events = [
-        {"event": "item", "id": "1", "item": "a", "timestamp": "1772618400000", "fields": [{"name": "title", "value": "Hat"}, {"name": "tags", "value": ["X"]}]},
-        {"event": "ranking", "id": "s", "user": "u", "timestamp": TEN // 1000, "fields": [{"name": "query", "value": "hat"}], "items": [{"id": "a"}]},
-        {"event": "interaction", "id": "2", "user": "u", "timestamp": "2026-03-04T10:00:00Z", "type": "click", "item": "a"},
+        {
+            "event": "item",
+            "id": "1",
+            "item": "a",
+            "timestamp": "1772618400000",
+            "fields": [{"name": "title", "value": "Hat"}, {"name": "tags", "value": ["X"]}],
+        },
+        {
+            "event": "ranking",
+            "id": "s",
+            "user": "u",
+            "timestamp": TEN // 1000,
+            "fields": [{"name": "query", "value": "hat"}],
+            "items": [{"id": "a"}],
+        },
+        {
+            "event": "interaction",
+            "id": "2",
+            "user": "u",
+            "timestamp": "2026-03-04T10:00:00Z",
+            "type": "click",
+            "item": "a",
+        },
     ]
     item, ranking, click = rows = parse("\n".join(map(json.dumps, events)), "m.jsonl", "metarank")
-    assert (item["document"]["categories"], ranking["query"], ranking["results"], click["time"]) == ([("tags", ["x"])], "hat", ["a"], TEN)
+    assert (item["document"]["categories"], ranking["query"], ranking["results"], click["time"]) == (
+        [("tags", ["x"])],
+        "hat",
+        ["a"],
+        TEN,
+    )
     assert parse(json.dumps(events, indent=2), "m.json", "metarank") == rows

@@ -20,7 +20,11 @@ def installed(tmp_path_factory):
 
 
 def run(installed, folder, master, mode="live"):
-    environment = os.environ | {"PYTHONPATH": str(installed), "SPARK_SCALA_VERSION": "2.13", "SPARK_WORKER_DIR": str(folder / "work")}
+    environment = os.environ | {
+        "PYTHONPATH": str(installed),
+        "SPARK_SCALA_VERSION": "2.13",
+        "SPARK_WORKER_DIR": str(folder / "work"),
+    }
     command = [sys.executable, SCRIPT, folder / "table", master, mode]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
 
@@ -31,7 +35,9 @@ def test_on_separate_executors_unequal_shards_are_read_once_and_weights_stay_equ
     first, second = json.loads(done.stdout)
     assert first["code"].startswith(str(installed)) and first["folder"] != second["folder"]
     assert len(first["read"]) != len(second["read"])
-    halves = [(each["read"][: len(each["read"]) // 2], each["read"][len(each["read"]) // 2 :]) for each in (first, second)]
+    halves = [
+        (each["read"][: len(each["read"]) // 2], each["read"][len(each["read"]) // 2 :]) for each in (first, second)
+    ]
     assert [sorted(ours + theirs) for ours, theirs in zip(*halves, strict=True)] == [list(range(90))] * 2
     assert first["held"] == second["held"] and first["held"][0] != first["held"][-1]
 

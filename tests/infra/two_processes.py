@@ -52,9 +52,16 @@ def work(device, rows, die):
 
 if __name__ == "__main__":
     folder, master, mode = sys.argv[1:]
-    chosen = Settings(lake=folder, logs=[{"format": "clicks", "path": folder}], train={"processes": 2, "timeout_seconds": 60}, spark={"spark.master": master})
+    chosen = Settings(
+        lake=folder,
+        logs=[{"format": "clicks", "path": folder}],
+        train={"processes": 2, "timeout_seconds": 60},
+        spark={"spark.master": master},
+    )
     spark, table = session.start(chosen), Table(Place(folder))
-    rows = spark.createDataFrame([("fit", 1, row, pack({"row": np.array([row])})) for row in range(ROWS)], stream.SCHEMA)
+    rows = spark.createDataFrame(
+        [("fit", 1, row, pack({"row": np.array([row])})) for row in range(ROWS)], stream.SCHEMA
+    )
     version = stream.write(table, rows, 17)
     stream.write(table, rows.limit(1), 1)  # a later version, which must not be read
     print(json.dumps(launch(spark, chosen.train, work, stream.Stream.of(table, version, "fit"), mode == "die")))

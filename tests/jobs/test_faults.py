@@ -13,13 +13,21 @@ from tests.jobs.test_releases import served
 def whole_release(site):
     """What a consumer sees who reads every table at the live row's versions."""
     (live,) = [row for row in site.rows("published/releases") if row["status"] == "live"]
-    assert {row["release"] for name in TABLES for row in site.rows(f"published/{name}", dict(live["versions"])[name])} == {live["release"]}
+    assert {
+        row["release"] for name in TABLES for row in site.rows(f"published/{name}", dict(live["versions"])[name])
+    } == {live["release"]}
     return live["release"]
 
 
 def test_after_a_failed_write_in_each_job_a_reader_sees_one_whole_release(first_night, shop, tmp_path):
     site, chance = first_night.copy(tmp_path / "lake"), random.Random(0)
-    for places in (["clean/searches", "clean/clicks"], ["features/crowd", "features/lists"], ["checkpoint", "judged/"], ["/staged/"], ["published/slates", "published/user_profiles"]):
+    for places in (
+        ["clean/searches", "clean/clicks"],
+        ["features/crowd", "features/lists"],
+        ["checkpoint", "judged/"],
+        ["/staged/"],
+        ["published/slates", "published/user_profiles"],
+    ):
         place = chance.choice(places)
         with after_writes(lambda where, place=place: place in where.removeprefix(str(site.lake)) and disk_full(where)):
             failed = site.run("nightly")
@@ -37,7 +45,17 @@ def test_a_night_killed_after_each_of_its_writes_is_finished_by_the_next_run(fir
     site, kills = first_night.copy(tmp_path / "lake"), []
     for job in ("ingest", "featurize", "train", "score", "evaluate", "publish"):
         for count in range(1, 100):
-            command = [sys.executable, "-m", "tests.jobs.faults", str(count), job, "--config", site.config, "--set", f"lake={site.lake}"]
+            command = [
+                sys.executable,
+                "-m",
+                "tests.jobs.faults",
+                str(count),
+                job,
+                "--config",
+                site.config,
+                "--set",
+                f"lake={site.lake}",
+            ]
             done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
             assert whole_release(site) in (first_night.status()["live"], shop.status()["live"])
             if done.returncode != -9:

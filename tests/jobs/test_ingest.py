@@ -49,7 +49,12 @@ def messy(spark, tmp_path_factory):
             searched("guest", 5, "Guest"),
             searched("broken", -NOON),
         ],
-        clicks=[clicked("early", 99, "b"), clicked("twice", 3, "unshown"), clicked("nowhere", 7), clicked(None, 20, "c", query="red shoe")],
+        clicks=[
+            clicked("early", 99, "b"),
+            clicked("twice", 3, "unshown"),
+            clicked("nowhere", 7),
+            clicked(None, 20, "c", query="red shoe"),
+        ],
         results=shown("page1", 0, [0, 1]) + shown("page2", 30, [2, 3]),
     )
     site.ok("ingest")
@@ -67,13 +72,26 @@ def test_repeats_pages_and_empty_searches_give_tidy_searches(messy):
 
 
 def test_every_click_is_kept_and_finds_its_search_where_there_is_one(messy):
-    found = [(name, doc, place, shown, time.timestamp() - NOON) for name, doc, place, shown, time in table(messy, "clicks", "search_id", "doc_id", "position", "shown", "time")]
-    assert found == [("early", "b", 2, True, 100), ("nowhere", "a", None, False, 7), ("page1", "r2", 3, True, 30), ("twice", "c", 3, True, 20), ("twice", "unshown", None, False, 3)]
+    found = [
+        (name, doc, place, shown, time.timestamp() - NOON)
+        for name, doc, place, shown, time in table(messy, "clicks", "search_id", "doc_id", "position", "shown", "time")
+    ]
+    assert found == [
+        ("early", "b", 2, True, 100),
+        ("nowhere", "a", None, False, 7),
+        ("page1", "r2", 3, True, 30),
+        ("twice", "c", 3, True, 20),
+        ("twice", "unshown", None, False, 3),
+    ]
 
 
 def test_a_bad_row_is_kept_with_its_file_and_reason(messy):
     ((row, file, reason),) = table(messy, "rejected", "row", "file", "reason")
-    assert (json.loads(row)["search_id"], file.endswith("searches/1.jsonl"), reason) == ("broken", True, "time is before 1990 or in the future")
+    assert (json.loads(row)["search_id"], file.endswith("searches/1.jsonl"), reason) == (
+        "broken",
+        True,
+        "time is before 1990 or in the future",
+    )
 
 
 def test_validate_accounts_for_every_row_and_writes_nothing(messy):
@@ -81,7 +99,11 @@ def test_validate_accounts_for_every_row_and_writes_nothing(messy):
     found = json.loads(messy.ok("validate", "--json"))
     assert found["rows"] == {"read": 1015, "kept": 1013, "duplicates": 1, "rejected": 1, "kept_but_unused": 0}
     assert [found["clicks"][name] for name in ("joined", "orphaned", "not_in_shown_list")] == [4, 1, 1]
-    assert [found["searches"][name] for name in ("by_crawlers", "under_shared_ids", "with_a_document_twice")] == [1001, 1, 1]
+    assert [found["searches"][name] for name in ("by_crawlers", "under_shared_ids", "with_a_document_twice")] == [
+        1001,
+        1,
+        1,
+    ]
     assert not found["enough_data"] and messy.files() == before
 
 
@@ -102,15 +124,24 @@ def test_rows_shuffled_split_repeated_and_late_give_the_same_tables(first_night,
     chance, site = random.Random(seed), Site.of(tmp_path, LOG.format("searches") + LOG.format("clicks"))
     parts = []
     for name in ("searches", "clicks"):
-        rows = [row for file in sorted((first_night.config.parent / "logs" / name).rglob("*.json")) for row in read_lines(file)]
+        rows = [
+            row
+            for file in sorted((first_night.config.parent / "logs" / name).rglob("*.json"))
+            for row in read_lines(file)
+        ]
         rows += chance.sample(rows, 500)
         chance.shuffle(rows)
         parts.append([(tmp_path / name / f"{n}.jsonl", rows[n::3]) for n in range(3)])
-    for arrivals, day in (([each[0] for each in parts], "2026-06-27"), ([part for each in parts for part in each[1:]], "2026-06-29")):
+    for arrivals, day in (
+        ([each[0] for each in parts], "2026-06-27"),
+        ([part for each in parts for part in each[1:]], "2026-06-29"),
+    ):
         for file, rows in arrivals:
             write_lines(file, rows)
         site.ok("ingest", "--date", day)
-    assert [table(site, name) for name in ("searches", "clicks")] == [table(first_night, name) for name in ("searches", "clicks")]
+    assert [table(site, name) for name in ("searches", "clicks")] == [
+        table(first_night, name) for name in ("searches", "clicks")
+    ]
 
 
 def test_a_changed_file_replaces_its_rows_a_vanished_one_keeps_them_and_columns_may_come_and_go(spark, tmp_path):
@@ -122,7 +153,11 @@ def test_a_changed_file_replaces_its_rows_a_vanished_one_keeps_them_and_columns_
     Table(Place(str(tmp_path / "table"))).write(spark.createDataFrame([searched("from delta", 2)]))
     site.config.write_text(site.config.read_text() + '[[logs]]\nformat = "searches"\npath = "table"')
     site.ok("ingest")
-    assert table(site, "searches", "search_id", "session_id") == [("from delta", None), ("old", None), ("second draft", "s")]
+    assert table(site, "searches", "search_id", "session_id") == [
+        ("from delta", None),
+        ("old", None),
+        ("second draft", "s"),
+    ]
 
 
 def test_a_catalogue_keeps_an_ids_last_row_and_may_not_shrink(spark, tmp_path):
@@ -151,7 +186,10 @@ GOOD = "user_id,time,query,results\n" + "u,2026-03-04,q,a|b\n" * 2000
         ({"a.csv": b"user_id,time,query,results\n"}, "The log is empty"),
         ({"a.csv": GOOD.replace("query", "text").encode()}, "a.csv has no column 'query'"),
         ({"a.jsonl": b'{"user_id": 1, "time": 1772625600, "results": []}'}, "has no column 'query'"),
-        ({"a.csv": GOOD.encode(), "b.csv.gz": gzip.compress(GOOD.encode())[:-20]}, "b.csv.gz cannot be read to its end"),
+        (
+            {"a.csv": GOOD.encode(), "b.csv.gz": gzip.compress(GOOD.encode())[:-20]},
+            "b.csv.gz cannot be read to its end",
+        ),
         ({"a.csv": GOOD.replace("2026-03-04", "soon", 101).encode()}, "101 of 2,000 rows"),
     ],
     ids=["no file", "no rows", "no column", "no field", "cut gzip", "over 5% bad"],
@@ -169,13 +207,23 @@ def test_init_guesses_the_format_and_the_columns(tmp_path):
     (tmp_path / "log.tsv").write_text("AnonID\tQuery\tQueryTime\tItemRank\tClickURL\n1\tq\t2026-03-04\t1\tx\n")
     (tmp_path / "products.csv").write_text("SKU,Name\n1,Hat\n")
     out = slatewise("init", tmp_path / "log.tsv", tmp_path / "products.csv", "--config", tmp_path / "s.toml").out
-    assert 'format = "clicks"' in out and 'user_id = "AnonID", time = "QueryTime", doc_id = "ClickURL", position = "ItemRank"' in out
+    assert (
+        'format = "clicks"' in out
+        and 'user_id = "AnonID", time = "QueryTime", doc_id = "ClickURL", position = "ItemRank"' in out
+    )
     assert "[documents]" in out and 'doc_id = "SKU", title = "Name"' in out
     assert slatewise("init", "--config", tmp_path / "s.toml").code == 2
 
 
 @pytest.mark.skipif(not DATA.exists(), reason="needs the public logs")
-@pytest.mark.parametrize(("name", "file", "not_rows"), [("chinese", "clicks.tsv", None), ("hotels", "searches.csv", b"user_id,"), ("ubi", "ubi_queries_events.ndjson.gz", b'{"index"')])
+@pytest.mark.parametrize(
+    ("name", "file", "not_rows"),
+    [
+        ("chinese", "clicks.tsv", None),
+        ("hotels", "searches.csv", b"user_id,"),
+        ("ubi", "ubi_queries_events.ndjson.gz", b'{"index"'),
+    ],
+)
 def test_validate_counts_the_rows_of_real_logs(spark, tmp_path, name, file, not_rows):
     content = (DATA / name / file).read_bytes()
     lines = (gzip.decompress(content) if file.endswith(".gz") else content).splitlines()

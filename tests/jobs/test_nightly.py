@@ -17,8 +17,14 @@ def test_all_seven_tables_hold_the_live_release_with_a_comment_on_every_column(s
     assert (old["status"], live["status"]) == ("superseded", "live")
     for name in TABLES:
         assert {row["release"] for row in shop.rows(f"published/{name}")} == {live["release"]}
-        assert {row["release"] for row in shop.rows(f"published/{name}", dict(old["versions"])[name])} == {old["release"]}
-    assert all(field.metadata["comment"] for name in (*TABLES, "releases") for field in DeltaTable(shop.lake / "published" / name).schema().fields)
+        assert {row["release"] for row in shop.rows(f"published/{name}", dict(old["versions"])[name])} == {
+            old["release"]
+        }
+    assert all(
+        field.metadata["comment"]
+        for name in (*TABLES, "releases")
+        for field in DeltaTable(shop.lake / "published" / name).schema().fields
+    )
 
 
 def test_all_three_models_are_trained_and_the_shops_tastes_are_found(first_night):
@@ -32,7 +38,10 @@ def test_the_second_night_starts_from_the_first_and_meets_it(shop, first_night):
     metrics = shop.metrics()
     assert metrics["warm_from"] == first_night.status()["live"]
     assert metrics["ranking"]["against_live_release"]["live"]["count"] > 30
-    assert metrics["training"]["ranker"]["curve"][0]["examples"] < first_night.metrics()["training"]["ranker"]["curve"][0]["examples"] / 4
+    assert (
+        metrics["training"]["ranker"]["curve"][0]["examples"]
+        < first_night.metrics()["training"]["ranker"]["curve"][0]["examples"] / 4
+    )
 
 
 def test_click_statistics_built_night_by_night_equal_a_plain_count(shop):
@@ -52,7 +61,9 @@ def test_running_a_night_again_changes_nothing(own_shop):
 def test_the_faiss_file_holds_the_published_vectors(shop):
     (live,) = [row for row in shop.rows("published/releases") if row["status"] == "live"]
     index, vectors = faiss.read_index(live["entity_index"]), shop.rows("published/entity_vectors")
-    np.testing.assert_allclose([index.reconstruct(row["faiss_id"]) for row in vectors], [row["vector"] for row in vectors])
+    np.testing.assert_allclose(
+        [index.reconstruct(row["faiss_id"]) for row in vectors], [row["vector"] for row in vectors]
+    )
     assert all(row["entity_id"] != row["neighbour_id"] for row in shop.rows("published/entity_neighbours"))
 
 
@@ -61,7 +72,9 @@ def test_a_query_that_few_people_typed_is_in_no_shared_output(shop):
     for row in shop.rows("clean/searches"):
         people[row["query"]].add(row["user_id"])
     rare = {query for query, users in people.items() if len(users) < 5}
-    shared = [row for row in shop.rows("published/slates") if row["user_id"] is None] + shop.rows("published/query_entities")
+    shared = [row for row in shop.rows("published/slates") if row["user_id"] is None] + shop.rows(
+        "published/query_entities"
+    )
     assert shared and "zebra socks" in rare and not rare & {row["query"] for row in shared}
     assert ("shopper-0", "zebra socks") in {(row["user_id"], row["query"]) for row in shop.rows("published/slates")}
     for report in (shop.lake / "reports").rglob("*.*"):
@@ -93,9 +106,20 @@ def test_an_output_never_overwrites_other_files_and_text_stays_text_in_a_spreads
 @pytest.mark.parametrize("kind", ["no clicks", "only clicks"])
 def test_a_tiny_log_of_today_still_publishes_and_says_what_it_could_not_do(spark, tmp_path, kind):
     start = datetime.now(UTC).replace(hour=0, minute=0, second=0).timestamp() // 1
-    rows = [{"user_id": f"u{n % 20}", "time": start + n, "query": f"q{n % 3}", "results": ["a", "b"], "doc_id": "abc"[n % 7 % 3]} for n in range(240)]
+    rows = [
+        {
+            "user_id": f"u{n % 20}",
+            "time": start + n,
+            "query": f"q{n % 3}",
+            "results": ["a", "b"],
+            "doc_id": "abc"[n % 7 % 3],
+        }
+        for n in range(240)
+    ]
     write_lines(tmp_path / "log.jsonl", rows)
-    site = Site.of(tmp_path, f'[[logs]]\nformat = "{"searches" if kind == "no clicks" else "clicks"}"\npath = "log.jsonl"')
+    site = Site.of(
+        tmp_path, f'[[logs]]\nformat = "{"searches" if kind == "no clicks" else "clicks"}"\npath = "log.jsonl"'
+    )
     site.ok("nightly")
     assert {"date", "ranker", "entities"} <= site.metrics()["notes"].keys()
     assert len(site.rows("published/user_profiles")) == 20 and not site.rows("published/entity_vectors")

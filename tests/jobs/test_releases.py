@@ -21,13 +21,30 @@ def test_a_rollback_restores_a_release_and_holds_it_until_resume(first_night, tm
     assert served(site) == {site.status()["live"]} != {old}
     site.ok("rollback")
     assert served(site) == {old} and [r["status"] for r in site.status()["releases"]] == ["rolled_back", "live"]
-    request = [{"request_id": 1, "user_id": "shopper-1", "time": "2026-06-29T12:00:00Z", "query": "bass", "results": ["d0", "d190", "d7"]}]
+    request = [
+        {
+            "request_id": 1,
+            "user_id": "shopper-1",
+            "time": "2026-06-29T12:00:00Z",
+            "query": "bass",
+            "results": ["d0", "d190", "d7"],
+        }
+    ]
     assert site.ask("rerank", request, tmp_path) == first_night.ask("rerank", request, tmp_path)
 
 
 def test_a_day_without_clicks_is_refused_and_does_not_poison_the_next(spark, tmp_path):
     def day(number, clicks):
-        rows = [{"user_id": n % 40, "time": f"2026-03-0{number}T10:{n // 4:02}:00", "query": "q", "results": ["a", "b"], "clicks": clicks} for n in range(80)]
+        rows = [
+            {
+                "user_id": n % 40,
+                "time": f"2026-03-0{number}T10:{n // 4:02}:00",
+                "query": "q",
+                "results": ["a", "b"],
+                "clicks": clicks,
+            }
+            for n in range(80)
+        ]
         write_lines(tmp_path / f"log/{number}.jsonl", rows)
 
     site = Site.of(tmp_path, 'keep_releases = 2\n[[logs]]\nformat = "searches"\npath = "log"')
@@ -45,12 +62,19 @@ def test_a_day_without_clicks_is_refused_and_does_not_poison_the_next(spark, tmp
     day(5, ["a"])
     site.ok("nightly")
     kept = [release for release in site.status()["releases"] if release["versions"]]
-    assert sorted(path.name for path in (site.lake / "models").iterdir()) == sorted(release["release"] for release in kept) and len(kept) == 2
+    assert (
+        sorted(path.name for path in (site.lake / "models").iterdir()) == sorted(release["release"] for release in kept)
+        and len(kept) == 2
+    )
     assert site.rows("published/user_profiles", kept[1]["versions"]["user_profiles"])
 
 
 def decoded(file):
-    return str(pyarrow.parquet.ParquetFile(file).read().to_pylist()).encode() if file.suffix == ".parquet" else file.read_bytes()
+    return (
+        str(pyarrow.parquet.ParquetFile(file).read().to_pylist()).encode()
+        if file.suffix == ".parquet"
+        else file.read_bytes()
+    )
 
 
 def traces(site, user):
@@ -65,7 +89,9 @@ def test_a_forgotten_user_is_in_no_file_and_does_not_come_back(own_shop, tmp_pat
     assert traces(own_shop, user) == [] and served(own_shop) == {own_shop.status()["live"]}
     assert len(own_shop.rows("published/user_profiles")) == others
     for release in own_shop.status()["releases"]:
-        assert {row["release"] for row in own_shop.rows("published/slates", release["versions"]["slates"])} == {release["release"]}
+        assert {row["release"] for row in own_shop.rows("published/slates", release["versions"]["slates"])} == {
+            release["release"]
+        }
     own_shop.ok("rollback")
     own_shop.ok("ingest", "--set", "traffic.history_days=300")  # which reads every file again
     assert traces(own_shop, user) == []

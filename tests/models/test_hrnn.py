@@ -23,14 +23,19 @@ def users(seed, count, with_taste):
             clicked = f"{taste if with_taste else random.choice(TOPICS)}{number}"
             log.append(search(5000 * (n + 1), "", results, [clicked]))
             labels.append([doc == clicked for doc in results])
-        described.append(describe(log, requests_of(log[1:]), CATALOGUE) | {"labels": np.ravel(labels[1:]).astype(np.int8)})
+        described.append(
+            describe(log, requests_of(log[1:]), CATALOGUE) | {"labels": np.ravel(labels[1:]).astype(np.int8)}
+        )
     inputs = batches.inputs(batches.join(described), CATALOGUE)
     return inputs | {"gains": inputs.pop("labels").astype(np.float32)}
 
 
 def trained(variant, with_taste):
     torch.manual_seed(0)
-    model, train = Ranker(RankerConfig(feature_names(CATALOGUE), 8, 1, variant)), [users(seed, 8, with_taste) for seed in range(8)]
+    model, train = (
+        Ranker(RankerConfig(feature_names(CATALOGUE), 8, 1, variant)),
+        [users(seed, 8, with_taste) for seed in range(8)],
+    )
     model.standardise.calibrate(torch.from_numpy(train[0]["features"]).flatten(0, 1))
     fit(model, lambda _: train, None, Schedule(12, rate=0.01, averaged_steps=5, patience=12))
     return model

@@ -27,7 +27,9 @@ class Kept:
 
 
 def data(epoch, sign=1):
-    return [{"x": (x := np.random.default_rng(epoch + n).integers(10, size=8)), "y": sign * x.astype("f")} for n in range(5)]
+    return [
+        {"x": (x := np.random.default_rng(epoch + n).integers(10, size=8)), "y": sign * x.astype("f")} for n in range(5)
+    ]
 
 
 def test_training_resumes_from_a_checkpoint_to_the_same_weights():

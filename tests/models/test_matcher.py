@@ -22,7 +22,7 @@ def pairs(seed, count, planted):
 
 def accuracy(encoder, planted):
     torch.manual_seed(0)
-    model, collate = Matcher(MatcherConfig(COUNT, BUCKETS, 16, encoder)), EntityBatches(BARE, BUCKETS, np.ones(COUNT))
+    model, collate = (Matcher(MatcherConfig(COUNT, BUCKETS, 16, encoder)), EntityBatches(BARE, BUCKETS, np.ones(COUNT)))
     train = [collate([pack_pairs(*pairs(seed, 64, planted), np.ones(64), BUCKETS)]) for seed in range(20)]
     fit(model, lambda _: train, None, Schedule(3, table_rate=0.1, averaged_steps=1))
     queries, wanted = pairs(99, 500, planted)
@@ -39,7 +39,10 @@ def test_each_encoder_finds_a_planted_signal_and_none_where_there_is_none(encode
 def test_a_step_touches_only_the_rows_that_it_used():
     size = 50_000
     entities = Entities(list(map(str, range(size))), [[]] * size, [[]] * size, [[]] * size, [""] * size)
-    model, batch = Matcher(MatcherConfig(size, BUCKETS, 8)), EntityBatches(entities, BUCKETS, np.ones(size))([pack_pairs(*pairs(0, 8, True), np.ones(8), BUCKETS)])
+    model, batch = (
+        Matcher(MatcherConfig(size, BUCKETS, 8)),
+        EntityBatches(entities, BUCKETS, np.ones(size))([pack_pairs(*pairs(0, 8, True), np.ones(8), BUCKETS)]),
+    )
     before = model.ids.weight.detach().clone()
     fit(model, lambda _: [batch], None, Schedule(1))
     changed = (model.ids.weight != before).any(1).nonzero()[:, 0].tolist()
@@ -48,5 +51,8 @@ def test_a_step_touches_only_the_rows_that_it_used():
 
 def test_a_querys_vector_does_not_depend_on_its_batch():
     encode = runner(Matcher(MatcherConfig(COUNT, BUCKETS, 16, "bilstm")).eval())
-    alone, together = (encode(Texts(queries).encoder_inputs(BUCKETS))[0] for queries in (["red shoe"], ["red shoe", "one two three four"]))
+    alone, together = (
+        encode(Texts(queries).encoder_inputs(BUCKETS))[0]
+        for queries in (["red shoe"], ["red shoe", "one two three four"])
+    )
     np.testing.assert_allclose(alone, together, atol=1e-6)

@@ -40,11 +40,27 @@ def gain(copies_ignored, **form):
     torch.manual_seed(0)
     model, test = Seq2Slate(SlateConfig(3, **form)), [lists(99, 2000, copies_ignored=copies_ignored)]
     before = measure(model, test)
-    fit(model, lambda _: (lists(seed, 128, copies_ignored=copies_ignored) for seed in range(60)), None, Schedule(1, rate=0.01, averaged_steps=5))
+    fit(
+        model,
+        lambda _: (lists(seed, 128, copies_ignored=copies_ignored) for seed in range(60)),
+        None,
+        Schedule(1, rate=0.01, averaged_steps=5),
+    )
     return measure(model, test) - before
 
 
-@pytest.mark.parametrize("form", [{}, {"policy": "sampling"}, {"policy": "reinforce"}, {"loss": "hinge"}, {"first_steps": 3}, {"encoder": "transformer"}], ids=str)
+@pytest.mark.parametrize(
+    "form",
+    [
+        {},
+        {"policy": "sampling"},
+        {"policy": "reinforce"},
+        {"loss": "hinge"},
+        {"first_steps": 3},
+        {"encoder": "transformer"},
+    ],
+    ids=str,
+)
 def test_planted_near_copies_are_moved_apart(form):
     assert gain(True, **form) > 0.04
 
@@ -79,21 +95,32 @@ def test_a_lists_order_depends_on_neither_its_padding_nor_its_batch(form):
     decode, batch = runner(scrambled(**form)), lists(1, 8)
     batch["mask"][:, 4:] = np.arange(8)[:, None] % 2 == 1
     for at in range(0, 8, 2):
-        alone = {name: values[at : at + 1, :4] for name, values in batch.items()} | {"nearness": batch["nearness"][at : at + 1, :4, :4]}
+        alone = {name: values[at : at + 1, :4] for name, values in batch.items()} | {
+            "nearness": batch["nearness"][at : at + 1, :4, :4]
+        }
         assert decode(batch)[at, :4].tolist() == decode(alone)[0].tolist()
 
 
 def test_a_wide_beam_finds_the_likeliest_order():
-    model, orders, one = scrambled(beam=24), torch.tensor(list(permutations(range(4)))), lists(3, 1, 4) | {"gains": np.ones((1, 4), "f")}
+    model, orders, one = (
+        scrambled(beam=24),
+        torch.tensor(list(permutations(range(4)))),
+        lists(3, 1, 4) | {"gains": np.ones((1, 4), "f")},
+    )
     every = tensors({name: np.repeat(values, 24, axis=0) for name, values in one.items()}, torch.device("cpu"))
-    assert runner(model)(one)[0].tolist() == orders[model.rollout(every, lambda _, step: orders[:, step])[1].argmax()].tolist()
+    assert (
+        runner(model)(one)[0].tolist()
+        == orders[model.rollout(every, lambda _, step: orders[:, step])[1].argmax()].tolist()
+    )
 
 
 def test_lists_of_any_length_are_permuted_in_the_head_and_kept_in_the_tail():
     model = Seq2Slate(SlateConfig(3)).eval()
     torch.nn.init.normal_(model.pointer.weight, std=3)
     docs = Ragged.of([[1], [0, 0, 1], [n % 3 for n in range(1000)]], np.int32)  # repeated, and with no vector
-    scores = ranking.slate_scores(docs.dump("docs"), np.zeros(1004), catalogue_of({"a": "x", "b": "y"}), runner(model), 20)
+    scores = ranking.slate_scores(
+        docs.dump("docs"), np.zeros(1004), catalogue_of({"a": "x", "b": "y"}), runner(model), 20
+    )
     ranks = docs.having(docs.ranks(scores))
     assert [len(set(docs.having(scores)[row])) for row in range(3)] == [1, 3, 1000]
     assert ranks[2][20:].tolist() == list(range(20, 1000)) and ranks[2][:20].tolist() != list(range(20))

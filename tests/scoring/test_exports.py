@@ -16,11 +16,16 @@ from features.kernel.scorer import Scorer
 from tests.support import read_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-FORBIDDING = "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'pyspark', 'features', 'infra', 'models'])); sys.argv.pop(0); runpy.run_path(sys.argv[0])"
+FORBIDDING = (
+    "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'pyspark', 'features', 'infra', 'models']));"
+    " sys.argv.pop(0); runpy.run_path(sys.argv[0])"
+)
 
 
 def example(name, *arguments):
-    return subprocess.run([sys.executable, EXAMPLES / name, *map(str, arguments)], capture_output=True, text=True, check=True).stdout.split()
+    return subprocess.run(
+        [sys.executable, EXAMPLES / name, *map(str, arguments)], capture_output=True, text=True, check=True
+    ).stdout.split()
 
 
 @pytest.fixture(scope="module")
@@ -37,18 +42,37 @@ def test_the_exported_scorer_orders_as_rerank_and_recommend_do(exported, tmp_pat
     for row in exported.rows("clean/clicks"):
         if row["doc_id"]:
             clicks[row["search_id"]].append({name: row[name] for name in ("doc_id", "time", "dwell_seconds", "grade")})
-    for row in sorted((row for row in exported.rows("clean/searches") if row["time"].day == 30), key=lambda row: row["time"])[:200]:
+    for row in sorted(
+        (row for row in exported.rows("clean/searches") if row["time"].day == 30), key=lambda row: row["time"]
+    )[:200]:
         asked = {name: row[name] for name in ("user_id", "time", "query", "results")}
         requests.append(asked | {"request_id": row["search_id"], "session": list(sessions[row["user_id"]])})
         sessions[row["user_id"]].append(asked | {"clicks": clicks[row["search_id"]]})
     odd = {"request_id": "odd", "time": "2026-07-01T00:00:00Z", "user_id": None, "results": ["d0", "unknown", "d3"]}
     requests += [odd | {"query": query} for query in ("zebra socks", "", "profesional kettel")]
-    command = [sys.executable, "-c", FORBIDDING, EXAMPLES / "serve_scorer.py", exported.lake.with_name("scorer"), exported.lake]
-    done = subprocess.run(command, input="\n".join(json.dumps(row, default=str) for row in requests), capture_output=True, text=True, cwd=tmp_path)
+    command = [
+        sys.executable,
+        "-c",
+        FORBIDDING,
+        EXAMPLES / "serve_scorer.py",
+        exported.lake.with_name("scorer"),
+        exported.lake,
+    ]
+    done = subprocess.run(
+        command,
+        input="\n".join(json.dumps(row, default=str) for row in requests),
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+    )
     assert done.returncode == 0, done.stderr
     served = list(map(json.loads, done.stdout.splitlines()))
-    assert [row["doc_ids"] for row in served] == [row["doc_ids"] for row in exported.ask("rerank", requests, tmp_path, "--as-exported")]
-    assert [row["entity_ids"] for row in served] == [row["entity_ids"] for row in exported.ask("recommend", requests, tmp_path, "--as-exported")]
+    assert [row["doc_ids"] for row in served] == [
+        row["doc_ids"] for row in exported.ask("rerank", requests, tmp_path, "--as-exported")
+    ]
+    assert [row["entity_ids"] for row in served] == [
+        row["entity_ids"] for row in exported.ask("recommend", requests, tmp_path, "--as-exported")
+    ]
     assert sum(row["doc_ids"] != request["results"] for row, request in zip(served, requests, strict=True)) > 100
 
 
@@ -57,18 +81,23 @@ def test_the_scorer_holds_no_rare_query_and_refuses_another_releases_profile(exp
     assert b"zebra" in next((exported.lake / "models").rglob("knowledge.safetensors")).read_bytes()
     assert not any(b"zebra" in file.read_bytes() for file in folder.rglob("*.*"))
     with pytest.raises(ValueError, match="This profile is from release"):
-        Scorer(folder).rerank("bass", ["d0", "d1"], "2026-07-01T00:00:00Z", shop.rows("published/user_profiles")[0]["state"])
+        Scorer(folder).rerank(
+            "bass", ["d0", "d1"], "2026-07-01T00:00:00Z", shop.rows("published/user_profiles")[0]["state"]
+        )
 
 
 def test_trec_and_letor_files_are_read_by_other_libraries_and_give_our_figures(exported, tmp_path):
     exported.ok("export", "trec", "--out", tmp_path)
     exported.ok("export", "letor", "--out", tmp_path)
-    qrels, ours = list(ir_measures.read_trec_qrels(str(tmp_path / "qrels.txt"))), exported.metrics()["ranking"]
+    qrels, ours = (list(ir_measures.read_trec_qrels(str(tmp_path / "qrels.txt"))), exported.metrics()["ranking"])
     for run, system in (("slatewise.run", "slate"), ("logged.run", "logged")):
         theirs = ir_measures.AP.calc_aggregate(qrels, ir_measures.read_trec_run(str(tmp_path / run)))
         assert theirs == pytest.approx(ours["systems"][system]["map_any_click"], abs=1e-4)
     features, labels, queries = load_svmlight_file(str(tmp_path / "features.txt"), query_id=True, zero_based=False)
-    assert (len(set(queries)), features.shape[1]) == (ours["searches"], len((tmp_path / "feature_names.txt").read_text().splitlines()))
+    assert (len(set(queries)), features.shape[1]) == (
+        ours["searches"],
+        len((tmp_path / "feature_names.txt").read_text().splitlines()),
+    )
     assert sorted(labels) == sorted(qrel.relevance for qrel in qrels)
 
 
@@ -78,7 +107,9 @@ def redis_url(tmp_path):
         pytest.skip("needs redis-server")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    with subprocess.Popen(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], cwd=tmp_path, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as server:
         next(line for line in server.stdout if b"Ready to accept" in line)
         yield f"redis://127.0.0.1:{port}"
         server.terminate()
@@ -88,7 +119,11 @@ def lookups(site):
     """A personal slate, a shared one and none, each with results of which some are in no slate."""
     slates = {(row["user_id"], row["query"]): row["doc_ids"] for row in site.rows("published/slates")}
     (user, query), shared = min(key for key in slates if key[0]), min(key[1] for key in slates if not key[0])
-    for who, typed, slate in ((user, query, slates[user, query]), ("stranger", shared, slates[None, shared]), (user, "unheard of", None)):
+    for who, typed, slate in (
+        (user, query, slates[user, query]),
+        ("stranger", shared, slates[None, shared]),
+        (user, "unheard of", None),
+    ):
         results = ["new", *(slate or ["b", "a"])[:0:-1], "newer"]
         yield [who, typed.upper(), *results], apply_slate(results, slate)
 
@@ -99,25 +134,43 @@ def test_redis_serves_slates_and_follows_a_rollback(own_shop, redis_url, tmp_pat
         assert example("serve_redis.py", redis_url, *arguments) == expected
     own_shop.ok("rollback")
     own_shop.ok("export", "redis", "--out", tmp_path / "out")
-    subprocess.run(["redis-cli", "-u", redis_url, "--pipe"], input=(tmp_path / "out/commands.resp").read_bytes(), check=True)
+    subprocess.run(
+        ["redis-cli", "-u", redis_url, "--pipe"], input=(tmp_path / "out/commands.resp").read_bytes(), check=True
+    )
     store, live = redis.Redis.from_url(redis_url, decode_responses=True), own_shop.status()["live"]
     assert store.get("slatewise:live") == live and {key.split(":")[1] for key in store.scan_iter()} == {"live", live}
     store.hset(f"slatewise:{live}:profiles", "since forgotten", "{}")
     own_shop.ok("export", "redis", "--out", tmp_path / "out", "--url", redis_url)
-    assert set(store.hkeys(f"slatewise:{live}:profiles")) == {row["user_id"] for row in own_shop.rows("published/user_profiles")}
+    assert set(store.hkeys(f"slatewise:{live}:profiles")) == {
+        row["user_id"] for row in own_shop.rows("published/user_profiles")
+    }
 
 
 def test_the_examples_apply_slates_by_the_one_rule(shop, spark):
     for arguments, expected in lookups(shop):
-        assert example("read_delta_rs.py", shop.lake, *arguments) == example("read_duckdb.py", shop.lake, *arguments) == expected
+        assert (
+            example("read_delta_rs.py", shop.lake, *arguments)
+            == example("read_duckdb.py", shop.lake, *arguments)
+            == expected
+        )
         user, query, *results = arguments
-        parameters = {"slates": f"delta.`{shop.lake}/published/slates`", "user": user, "query": query.lower(), "results": results}
+        parameters = {
+            "slates": f"delta.`{shop.lake}/published/slates`",
+            "user": user,
+            "query": query.lower(),
+            "results": results,
+        }
         assert spark.sql((EXAMPLES / "apply_slate.sql").read_text(), parameters).collect()[0][0] == expected
 
 
 def test_opensearch_bulk_files_hold_every_vector_and_panel(shop, tmp_path):
     shop.ok("export", "opensearch", "--out", tmp_path)
     lines = read_lines(tmp_path / "documents-00001.ndjson")
-    exported = {action["update"]["_id"]: body["doc"]["slatewise_vector"] for action, body in zip(lines[::2], lines[1::2], strict=True)}
+    exported = {
+        action["update"]["_id"]: body["doc"]["slatewise_vector"]
+        for action, body in zip(lines[::2], lines[1::2], strict=True)
+    }
     assert exported == {row["doc_id"]: row["vector"] for row in shop.rows("published/document_vectors")}
-    assert sum(len(body["entities"]) for body in read_lines(tmp_path / "panels-00001.ndjson")[1::2]) == len(shop.rows("published/query_entities"))
+    assert sum(len(body["entities"]) for body in read_lines(tmp_path / "panels-00001.ndjson")[1::2]) == len(
+        shop.rows("published/query_entities")
+    )

@@ -10,14 +10,29 @@ from scoring.evaluation.metrics import measure
 
 def test_the_metrics_agree_with_ir_measures():
     random = np.random.default_rng(0)
-    labels = Ragged.of([random.permutation([2, *random.choice([0, 0, 0, 1, 2, 3, 4], size)]) for size in random.integers(1, 30, 200)])
+    labels = Ragged.of(
+        [random.permutation([2, *random.choice([0, 0, 0, 1, 2, 3, 4], size)]) for size in random.integers(1, 30, 200)]
+    )
     scores = random.permutation(len(labels.values)).astype(float)
     ours = measure(labels, labels.ranks(scores), labels.values, labels.place)
-    qrels = [ir_measures.Qrel(str(q), str(d), int(max(label - 1, 0))) for q, d, label in zip(labels.owner, labels.place, labels.values, strict=True)]
-    run = [ir_measures.ScoredDoc(str(q), str(d), score) for q, d, score in zip(labels.owner, labels.place, scores, strict=True)]
-    names = {"map": ir_measures.AP, "mrr": ir_measures.RR, "p_at_1": ir_measures.P @ 1, "ndcg_at_10": ir_measures.nDCG @ 10}
+    qrels = [
+        ir_measures.Qrel(str(q), str(d), int(max(label - 1, 0)))
+        for q, d, label in zip(labels.owner, labels.place, labels.values, strict=True)
+    ]
+    run = [
+        ir_measures.ScoredDoc(str(q), str(d), score)
+        for q, d, score in zip(labels.owner, labels.place, scores, strict=True)
+    ]
+    names = {
+        "map": ir_measures.AP,
+        "mrr": ir_measures.RR,
+        "p_at_1": ir_measures.P @ 1,
+        "ndcg_at_10": ir_measures.nDCG @ 10,
+    }
     theirs = ir_measures.calc_aggregate(names.values(), qrels, run)
-    assert {name: ours[name].mean() for name in names} == pytest.approx({name: theirs[metric] for name, metric in names.items()})
+    assert {name: ours[name].mean() for name in names} == pytest.approx(
+        {name: theirs[metric] for name, metric in names.items()}
+    )
 
 
 def test_inverse_pairs_count_results_passed_above_and_fallen_behind_below():
@@ -27,20 +42,32 @@ def test_inverse_pairs_count_results_passed_above_and_fallen_behind_below():
 
 
 def test_an_interval_is_as_wide_as_the_number_of_users_makes_it():
-    few, many = (resampled(np.resize([1.0, -1.0], users) * 1000 / users, np.full(users, 1000 / users)) for users in (10, 500))
+    few, many = (
+        resampled(np.resize([1.0, -1.0], users) * 1000 / users, np.full(users, 1000 / users)) for users in (10, 500)
+    )
     assert few["count"] == many["count"] and few["high"] > 4 * many["high"] > 0
 
 
 @pytest.mark.parametrize(("high", "count", "refused"), [(-0.01, 500, True), (0.01, 500, False), (-0.01, 10, False)])
 def test_the_gate_refuses_only_a_loss_that_is_significant(high, count, refused):
     loss = {"value": -0.05, "low": -0.09, "high": high, "count": count, "groups": 10}
-    for metrics in ({"ranking": {"systems": {"published": {"gain": loss}}}}, {"entities": {"against_live_release": loss}}):
+    for metrics in (
+        {"ranking": {"systems": {"published": {"gain": loss}}}},
+        {"entities": {"against_live_release": loss}},
+    ):
         assert bool(gate.objections(metrics | {"tables": {}}, {}, set())) == refused
 
 
 def test_the_gate_refuses_tables_with_repeated_keys_nulls_or_wild_numbers(spark):
-    rows = spark.createDataFrame([("a", [1.0], "r"), ("a", [float("nan")], "r"), (None, [1.0], "r")], "doc_id string, vector array<float>, release string")
-    found = gate.objections({"tables": {"document_vectors": gate.check_table("document_vectors", rows)}}, {"document_vectors": {"rows": 100}}, set())
+    rows = spark.createDataFrame(
+        [("a", [1.0], "r"), ("a", [float("nan")], "r"), (None, [1.0], "r")],
+        "doc_id string, vector array<float>, release string",
+    )
+    found = gate.objections(
+        {"tables": {"document_vectors": gate.check_table("document_vectors", rows)}},
+        {"document_vectors": {"rows": 100}},
+        set(),
+    )
     assert [text.removeprefix("document_vectors has ") for text in found] == [
         "1 repeated keys",
         "1 rows with nulls",

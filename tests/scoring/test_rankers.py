@@ -1,6 +1,5 @@
 """The contract that every ranker keeps, through `rerank`."""
 
-
 import numpy as np
 import pytest
 
@@ -22,7 +21,9 @@ REQUESTS = [row | {"request_id": str(at), "time": NOW} for at, row in enumerate(
 @pytest.fixture(scope="module")
 def compared(first_night, tmp_path_factory):
     site = first_night.copy(tmp_path_factory.mktemp("compared") / "lake")
-    assert "evaluate --compare" in site.run("rerank", "--input", "x.jsonl", "--output", "y.jsonl", "--ranker", "sltb").err
+    assert (
+        "evaluate --compare" in site.run("rerank", "--input", "x.jsonl", "--output", "y.jsonl", "--ranker", "sltb").err
+    )
     site.ok("evaluate", "--compare", "--set", "train.epochs=2")
     return site
 
@@ -45,7 +46,9 @@ def test_compare_judges_every_ranker_and_encoder(compared):
 
 
 @pytest.mark.parametrize("ranker", RANKERS)
-def test_a_ranker_permutes_its_input_with_falling_scores_and_sees_nothing_later(compared, knowing_more, tmp_path, ranker):
+def test_a_ranker_permutes_its_input_with_falling_scores_and_sees_nothing_later(
+    compared, knowing_more, tmp_path, ranker
+):
     found = compared.ask("rerank", REQUESTS, tmp_path, "--ranker", ranker)
     for request, answer in zip(REQUESTS, found, strict=True):
         assert (answer["request_id"], sorted(answer["doc_ids"])) == (request["request_id"], sorted(request["results"]))
@@ -56,9 +59,21 @@ def test_a_ranker_permutes_its_input_with_falling_scores_and_sees_nothing_later(
 
 def test_with_histories_swapped_the_personal_gain_vanishes(knowing_more, tmp_path):
     clicked = {row["search_id"]: row["doc_id"] for row in knowing_more.rows("clean/clicks") if row["doc_id"]}
-    later = [row for row in knowing_more.rows("clean/searches") if row["time"].day == 30 and row["search_id"] in clicked]
-    users = {"own": [row["user_id"] for row in later], "swapped": [row["user_id"] for row in later[::-1]], "nobody": [None] * len(later)}
-    requests = [row | {"request_id": row["search_id"], "user_id": user} for each in users.values() for row, user in zip(later, each, strict=True)]
+    later = [
+        row for row in knowing_more.rows("clean/searches") if row["time"].day == 30 and row["search_id"] in clicked
+    ]
+    users = {
+        "own": [row["user_id"] for row in later],
+        "swapped": [row["user_id"] for row in later[::-1]],
+        "nobody": [None] * len(later),
+    }
+    requests = [
+        row | {"request_id": row["search_id"], "user_id": user}
+        for each in users.values()
+        for row, user in zip(later, each, strict=True)
+    ]
     found = knowing_more.ask("rerank", requests, tmp_path, "--ranker", "personal")
-    own, swapped, nobody = np.reshape([1 / (1 + row["doc_ids"].index(clicked[row["request_id"]])) for row in found], (3, -1)).mean(axis=1)
+    own, swapped, nobody = np.reshape(
+        [1 / (1 + row["doc_ids"].index(clicked[row["request_id"]])) for row in found], (3, -1)
+    ).mean(axis=1)
     assert own > nobody + 0.02 and swapped < nobody + 0.005

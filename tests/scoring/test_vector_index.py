@@ -6,7 +6,9 @@ from scoring import vector_index
 
 def test_an_approximate_index_finds_95_in_100_of_the_true_neighbours():
     random = np.random.default_rng(0)
-    vectors = unit(random.normal(size=(200, 16))[random.integers(200, size=20_000)] + 0.5 * random.normal(size=(20_000, 16)))
+    vectors = unit(
+        random.normal(size=(200, 16))[random.integers(200, size=20_000)] + 0.5 * random.normal(size=(20_000, 16))
+    )
     index, facts = vector_index.build(vectors, 1000, 0)
     truth, found = np.argsort(-vectors[:300] @ vectors.T)[:, :10], index.search(vectors[:300], 10)[1]
     assert facts["probed"] < facts["cells"] / 4 and facts["recall_at_10"] >= 0.95
@@ -14,5 +16,7 @@ def test_an_approximate_index_finds_95_in_100_of_the_true_neighbours():
 
 
 def test_an_entity_is_never_its_own_neighbour_even_among_twins():
-    entity, rank, neighbour, _ = vector_index.neighbours(vector_index.build(np.ones((5, 2), "f"), 100, 0)[0], np.arange(5), 2)
+    entity, rank, neighbour, _ = vector_index.neighbours(
+        vector_index.build(np.ones((5, 2), "f"), 100, 0)[0], np.arange(5), 2
+    )
     assert (entity != neighbour).all() and rank.tolist() == [1, 2] * 5

@@ -1,0 +1,31 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import Site
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
+def test_a_night_on_a_standalone_cluster_and_s3_survives_lost_executors_and_matches_local_mode(first_night, tmp_path):
+    night = [sys.executable, Path(__file__).with_name("cluster_night.py"), first_night.config.parent, tmp_path]
+    subprocess.run([ROOT / "infra/deploy/local_cluster.sh", *night], check=True, timeout=1800)
+    assert json.loads((tmp_path / "outcome.json").read_text()) == {"code": 0, "killed": [True, True]}
+    site = Site(first_night.config, tmp_path / "lake")
+    ours, local = site.metrics(), first_night.metrics()
+    assert ours["ranking"]["systems"]["logged"] == local["ranking"]["systems"]["logged"]
+    assert ours["training"]["ranker"]["curve"][0]["examples"] == local["training"]["ranker"]["curve"][0]["examples"]
+    assert ours["ranking"]["systems"]["slate"]["map"] == pytest.approx(
+        local["ranking"]["systems"]["slate"]["map"], abs=0.02
+    )
+    states = [
+        {row["user_id"]: row["state"] for row in each.rows("published/user_profiles")} for each in (site, first_night)
+    ]
+    assert states[0] == states[1]
+    assert not any(b"local-only-secret" in file.read_bytes() for file in site.files())

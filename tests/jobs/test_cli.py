@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.jobs.test_ingest import searched, site_with
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_job_runs_under_plain_spark_submit(tmp_path):
+    site, tools = site_with(tmp_path, searches=[searched("s", 0)]), Path(sys.executable).parent
+    environment = os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        [tools / "spark-submit", ROOT / "jobs/ingest.py", "--config", site.config],
+        env=environment,
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len(site.rows("clean/searches")) == 1
+
+
+def test_missing_java_is_one_message_and_leaves_no_lake(tmp_path):
+    site = site_with(tmp_path, searches=[searched("s", 0)])
+    environment = os.environ | {"JAVA_HOME": str(tmp_path), "SLATEWISE_CACHE": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-m", "jobs.cli", "nightly", "--config", site.config],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, len(done.stderr.splitlines()), site.lake.exists()) == (
+        2,
+        1,
+        False,
+    ) and "Java 17" in done.stderr
+
+
+def test_status_and_show_answer_without_spark_or_torch(shop):
+    code = "import sys; sys.modules.update(pyspark=None, torch=None); from jobs.cli import main; main()"
+    for command in (["status"], ["show", "query", "bass"]):
+        done = subprocess.run(
+            [sys.executable, "-c", code, *command, "--config", shop.config, "--set", f"lake={shop.lake}"],
+            capture_output=True,
+            text=True,
+        )
+        assert shop.status()["live"] in done.stdout, done.stderr
