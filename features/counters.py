@@ -6,7 +6,7 @@ arrays, one row for each (shard, bucket), rather than one row for each count.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 
 import numpy as np
@@ -46,7 +46,7 @@ def _messages(arrays: Arrays, shard: int, buckets: int) -> pa.RecordBatch:
     )
 
 
-def _rows(batches: Iterator[pa.RecordBatch]) -> Iterator[dict]:
+def _rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict]:
     return (batch.slice(at, 1).to_pylist()[0] for batch in batches for at in range(len(batch)))
 
 
@@ -68,7 +68,7 @@ def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) ->
     """Each counter's totals for each of these days, given when they begin."""
     days, starts = list(midnights), np.array(list(midnights.values()))
 
-    def send(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in _rows(batches):
             events = _events(History.load(unpack(row["history"])), starts[0])
             events["day"] = (np.searchsorted(starts, events.pop("time"), "right") - 1).astype(np.uint16)
@@ -98,7 +98,7 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
     `totals` are the daily totals from before `since`; the shards hold all that happened from then on.
     """
 
-    def send(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in _rows(batches):
             shard = Shard.load(row)
             yield _messages(_events(shard.history, since), _COUNTS, buckets)
@@ -108,7 +108,7 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
                     {"key": key, "time": time, "at": np.arange(len(key), dtype=np.int32)}, row["shard"], buckets
                 )
 
-    def send_totals(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def send_totals(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             days = _joined(batch["payload"].to_pylist())
             summed = crowd.add_up(days["key"], days["add"])

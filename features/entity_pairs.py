@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -31,7 +31,7 @@ _TEXTS = pa.list_(pa.string())
 def linked(rows: DataFrame, text: Column, link: Callable[[], Link]) -> DataFrame:
     """`rows` with `linked`: the entities that `link` finds in the text."""
 
-    def add(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def add(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             found = link()(Texts(batch["linked"].to_pylist(), 64))
             yield pa.record_batch([*batch.columns[:-1], pa.array(found, _TEXTS)], batch.schema.names)
@@ -172,7 +172,7 @@ def matcher_rows(
         F.when(kind.isin(CLICK, DOCUMENT), 1.0).otherwise(0.5).alias("weight"),
     )
 
-    def pack_rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def pack_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             found = []
             for name, group in batch.to_pandas().groupby("part"):

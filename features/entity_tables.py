@@ -72,7 +72,7 @@ def make_knowledge(
         queries.select("query", (F.col("people") >= settings.min_users).alias("common")), "query", "inner"
     )
     keys = ["query", "entity_id", "kind", "part"]
-    best_first = (F.desc(F.col("kind").isin(CLICK, DOCUMENT)), F.desc("users"), F.desc("recent"), *keys)
+    best_first = (F.desc(F.col("kind").isin(CLICK, DOCUMENT)), F.desc("users"), F.desc("recent"), *map(F.col, keys))
     table = capped(marked, settings.matcher.max_pairs, *best_first).sort_by([(name, "ascending") for name in keys])
     typed = pc.dictionary_encode(table["query"].combine_chunks())
     columns = {name: table[name].to_numpy() for name in ("kind", "part", "weight", "users", "recent")}

@@ -54,7 +54,7 @@ def outline(ledger: Ledger, settings: Settings, until: int, forgotten: int) -> P
                 ("lake", "logs", "documents", "entities", "relations", "spark", "storage", "keep_releases"), True
             ),
         }
-    )  # type: ignore[arg-type]
+    )
     shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate")]
     return Plan(
         release=f"{day}-{digest(until, content, catalogues, chosen)[:8]}",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +45,7 @@ def estimate(searches: DataFrame, shown: Column, clicked: Column) -> Bias:
         F.collect_list(F.struct("place", "shown", "clicks")).alias("cells"), F.sum("clicks").alias("clicks")
     )
 
-    def wins(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def wins(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         total = np.zeros((POSITIONS, POSITIONS))
         for batch in batches:
             flat = batch["cells"].flatten()

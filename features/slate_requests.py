@@ -26,7 +26,7 @@ def _best(searches: DataFrame, keys: list[str]) -> DataFrame:
 def slate_requests(
     searches: DataFrame, settings: Settings, nights: list[int], needed: DataFrame | None = None
 ) -> DataFrame:
-    """Requests whose `cutoff` is a night. With `needed` (night, user_id, query), only the slates that it would look up."""
+    """Requests whose `cutoff` is a night; with `needed` (night, user_id, query), only those that it looks up."""
     nightly = searches.withColumn("night", F.explode(F.array(*(F.lit(night).cast("long") for night in nights))))
     known = nightly.where("user_id is not null")
     if needed is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -28,14 +28,14 @@ LEAST_SHOWINGS = 10
 def _sentences(searches: DataFrame, documents: DataFrame) -> DataFrame:
     """(words, user): a document's words with no user, or the words of one user's half hour."""
 
-    def of_documents(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def of_documents(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             words = [words_of(row) + traits_of(row) for row in batch.to_pylist()]
             yield pa.record_batch(
                 [pa.array(words, pa.list_(pa.string())), pa.nulls(len(words), pa.int64())], ["words", "user"]
             )
 
-    def of_queries(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def of_queries(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             words = [list(dict.fromkeys(tokens(text[:1000]))) for text in batch["text"].to_pylist()]
             yield pa.record_batch([pa.array(words, pa.list_(pa.string())), batch["user"]], ["words", "user"])
@@ -153,7 +153,7 @@ def make_space(searches: DataFrame, documents: DataFrame, settings: Settings) ->
 def make_catalogue(documents: DataFrame, space: Callable[[], Space]) -> tuple[Arrays, list[str]]:
     """The arrays of a `Catalogue`, and its ids. The caller caps `documents`."""
 
-    def describe(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             rows = batch.to_pylist()
             yield pa.RecordBatch.from_pydict(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -23,15 +24,23 @@ def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
 
 def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:
     """Run work that cannot be split, and whose result is of bounded size, as one task."""
-    return spark.sparkContext.parallelize([0], 1).map(lambda _: work()).collect()[0]
+    task = map_columns(spark.range(1, numPartitions=1), lambda _: {"result": [pickle.dumps(work())]}, "result binary")
+    return cast(Result, pickle.loads(task.collect()[0][0]))
 
 
 @contextmanager
 def cached(frame: DataFrame) -> Iterator[DataFrame]:
+    """The frame, cached, with its query plan cut off.
+
+    Spark walks nested cached plans once for each path to them, which grows exponentially. The RDD's
+    lineage is kept, so unlike a local checkpoint this survives a lost executor.
+    """
+    spark, rows = frame.sparkSession, frame._jdf.queryExecution().toRdd()
+    flat = DataFrame(spark._jsparkSession.internalCreateDataFrame(rows, frame._jdf.schema(), False), spark).persist()
     try:
-        yield frame.persist()
+        yield flat
     finally:
-        frame.unpersist()
+        flat.unpersist()
 
 
 def empty(spark: SparkSession, schema: StructType | str) -> DataFrame:
@@ -63,7 +72,7 @@ def map_columns(
     """`work` turns at most `size` rows into columns, on the executors."""
     arrow = arrow_schema(schema)
 
-    def run(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for start in range(0, len(batch), size):
                 yield from table(work(batch.slice(start, size)), arrow).to_batches()

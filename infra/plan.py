@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from datetime import date
+from datetime import date as Date
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -56,12 +57,12 @@ class Plan(Saved):
     """One release in the making. Time is split at instants: fit < stage < valid < gate < until."""
 
     release: str
-    date: date
+    date: Date
     until: int
-    start: date  # of the history window
-    excluded: list[date]
+    start: Date  # of the history window
+    excluded: list[Date]
     signature: str  # of the settings that a warm start must share
-    space_date: date  # of the last full retrain
+    space_date: Date  # of the last full retrain
     warm_from: str | None = None
     first: int = 0
     last: int = 0

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from infra.settings import Settings, Storage
 from infra.store import Place, hadoop_options
 
 HERE = Path(__file__).parent
+
+SMALL_LOG_BYTES = 100 << 20
 
 REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -62,8 +66,8 @@ def start(settings: Settings | None = None) -> SparkSession:
     return SparkSession.getActiveSession() or _create(settings)
 
 
-def is_local(master: str) -> bool:
-    return master.split("[")[0] == "local"
+def is_local(master: str | None) -> bool:
+    return str(master).split("[")[0] == "local"
 
 
 def _create(settings: Settings | None) -> SparkSession:
@@ -86,7 +90,7 @@ def _create(settings: Settings | None) -> SparkSession:
             "spark.master": "local[*]",
             "spark.driver.memory": "3g",
             "spark.driver.extraClassPath": os.pathsep.join(jars),
-            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",
+            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1" * _is_small(settings),
             "spark.ui.showConsoleProgress": "false",
         }
     given |= chosen
@@ -96,9 +100,16 @@ def _create(settings: Settings | None) -> SparkSession:
     else:
         given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *jars]))
     storage = hadoop_options(settings.storage if settings else Storage())
-    options = DEFAULTS | (LOCAL if local else {}) | storage | given | REQUIRED
+    options: dict[str, Any] = DEFAULTS | (LOCAL if local else {}) | storage | given | REQUIRED
     with _quiet_launcher():
         return SparkSession.builder.config(map=options).getOrCreate()
+
+
+def _is_small(settings: Settings | None) -> bool:
+    """On a small log, the JVM's optimising compiler uses more processor time than it saves."""
+    paths = [path for log in (settings.logs if settings else ()) for path in glob.glob(log.path)]
+    files = (file for path in map(Path, paths) for file in (path.rglob("*") if path.is_dir() else [path]))
+    return all(size < SMALL_LOG_BYTES for size in accumulate(file.lstat().st_size for file in files))
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -42,8 +42,9 @@ class Context:
 
     def keep(self, frame: DataFrame) -> DataFrame:
         """Cache a frame until the job ends."""
-        self.caches.callback(frame.unpersist)
-        return frame.persist()
+        from infra.frames import cached
+
+        return self.caches.enter_context(cached(frame))
 
     def read(self, table: str, version: int | None = None) -> DataFrame:
         return self.lake.table(table).read(self.spark, version)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -32,7 +32,7 @@ def forget(run: Context, users: Sequence[str]) -> str:
 
 
 def _without(rows: DataFrame, forgotten: Forgotten) -> DataFrame:
-    def keep(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def keep(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             raws = batch["raw"].to_pylist() if "raw" in batch.schema.names else [None] * len(batch)
             named = [

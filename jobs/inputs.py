@@ -58,7 +58,8 @@ class NewEvents:
 
 def new_events(run: Context, ledger: Ledger) -> NewEvents:
     """The events of each log file that is new or has changed, with the files' accounts."""
-    frames, accounts, by_log = [], {}, {}
+    accounts: dict[str, dict] = {}
+    frames, by_log = [], {}
     for log in run.settings.logs:
         earlier = [account for account in ledger.files.values() if account["log"] == log.path]
         files = discover(run.place(log.path)) if earlier else files_of(run, log)

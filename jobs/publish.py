@@ -12,6 +12,7 @@ from infra.schemas import TABLES
 from jobs import reporting
 from jobs.context import Context
 
+_PASSED = "it passed the gate: its tables are sound, and nothing is significantly worse than what is live or logged"
 _HELD = "is held since a rollback; `slatewise resume` lets releases go live again"
 
 
@@ -38,10 +39,7 @@ def _decide(run: Context, plan: Plan, releases: Releases) -> None:
         objections = [f"it is a backfill, and the live release {live.release} is newer"]
     elif live and live.held and not objections:
         objections = [f"{live.release} {_HELD}"]
-    reason = (
-        "; ".join(objections)
-        or "it passed the gate: no figure is significantly below the logged order's or the live release's, and its tables are sound"
-    )
+    reason = "; ".join(objections) or _PASSED
     release = Release(
         release=plan.release,
         date=plan.date,
@@ -88,9 +86,9 @@ def rollback(run: Context, name: str | None) -> str:
         live = releases.require_live()
         kept = [release for release in releases.all if release.versions]
         earlier = [release for release in kept if release.status == "superseded" and release.created < live.created]
-        target = (
-            next((release for release in kept if release.release == name), None) if name else (earlier or [None])[-1]
-        )  # type: ignore[list-item]
+        target = next(
+            (release for release in reversed(kept if name else earlier) if name in (None, release.release)), None
+        )
         if not target:
             cause = f"{name} is not a kept release" if name else "There is no earlier release to go back to"
             raise BadInput(f"{cause}. Those kept are: {', '.join(release.release for release in kept)}.")

@@ -16,6 +16,7 @@ from jobs.context import Context
 from scoring.tables import text_table
 
 ENOUGH_LISTS = 400
+_ODD = {"by_crawlers": True, "under_shared_ids": False}
 
 
 def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
@@ -42,10 +43,7 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
             searches, clicks, documents, snapshots["entities"].rows if run.settings.entities else None
         )
         odd = activity.odd_traffic(searches, clicks, run.settings.traffic).groupBy("crawler").sum("searches").collect()
-        found["searches"] |= {
-            "by_crawlers": dict(odd).get(True, 0),
-            "under_shared_ids": dict(odd).get(False, 0),
-        }  # type: ignore[arg-type]
+        found["searches"] |= {name: sum(row[1] for row in odd if row[0] == crawler) for name, crawler in _ODD.items()}
         parsed = [*new.by_log.values(), *(s.parsed for s in snapshots.values() if s.parsed)]
         rejected = reduce(
             DataFrame.union, (each.rows.select("kind", "file", "line", "reason", "raw") for each in parsed)

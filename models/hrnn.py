@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models import losses, recurrent
+from models.list_scorer import ListScorer, Standardise
 from models.loop import Batch, Learner
 
 PAPER_FEATURES = ("position", "own_clicks", "own_query_doc_clicks", "query_entropy")
@@ -67,59 +68,6 @@ class Interests(nn.Module):
         return self.short(_rows(within, batch["last_step"])), self.long(long), attention
 
 
-class Linears(nn.Module):
-    """Independent linear layers, side by side: (K, rows, inputs) to (K, rows, outputs)."""
-
-    def __init__(self, count: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-(inputs**-0.5), inputs**-0.5))
-        self.bias = nn.Parameter(torch.zeros(count, 1, outputs))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, rows, self.weight)
-
-
-class ListScorer(nn.Module):
-    """Scores each candidate from its own inputs and from how it compares with its list.
-
-    It is K small networks, each with a loss of its own: their mean overfits less than one wide one.
-    """
-
-    def __init__(self, inputs: int, width: int, members: int) -> None:
-        super().__init__()
-        self.members, self.width = members, width
-        self.own, self.compared = Linears(members, inputs, width), Linears(members, width, width)
-        self.context, self.out = Linears(members, 2 * width, width), Linears(members, width // 2, 1)
-
-    def forward(self, inputs: Tensor, mask: Tensor) -> Tensor:
-        """(K, B, C)"""
-        present, shape = mask[..., None].to(inputs.dtype), (self.members, mask.shape[0], mask.shape[1], -1)
-        own = self.own(inputs.flatten(0, 1).expand(self.members, -1, -1)).relu().reshape(shape) * present
-        pooled = torch.cat([own.amax(2), own.sum(2) / present.sum(1)], 2)
-        hidden = self.compared(own.flatten(1, 2)).reshape(shape) + self.context(pooled)[:, :, None]
-        return self.out(F.glu(hidden, 3).flatten(1, 2)).reshape(shape)[..., 0]
-
-
-class Standardise(nn.Module):
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(features))
-        self.register_buffer("scale", torch.ones(features))
-
-    def calibrate(self, sample: Tensor) -> None:
-        sample = sample.float()
-        spread = sample.std(0, correction=0)
-        self.mean.copy_(sample.mean(0))
-        # A feature that never varied in training has untrained weights, so it stays switched off.
-        self.scale.copy_((spread > 0) / (spread + 0.05))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features.float() - self.mean) * self.scale
-
-
 class Ranker(Learner):
     def __init__(self, config: RankerConfig) -> None:
         super().__init__()
@@ -130,7 +78,7 @@ class Ranker(Learner):
         if self.full:
             self.ids = nn.Embedding(config.ids, config.dim, padding_idx=0, sparse=True)
             nn.init.normal_(self.ids.weight[1:], std=0.02)
-            self.scorer = ListScorer(len(config.features) + 2, config.width, config.members)
+            self.scorer = ListScorer(len(config.features), 2, config.width, config.members)
             self.plain = nn.Parameter(torch.tensor([-0.5, 0.3]))
         else:
             self.columns = [config.features.index(name) for name in PAPER_FEATURES]
@@ -170,7 +118,7 @@ class Ranker(Learner):
             return self.mlp(features[..., self.columns])[None, ..., 0] + cosines.sum(2), cosines.sum(2)
         # The interests can memorise users, so the scorer is made to do without them half of the time.
         heard = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
-        return self.scorer(torch.cat([features, cosines * heard], 2), batch["mask"]), cosines.sum(2)
+        return self.scorer(features, cosines * heard, batch["mask"]), cosines.sum(2)
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch)[0].mean(0)

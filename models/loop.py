@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
@@ -103,6 +104,17 @@ def _epoch(model: Learner, optimiser: Optimiser, batches: Iterable[Arrays]) -> d
         sums += (loss, examples)
 
 
+@contextmanager
+def _fast_products() -> Iterator[None]:
+    """Multiply in bfloat16 on processors that can. Only in training: scores are always full precision."""
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
 def _copy(model: nn.Module) -> Batch:
     return {name: value.detach().clone() for name, value in model.state_dict().items()}
 
@@ -133,7 +145,8 @@ def fit(
         torch.manual_seed(schedule.seed + 1000 * progress.epoch + collective.rank())
         quiet = True if collective.rank() else None
         batches = tqdm(train(progress.epoch), f"{label} {progress.epoch}", leave=False, disable=quiet)
-        record = _epoch(model, optimiser, batches)
+        with _fast_products():
+            record = _epoch(model, optimiser, batches)
         if not np.isfinite(record["loss"]):
             raise FloatingPointError(f"{label}: the loss is not finite in epoch {progress.epoch}")
         with optimiser.averaged():

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models import losses
-from models.hrnn import ListScorer, Standardise
+from models.list_scorer import ListScorer, Standardise
 from models.loop import Batch, Learner
 
 TEMPERATURE = 0.08
@@ -116,15 +116,13 @@ class PanelRanker(Learner):
         super().__init__()
         self.config = config
         self.standardise = Standardise(config.features)
-        self.scorer = ListScorer(config.features, config.width, config.members)
+        self.scorer = ListScorer(config.features, 0, config.width, config.members)
         self.trust = nn.Parameter(torch.tensor(0.2))
 
     def _scores(self, batch: Batch) -> Tensor:
         # The matcher's say is a separate term, so training lists can do without it.
-        return (
-            self.scorer(self.standardise(batch["features"]), batch["mask"])
-            + self.trust * batch["cosines"] / TEMPERATURE
-        )
+        features, cosines = self.standardise(batch["features"]), batch["cosines"]
+        return self.scorer(features, None, batch["mask"]) + self.trust * cosines / TEMPERATURE
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch).mean(0)

@@ -51,7 +51,7 @@ class _Recurrence(torch.autograd.Function):
         return to_gates, to_hidden.T @ before, to_hidden.sum(0), None
 
 
-def run(gru: nn.GRU, items: Tensor, grid: Tensor) -> Tensor:
+def run(gru: Any, items: Tensor, grid: Tensor) -> Tensor:
     """The state after each item.
 
     items: (1 + items, width), where row 0 is a placeholder and gets a zero state.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -91,7 +91,7 @@ def profiles_and_slates(model: Model, piece: Piece) -> Iterator[dict[str, object
 def document_vectors(documents: DataFrame, model: Model) -> DataFrame:
     """For the catalogue, and for the ids outside it that have a learned vector."""
 
-    def embed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def embed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         space, ranker = model.files().space, model().module("ranker")
         for batch in batches:
             described = space.describe([BLANK_DOCUMENT | row for row in batch.to_pylist()])

@@ -131,16 +131,18 @@ class Published:
         )
 
     def two_people(self) -> str:
-        """One list under the slates of the two people whose tastes differ most. Reads whole tables: for the demo."""
+        """One list under the slates of two people with strong and different tastes. Reads whole tables: for the demo."""
         profiles = {
             row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]
         }
         slates = [row for row in self._rows("slates", user_id=list(profiles)) if " " not in row["query"]]
 
+        vectors = {row["doc_id"]: row["vector"] for row in self._rows("document_vectors")}
+
         def contrast(pair: tuple[dict, dict]) -> tuple[bool, float]:
             ours, theirs = (row["doc_ids"] for row in pair)
             apart = not {*ours[:3]} & {*theirs[:3]} and {*ours[:2]} <= {*theirs} and {*theirs[:2]} <= {*ours}
-            return apart, -float(np.dot(*(profiles[row["user_id"]]["vector"] for row in pair)))
+            return apart, min(np.dot(profiles[row["user_id"]]["vector"], vectors[row["doc_ids"][0]]) for row in pair)
 
         if not (pairs := [pair for pair in combinations(slates, 2) if pair[0]["query"] == pair[1]["query"]]):
             return "No two people have a slate for the same query."

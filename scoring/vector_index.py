@@ -24,6 +24,8 @@ def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, A
     random = np.random.default_rng(seed)
     probes = vectors[random.integers(count, size=2 * PROBES)]
     truth = faiss.knn(probes, vectors, min(10, count), faiss.METRIC_INNER_PRODUCT)[0]
+    index: Any
+    facts: dict[str, Any]
     if count < max(exact_below, 100):
         index, facts = faiss.IndexFlatIP(dim), {"kind": "exact"}
         index.add(vectors)

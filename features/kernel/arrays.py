@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -60,14 +60,9 @@ class Ragged:
     offsets: Array
 
     @classmethod
-    def of(cls, rows: Sequence[Sequence[Any]], dtype: Any = np.int64) -> Ragged:
+    def of(cls, rows: Sequence[Collection[Any]], dtype: Any = np.int64) -> Ragged:
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         return cls(np.fromiter(chain.from_iterable(rows), dtype), offsets_of(lengths))
-
-    @classmethod
-    def join(cls, parts: Iterable[Ragged]) -> Ragged:
-        values, lengths = zip(*((part.values, part.lengths) for part in parts), strict=True)
-        return cls(np.concatenate(values), offsets_of(np.concatenate(lengths)))
 
     @classmethod
     def load(cls, arrays: Arrays, name: str) -> Ragged:

@@ -41,7 +41,7 @@ def heads(lists: Arrays, scores: Array, size: int) -> tuple[Arrays, Ragged]:
     """The top of each list in the order of `scores`; and where in the flat arrays each item stood."""
     docs = Ragged.load(lists, "docs")
     at = docs.having(np.lexsort((-scores, docs.owner))).head(size)
-    kept = {name: lists[name][at.values] for name in ("labels", "shown_at") if name in lists}
+    kept: Arrays = {name: lists[name][at.values] for name in ("labels", "shown_at") if name in lists}
     features = np.stack([scores[at.values], docs.place[at.values]], axis=1).astype(np.float32)
     return {**at.having(docs.values[at.values]).dump("docs"), **kept, "features": features}, at
 

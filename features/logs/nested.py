@@ -68,7 +68,7 @@ def _ubi(record: Record, cells: Cells) -> Record | None:
     return _interaction(row, cells, log)
 
 
-_METARANK = {
+_METARANK: dict[str, tuple[str, ...]] = {
     "user_id": ("user",),
     "session_id": ("session",),
     "time": ("timestamp",),

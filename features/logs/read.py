@@ -57,7 +57,7 @@ def read(
     tasks = max(1, min(len(plain), 4 * spark.sparkContext.defaultParallelism))
     storage = place.storage
 
-    def parse_files(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def parse_files(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for task in (task for batch in batches for task in batch["id"].to_pylist()):
             for url in plain[task::tasks]:
                 yield from parser.batches(url, parser.records(Place(url, storage)))

@@ -42,7 +42,7 @@ def click(row: Record, cells: Cells) -> Record:
 
 
 def event(kind: str, row: Record, cells: Cells) -> Record:
-    parsed = {
+    parsed: Record = {
         "kind": kind,
         "user_id": identifier(row.get("user_id")),
         "time": cells.time(row.get("time")),

@@ -51,7 +51,7 @@ def examples(visited: DataFrame, judged: DataFrame, common: DataFrame, documents
     typed = [query for row in best for query in row["attended"] or ()]
     public = {row[0] for row in common.where(F.col("query").isin(typed)).select("query").collect()} if typed else set()
     ids = [doc for row in best for doc in row["doc_ids"]]
-    titles = dict(documents.where(F.col("doc_id").isin(ids)).select("doc_id", "title").collect()) if ids else {}
+    titles = {row[0]: row[1] for row in documents.where(F.col("doc_id").isin(ids)).select("doc_id", "title").collect()}
 
     def listed(row: dict[str, Any]) -> dict[str, Any]:
         items = [

@@ -23,13 +23,13 @@ from infra.frames import map_columns
 from infra.plan import Plan
 from infra.settings import Settings
 from scoring.evaluation.explain import attended_queries
-from scoring.evaluation.figures import Figures
+from scoring.evaluation.figures import Figure, Figures
 from scoring.evaluation.metrics import METRICS, measure
 from scoring.rankers import Scores, as_lists, ordered
 from scoring.release import Model
 
 MOST_JUDGED = 50_000
-LEAST_SERVED = 20
+LEAST_SERVED, NEGLIGIBLE = 20, 0.003
 VISITED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
     "ranks array<int>, labels array<byte>, shown_at array<int>, slices array<string>, attended array<string>"
@@ -194,7 +194,11 @@ def choose_served(visited: DataFrame, held: DataFrame) -> dict[str, bool]:
         kind: figures.gain("published", "logged", f"validation, {kind} slate", "map_any_click")
         for kind in ("personal", "shared")
     }
-    return {kind: not gain or gain["count"] < LEAST_SERVED or gain["value"] >= 0 for kind, gain in gains.items()}
+    return {kind: not (gain and gain["count"] >= LEAST_SERVED and _harmful(gain)) for kind, gain in gains.items()}
+
+
+def _harmful(gain: Figure) -> bool:
+    return bool(gain["high"] < 0 or gain["value"] < -NEGLIGIBLE)
 
 
 def summarise(figures: Figures) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -29,7 +29,6 @@ from scoring.release import runner
 from scoring.tables import interval, number, text_table
 
 LEAST_TRAIN, LEAST_VALID = 12_000, 2_000
-ABOVE_FEATURES = 14
 VARIANTS: dict[str, dict[str, Any]] = {
     "seq2slate": {},
     "beam": {"beam": 4},
@@ -141,16 +140,20 @@ def _trial(
             )
 
         rows = streams(False)
-        trainers = {
+
+        def sees_above() -> rivals.Orderer:
+            train, valid = (next(each.batches(10**9, rivals.joined)) for each in rows)
+            return rivals.lambda_mart_above(train, valid, seed)
+
+        def network(name: str) -> rivals.Orderer:
+            train, valid = streams(True) if name == "shuffled" else rows
+            return _seq2slate(name, train, valid, kind, seed)
+
+        trainers: dict[str, Callable[[], rivals.Orderer]] = {
             "base LambdaMART": lambda: lambda shown: [np.arange(len(each.base)) for each in shown],
             "MMR": tuned_mmr,
-            "LambdaMART, sees above": lambda: rivals.lambda_mart_above(
-                *(next(each.batches(10**9, rivals.joined)) for each in rows), seed
-            ),  # type: ignore[call-arg]
-            **{
-                name: lambda name=name: _seq2slate(name, *(streams(True) if name == "shuffled" else rows), kind, seed)
-                for name in variants
-            },  # type: ignore[call-arg,misc]
+            "LambdaMART, sees above": sees_above,
+            **{name: partial(network, name) for name in variants},
         }
         for name, train in trainers.items():
             print(f"seed {seed}, {kind} clicks: {name}", file=sys.stderr)
@@ -172,7 +175,7 @@ def run(
             )
     trials: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for seed in range(seeds):
-        base = lists.base_scores(*sets, seed)  # type: ignore[call-arg]
+        base = lists.base_scores(sets[0], sets[1], sets[2], seed)
         for kind in clicks or lists.ETA:
             for name, *outcome in _trial(sets, base, grade, kind, variants or list(VARIANTS), seed):
                 trials[kind][name].append(outcome)

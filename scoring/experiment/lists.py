@@ -69,7 +69,8 @@ def base_scores(train: Graded, valid: Graded, test: Graded, seed: int) -> list[A
         )
         scores[held] = booster.predict(train.features[held])
     return [
-        values / (scores.std() or 1) for values in (scores, whole.predict(valid.features), whole.predict(test.features))
+        np.asarray(values) / (scores.std() or 1)
+        for values in (scores, whole.predict(valid.features), whole.predict(test.features))
     ]
 
 

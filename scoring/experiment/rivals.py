@@ -53,17 +53,14 @@ def mmr(diversity: float) -> Orderer:
 
 def lambda_mart_above(train: Arrays, valid: Arrays, seed: int) -> Orderer:
     """Trained on the clicks, from the same rows as Seq2Slate."""
-    booster = trees.lambda_mart(
-        *(trees.Lists(rows["features"], rows["clicks"].astype(int), rows["clicks_lengths"]) for rows in (train, valid)),
-        [0, 1],
-        seed,
-        300,
-        0.05,
-    )  # type: ignore[call-arg]
+    fit, check = (
+        trees.Lists(rows["features"], rows["clicks"].astype(int), rows["clicks_lengths"]) for rows in (train, valid)
+    )
+    booster = trees.lambda_mart(fit, check, [0, 1], seed, 300, 0.05)
 
     def order(lists: Sequence[Shown]) -> list[Array]:
         rows = joined([row(shown) for shown in lists])
-        scores = Ragged.load(rows, "clicks").having(booster.predict(rows["features"]))
+        scores = Ragged.load(rows, "clicks").having(np.asarray(booster.predict(rows["features"])))
         return [with_tail(shown, np.argsort(-scores[at], kind="stable")) for at, shown in enumerate(lists)]
 
     return order

@@ -78,7 +78,7 @@ def to_onnx(module: torch.nn.Module, example: Arrays, dynamic: bool = True) -> b
         }
         for name, value in example.items()
     }
-    written = io.BytesIO()
+    written: Any = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         wrapped = _Positional(module.cpu(), list(example)).eval()
@@ -91,7 +91,7 @@ def to_onnx(module: torch.nn.Module, example: Arrays, dynamic: bool = True) -> b
             dynamic_axes=axes if dynamic else None,
             opset_version=17,
             dynamo=False,
-        )  # type: ignore[arg-type]
+        )
     return written.getvalue()
 
 
@@ -156,7 +156,7 @@ def _entity_files(model: Model) -> dict[str, bytes]:
 def write(out: Path, model: Model, plan: Plan) -> None:
     """`model` is the shared one, and has its crowd snapshot."""
     facts: dict[str, Any] = {"release": plan.release, "until": plan.until}
-    files = {}
+    files: dict[str, bytes] = {}
     if "lists" in plan.versions:
         facts["recipe"] = asdict(model().ranking.recipe)
         files |= _ranking_files(model)

@@ -102,8 +102,8 @@ def summary(metrics: dict[str, Any], page: str) -> str:
             [
                 "entity MRR",
                 (
-                    f"{number(entities['systems']['panel']['mrr'])}  {interval(entities['systems']['panel']['gain'])} over"
-                    " past clicks, then BM25"
+                    f"{number(entities['systems']['panel']['mrr'])}  {interval(entities['systems']['panel']['gain'])}"
+                    " over past clicks, then BM25"
                 ),
             ]
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -162,7 +162,7 @@ def train_entities(school: School) -> None:
     earlier, cores = school.inherited("panel.safetensors"), school.spark.sparkContext.defaultParallelism
     work = exercises(len(model.files().knowledge.queries), plan.entities, cores, bool(earlier))
 
-    def make_rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def make_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for task in (task for batch in batches for task in batch["id"].to_pylist()):
             yield from (
                 pa.RecordBatch.from_pylist(list(_rows(model, each)), stream.ARROW) for each in work[task::cores]
@@ -181,11 +181,11 @@ def train_entities(school: School) -> None:
 
     def network() -> PanelRanker:
         if earlier:
-            return files.load(earlier.read())  # type: ignore[no-any-return]
+            return files.load(earlier.read())
         features = torch.from_numpy(sample(streams[0], 3000, ("features",))["features"])
         ranker = PanelRanker(PanelConfig(features.shape[1]))
         ranker.standardise.calibrate(features)
         return ranker
 
-    schedule = Schedule(2 * settings.train.epochs, rate=3e-3, weight_decay=0.05, patience=3)
+    schedule = Schedule(settings.train.epochs, rate=4e-3, weight_decay=0.05, patience=2)
     school.run(school.lessons("panel", network, streams, lambda: _panel_batches, (16, 64), schedule))

@@ -68,7 +68,7 @@ def lessons(school: School, name: str, variant: str, table: str = "lists") -> li
 
     def network() -> Ranker:
         if earlier := school.inherited(f"{name}.safetensors"):
-            return files.load(earlier.read())  # type: ignore[no-any-return]
+            return files.load(earlier.read())
         space = artefacts().space
         ranker = Ranker(RankerConfig(feature_names(artefacts().catalogue), space.dim, len(space.embedded), variant))
         if len(fit):
@@ -77,7 +77,7 @@ def lessons(school: School, name: str, variant: str, table: str = "lists") -> li
 
     streams = fit, school.rows(table, "stage", "valid"), school.rows(table, "stage", "valid", "gate")
     collate = RankerBatches(artefacts, Bias(**school.plan.facts["bias"]).clipped())
-    schedule = Schedule(school.settings.train.epochs, rate=3e-3, table_rate=0.02, weight_decay=0.05)
+    schedule = Schedule(school.settings.train.epochs, rate=4e-3, table_rate=0.02, weight_decay=0.05)
     return school.lessons(name, network, streams, collate, (32, 256), schedule)
 
 
