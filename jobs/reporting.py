@@ -41,7 +41,10 @@ def write_report(run: Context, plan: Plan) -> dict[str, Any]:
         "notes": plan.notes,
         "seconds": plan.seconds,
         "slates_per_user": run.settings.slate.per_user,
-        **{name: plan.facts.get(name) for name in ("bias", "validation", "slate_gain", "training", "index")},
+        **{
+            name: plan.facts.get(name)
+            for name in ("bias", "validation", "slate_gain", "position_weight", "training", "index")
+        },
     }
     trend = [
         release.model_dump(include={"date", "figures", "status"})

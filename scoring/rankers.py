@@ -64,9 +64,7 @@ class Scores:
             "pclick": lambda: ranking.pclick(self.lists, loaded.ranking.recipe.features),
             "popularity": lambda: 100 * self._feature("pair_clicks") + self._feature("doc_clicks"),
             "ptm": lambda: ranking.borda(self.lists, self._wide[:, sltb_of(self.model)[1].index("ptm")]),
-            "dot": lambda: ranking.borda(
-                self.lists, self._network(runner(loaded.module("ranker"), loaded.module("ranker").affinity))
-            ),
+            "dot": lambda: self._network(runner(loaded.module("ranker"), loaded.module("ranker").affinity)),
             "personal": lambda: self._personal,
             "slate": lambda: loaded.ranking.slate(self.lists, self._personal),
         }

@@ -131,7 +131,7 @@ class Published:
         )
 
     def two_people(self) -> str:
-        """One list under the slates of two people with strong and different tastes. Reads whole tables: for the demo."""
+        """One list as two people with different tastes get it. Reads whole tables: for the demo."""
         profiles = {
             row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]
         }

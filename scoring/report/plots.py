@@ -7,7 +7,7 @@ from typing import Any
 
 from scoring.tables import interval
 
-WIDTH, HEIGHT, LEFT, TOP, BOTTOM, RIGHT = 440, 190, 50, 10, 24, 12
+WIDTH, HEIGHT, LEFT, TOP, BOTTOM, RIGHT = 440, 200, 62, 10, 28, 12
 
 
 def intervals(figures: Mapping[str, dict[str, Any] | None]) -> dict[str, Any]:

@@ -84,6 +84,7 @@ def lessons(school: School, name: str, variant: str, table: str = "lists") -> li
 def train_ranker(school: School) -> Recipe:
     first, last = lessons(school, "ranker", "personal")
     school.run([first, last])
+    school.plan.facts["position_weight"] = school.model()().module("ranker").position_weight
     if earlier := school.inherited(RECIPE):
         recipe = Recipe(**earlier.read_json())
         if kept := school.inherited("trees.txt"):

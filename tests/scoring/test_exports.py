@@ -1,12 +1,15 @@
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import ir_measures
+import numpy as np
 import pytest
 import redis
 from sklearn.datasets import load_svmlight_file
@@ -174,3 +177,42 @@ def test_opensearch_bulk_files_hold_every_vector_and_panel(shop, tmp_path):
     assert sum(len(body["entities"]) for body in read_lines(tmp_path / "panels-00001.ndjson")[1::2]) == len(
         shop.rows("published/query_entities")
     )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    "TEST_OPENSEARCH" not in os.environ, reason="needs the URL of a throwaway OpenSearch in TEST_OPENSEARCH"
+)
+def test_opensearch_loads_the_bulk_files_and_rescores_by_a_profile(shop, tmp_path):
+    def call(method, path, body=""):
+        data = body if isinstance(body, str) else json.dumps(body)
+        request = Request(
+            os.environ["TEST_OPENSEARCH"] + path,
+            data.encode() or None,
+            {"Content-Type": "application/json"},
+            method=method,
+        )
+        with urlopen(request) as answer:
+            return json.load(answer)
+
+    shop.ok("export", "opensearch", "--out", tmp_path)
+    vectors, release = (
+        {row["doc_id"]: row["vector"] for row in shop.rows("published/document_vectors")},
+        shop.status()["live"],
+    )
+    call("PUT", "/products", {"mappings": json.loads((tmp_path / "mapping.json").read_text())})
+    call(
+        "POST",
+        "/products/_bulk",
+        "".join(f'{{"index": {{"_id": "{doc}"}}}}\n{{"shelf": {n // 20}}}\n' for n, doc in enumerate(vectors)),
+    )
+    assert not any(
+        call("POST", "/products/_bulk?refresh", file.read_text())["errors"] for file in tmp_path.glob("*.ndjson")
+    )
+    profile = call("GET", f"/slatewise-profiles-{release}/_doc/shopper-1")["_source"]["vector"]
+    search = json.loads((tmp_path / "rescore.json").read_text()) | {"query": {"term": {"shelf": 0}}}
+    search["rescore"]["query"]["rescore_query"]["script_score"]["script"]["params"]["profile"] = profile
+    best = sorted((np.dot(profile, vectors[doc]) for doc in list(vectors)[:20]), reverse=True)[:10]
+    assert [
+        np.dot(profile, vectors[hit["_id"]]) for hit in call("POST", "/products/_search", search)["hits"]["hits"]
+    ] == pytest.approx(best, abs=1e-5)
