@@ -60,7 +60,7 @@ def main(work: Path, nights: int, without: tuple[str, ...]) -> None:
         if status:
             gain = shop.click_chances(visits, served).sum() / shop.click_chances(visits, engine).sum() - 1
             print(
-                f"{shop.first_day + timedelta(day)}: {status}; its slates get {gain:+.1%} satisfied clicks over the engine",
+                f"{shop.first_day + timedelta(day)}: {status}, {gain:+.1%} clicks over the engine",
                 flush=True,
             )
 

@@ -34,10 +34,8 @@ def main(work: Path, searches: int, formats: tuple[str, ...]) -> None:
             command(sys.executable, "-c", COPY, folder),
             slatewise("ingest", *options(folder / "slatewise.toml", folder / "lake")),
         )
-        print(
-            f"{name}: {ours.seconds / plain.seconds:.1f} times as long ({ours.seconds:.0f} s and {plain.seconds:.0f} s; {ours.peak_gb:.1f} GB)",
-            flush=True,
-        )
+        times = f"{ours.seconds:.0f} s and {plain.seconds:.0f} s"
+        print(f"{name}: {ours.seconds / plain.seconds:.1f} times as long ({times}; {ours.peak_gb:.1f} GB)", flush=True)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def main(work: Path, config: Path | None, searches: int) -> None:
         for job in JOBS:
             run = slatewise(job, *options(config, work / "lake"), *(cutoff if job in JOBS[:2] else []), allowed=(0, 3))
             print(
-                f"{night}, {job}: {run.seconds:.0f} s, peak {run.peak_gb:.1f} GB, of which the driver {run.driver_gb:.1f}",
+                f"{night}, {job}: {run.seconds:.0f} s, peak {run.peak_gb:.1f} GB, driver {run.driver_gb:.1f}",
                 flush=True,
             )
 

@@ -22,7 +22,9 @@ def publish(run: Context) -> dict[str, Any]:
         plan, releases = run.plan_for("publish"), Releases(run.lake)
         known, live = releases.find(plan.release), releases.live
         waited = known and known.reason.endswith(_HELD) and not (live and live.held)
-        if not known or waited:
+        # The settings went back to what they were: this release is of the same data as the live one.
+        returned = known and live and known.status == "superseded" and known.trained_until == live.trained_until
+        if not known or waited or returned:
             with run.timed("publish", plan):
                 _decide(run, plan, releases)
         tidy(run, releases, plan.release)

@@ -16,6 +16,7 @@ from .recall import SOURCES, Recall, Recalled
 from .text import key_of
 
 MOST_CONCEPTS = 3
+LEAST_RECALLED = 10
 PRIOR_SHOWINGS = 4
 _SOURCE_NAMES = list(SOURCES)
 
@@ -60,7 +61,7 @@ class Panels:
 
     def __call__(self, queries: Sequence[str], top: int) -> list[list[Item]]:
         """`queries` are query keys."""
-        recalled, cosines = self.candidates(queries, max(top, self.slots))
+        recalled, cosines = self.candidates(queries, max(top, self.slots, LEAST_RECALLED))
         entities = recalled.entities
         inputs = padded(entities, recalled.features, cosines)
         scores = falling(entities, self.ranker(inputs)[inputs["mask"]] if self.ranker else recalled.evidence)

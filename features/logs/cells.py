@@ -8,9 +8,11 @@ import math
 import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -116,11 +118,13 @@ class Cells:
         except ValueError:
             if not pattern and _DAY_OR_MONTH_FIRST.match(written):
                 raise self._ambiguous("time", written, 'time_format, such as "%d/%m/%Y %H:%M:%S"') from None
-        written = _YEAR_FIRST.sub(lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", written.upper())
-        try:
-            return micros(datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", written)), self.zone)
-        except ValueError:
-            raise Reject("time is not ISO 8601, an epoch number or in time_format") from None
+        padded = _YEAR_FIRST.sub(lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", written.upper())
+        with suppress(ValueError):
+            return micros(datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", padded)), self.zone)
+        if not re.search(r"[\d ][AP]M\b", padded):  # the parser of mail dates ignores AM and PM
+            with suppress(ValueError):
+                return micros(parsedate_to_datetime(written), self.zone)
+        raise Reject("time is not ISO 8601, an epoch number or in time_format")
 
     def number(self, value: Any, column: str) -> float | None:
         if isinstance(value, str):

@@ -121,9 +121,9 @@ def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
         for rows in (chosen[at : at + QUERIES_AT_ONCE] for at in range(0, len(chosen), QUERIES_AT_ONCE)):
             queries = [asked.queries[row] for row in rows]
             if finder:
-                recalled, cosines = finder.candidates(queries, 10)
+                recalled, cosines = finder.candidates(queries, panels.LEAST_RECALLED)
             else:
-                recalled = recall(queries, Texts(queries), np.full((len(rows), 1), -1), 10)
+                recalled = recall(queries, Texts(queries), np.full((len(rows), 1), -1), panels.LEAST_RECALLED)
                 cosines = np.zeros(len(recalled.features), np.float32)
             entities, people = recalled.entities, row_sums(clicks[rows])
             gains = (

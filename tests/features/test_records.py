@@ -183,6 +183,7 @@ def test_decimal_commas_are_read_and_a_doubtful_one_is_asked_about(parse):
         "2026-03-04 10:00:00 UTC",
         "2026-03-04 19:00:00",
         "2026/03/04 19:00",
+        "4 Mar 2026 19:00:00",
         TEN // 10**6,
         TEN // 1000,
         TEN,
