@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 
 from features.kernel.lexicon import Index, top_of_rows
 from features.kernel.text import query_terms
+from infra.frames import arrow_schema, ddl, table
 
 CANDIDATES = 20
 CLICKS_CONSULTED = 200
@@ -37,6 +38,9 @@ def with_candidates(requests: DataFrame, activity: DataFrame, engine: Engine, bu
         "click.doc_id is not null and query != ''"
     )
 
+    schema = ddl(requests)
+    arrow = arrow_schema(schema)
+
     def pick(asked: pa.Table, clicked: pa.Table) -> pa.Table:
         times, docs = defaultdict(list), defaultdict(list)
         for click in clicked.sort_by([("time", "ascending"), ("doc_id", "ascending")]).to_pylist():
@@ -48,14 +52,10 @@ def with_candidates(requests: DataFrame, activity: DataFrame, engine: Engine, bu
             stop = bisect_left(times[query], cutoff)
             popular = Counter(docs[query][max(0, stop - CLICKS_CONSULTED) : stop]).most_common(CANDIDATES)
             picked.append(list(dict.fromkeys([*(doc for doc, _ in popular), *matches[query]]))[:CANDIDATES])
-        field = asked.schema.field("results")
-        return asked.set_column(asked.schema.get_field_index("results"), field, pa.array(picked, field.type)).drop(
-            ["bucket"]
-        )
+        return table(dict(zip(asked.column_names, asked.columns, strict=True)) | {"results": picked}, arrow)
 
     unlisted = requests.where("results is null").select("*", bucket)
     earlier = clicks.select(F.col("query").alias("typed"), "click.time", "click.doc_id", bucket)
-    schema = ", ".join(f"{name} {kind}" for name, kind in requests.dtypes)
     return requests.where("results is not null").union(
         unlisted.groupBy("bucket").cogroup(earlier.groupBy("bucket")).applyInArrow(pick, schema)
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from features.kernel.history import DAY, SESSION_GAP
 from features.kernel.knowledge import CLICK, DOCUMENT, PANEL, QUERY, RESULT, TAG
 from features.kernel.lexicon import Texts
 from infra import stream
+from infra.frames import ddl, map_columns
 from infra.plan import PARTS, Plan
 from infra.store import pack
 
@@ -25,19 +27,16 @@ RESULTS_USED = 5
 RECENT = 3 * DAY
 ROW_PAIRS = 64
 FREQUENT = 0.1  # an entity with more than this share of the pairs is sub-sampled
-_TEXTS = pa.list_(pa.string())
 
 
 def linked(rows: DataFrame, text: Column, link: Callable[[], Link]) -> DataFrame:
     """`rows` with `linked`: the entities that `link` finds in the text."""
 
-    def add(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            found = link()(Texts(batch["linked"].to_pylist(), 64))
-            yield pa.record_batch([*batch.columns[:-1], pa.array(found, _TEXTS)], batch.schema.names)
+    def add(batch: pa.RecordBatch) -> dict[str, Any]:
+        return {name: batch[name] for name in kept} | {"linked": link()(Texts(batch["linked"].to_pylist(), 64))}
 
-    schema = ", ".join(f"{name} {kind}" for name, kind in rows.dtypes)
-    return rows.withColumn("linked", text).mapInArrow(add, f"{schema}, linked array<string>")
+    kept = rows.columns
+    return map_columns(rows.withColumn("linked", text), add, f"{ddl(rows)}, linked array<string>")
 
 
 def ids_of(rows: Ragged, ids: list[str]) -> list[list[str]]:

@@ -49,6 +49,10 @@ def empty(spark: SparkSession, schema: StructType | str) -> DataFrame:
     return spark.range(0).select([F.lit(None).cast(field.dataType).alias(field.name) for field in fields])  # type: ignore[attr-defined]
 
 
+def ddl(frame: DataFrame) -> str:
+    return ", ".join(f"{name} {kind}" for name, kind in frame.dtypes)
+
+
 def arrow_schema(ddl: str) -> pa.Schema:
     return to_arrow_schema(StructType.fromDDL(ddl))  # type: ignore[arg-type]
 

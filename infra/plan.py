@@ -25,7 +25,9 @@ class Saved(BaseModel):
         return cls.model_validate_json(file.read()) if file.exists() else None
 
     def save(self, file: Place) -> None:
-        file.write(self.model_dump_json(indent=1).encode())
+        content = self.model_dump_json(indent=1).encode()
+        if not file.exists() or file.read() != content:
+            file.write(content)
 
 
 class Day(BaseModel):

@@ -29,10 +29,11 @@ class History:
         }
         self._marks = run.lake / f"{CROWD}.json"
         self.first_day = min(days, default=self.last_day)
+        whole = activity.Log(run.read("clean/searches"), run.read("clean/clicks"))
         within = (
             F.col("day").between(start, self.last_day) & (F.unix_micros("time") < until) & ~F.col("day").isin(excluded)
         )
-        log = activity.Log(run.read("clean/searches"), run.read("clean/clicks")).where(within)
+        log = whole.where(within)
         self.odd = run.keep(activity.odd_traffic(log.searches, log.clicks, run.settings.traffic))
         self.crawled = self.odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()
         size, unlisted = (

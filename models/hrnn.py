@@ -96,8 +96,8 @@ class Ranker(Learner):
             steps = F.dropout(steps + F.pad(learned, (self.config.dim, 0)), 0.2, self.training)
         short, long, attention = self.interests(steps, batch)
         return (
-            F.normalize(short, dim=1, eps=1e-3) * self.use_short,
-            F.normalize(long, dim=1, eps=1e-3) * self.use_long,
+            F.normalize(short, dim=1, eps=1e-3) * float(self.use_short),
+            F.normalize(long, dim=1, eps=1e-3) * float(self.use_long),
             attention,
         )
 

@@ -6,7 +6,8 @@ from features.kernel.text import query_terms
 from infra.errors import BadInput
 from infra.settings import Settings
 
-DOCUMENTS = "doc_id string, title string, text string, vector array<float>, numbers map<string,double>, categories map<string,array<string>>"
+DOCUMENTS = "doc_id string, title string, text string, vector array<float>,"
+DOCUMENTS += " numbers map<string,double>, categories map<string,array<string>>"
 SEARCHES = (
     "search_key long, user_id string, time long, query string, results array<string>, engine_results array<string>"
 )
