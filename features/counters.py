@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from features.kernel import crowd
-from features.kernel.arrays import Array, Arrays
+from features.kernel.arrays import Array, Arrays, stacked
 from features.kernel.history import History
 from features.shards import Shard, runs
 from infra.store import pack, unpack
@@ -60,8 +60,7 @@ def _events(history: History, since: int) -> Arrays:
 
 
 def _joined(payloads: list[bytes]) -> Arrays:
-    parts = [unpack(payload) for payload in payloads]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return stacked([unpack(payload) for payload in payloads])
 
 
 def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) -> DataFrame:

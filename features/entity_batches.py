@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from features.kernel.arrays import Array, Arrays, Ragged
+from features.kernel.arrays import Array, Arrays, Ragged, stacked
 from features.kernel.knowledge import Entities
 from features.kernel.lexicon import Texts
 
@@ -43,7 +43,7 @@ class EntityBatches:
     def __call__(self, packs: list[Arrays]) -> Arrays:
         """The negatives are the batch's other entities and some drawn evenly."""
         assert self.share is not None
-        pairs = {name: np.concatenate([pack[name] for pack in packs]) for name in packs[0]}
+        pairs = stacked(packs)
         count, size = len(pairs["entity"]), len(self.share)
         drawn = np.concatenate([pairs["entity"], self.random.integers(size, size=RANDOM_NEGATIVES)])
         rows, target = np.unique(drawn, return_inverse=True)

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from features import activity
-from features.kernel.arrays import Array, Arrays, IdMap, unit
+from features.kernel.arrays import Array, Arrays, IdMap, stacked, unit
 from features.kernel.history import SESSION_GAP
 from features.kernel.space import BLANK_DOCUMENT, Space, traits_of, words_of
 from features.kernel.text import keys_of, query_key, tokens
@@ -166,4 +166,4 @@ def make_catalogue(documents: DataFrame, space: Callable[[], Space]) -> tuple[Ar
     )
     parts = [space().describe([BLANK_DOCUMENT]), *(unpack(row["arrays"]) for row in described)]
     ids = ["", *(doc for row in described for doc in json.loads(row["ids"]))]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, ids
+    return stacked(parts), ids

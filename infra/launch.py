@@ -46,6 +46,8 @@ def launch(spark: SparkSession, train: Train, function: Callable[..., Result], *
     """Call `function(device, *arguments)` in every training process; return the first one's result."""
     gpu = _uses_gpu(train)
     if train.processes == 1:
+        # A core is left for the reader: Torch's threads stall badly when they must share one.
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) - 1)))
         return function(_device(gpu), *arguments)
     from pyspark.ml.torch.distributor import TorchDistributor
 

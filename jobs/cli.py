@@ -7,18 +7,17 @@ import os
 import sys
 from collections.abc import Callable
 from datetime import datetime
-from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from infra.errors import BadInput, Busy, Refused
+from jobs.options import AS_EXPORTED, CONFIG, INPUT, JSON, OUT, OUTPUT, SET, with_cutoff, with_settings
 
 if TYPE_CHECKING:
     from jobs.context import Context
 
-Command = Callable[..., None]
 RANKERS = (
     "logged",
     "pclick",
@@ -33,60 +32,6 @@ RANKERS = (
     "personal",
     "slate",
 )
-
-_CONFIG = click.option("--config", default="slatewise.toml", show_default=True, metavar="FILE", help="The settings.")
-_SET = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a setting.")
-_JSON = click.option("--json", "as_json", is_flag=True, help="Write JSON, for a program.")
-_INPUT = click.option("--input", "source", required=True, metavar="F", help="JSON Lines, CSV, Parquet or Delta.")
-_OUTPUT = click.option(
-    "--output",
-    "target",
-    required=True,
-    metavar="F",
-    help="A .jsonl file, a .csv or .parquet folder, or else a Delta table.",
-)
-_AS_EXPORTED = click.option(
-    "--as-exported", is_flag=True, help="Know only what `export scorer` wrote: no rare queries, and last night's crowd."
-)
-_OUT = click.option("--out", required=True, metavar="DIR", help="The folder to write.")
-
-
-def with_settings(command: Command) -> Command:
-    @_CONFIG
-    @_SET
-    @wraps(command)
-    def run(config: str, overrides: tuple[str, ...], **options: Any) -> None:
-        from infra import settings
-        from jobs.context import Context
-
-        command(Context(settings.load(config, overrides)), **options)
-
-    return run
-
-
-def with_cutoff(command: Command) -> Command:
-    @click.option(
-        "--date",
-        "day",
-        type=click.DateTime(["%Y-%m-%d"]),
-        metavar="D",
-        help="With everything up to the end of this day.",
-    )
-    @click.option("--until", metavar="TIME", help="With everything before this instant.")
-    @wraps(command)
-    def run(context: Context, day: datetime | None, until: str | None, **options: Any) -> None:
-        from features.logs.cells import Cells, Reject
-        from infra import clock
-
-        if day and until:
-            raise BadInput("Give --date or --until, not both.")
-        try:
-            instant = Cells("--until", context.settings.logs[0], context.zone).instant(until) if until else None
-        except Reject:
-            raise BadInput(f"--until {until}: write a time such as 2026-03-04T10:00:00Z.") from None
-        command(context, clock.end_of(day.date(), context.zone) if day else instant, **options)
-
-    return run
 
 
 def _conclude(run: Context, metrics: dict[str, Any]) -> None:
@@ -181,10 +126,10 @@ def publish(run: Context) -> None:
 
 
 @cli.command()
-@_INPUT
-@_OUTPUT
+@INPUT
+@OUTPUT
 @click.option("--ranker", type=click.Choice(RANKERS), default="slate", show_default=True)
-@_AS_EXPORTED
+@AS_EXPORTED
 @with_settings
 def rerank(run: Context, source: str, target: str, ranker: str, as_exported: bool) -> None:
     """Order given candidates with the live release."""
@@ -194,10 +139,10 @@ def rerank(run: Context, source: str, target: str, ranker: str, as_exported: boo
 
 
 @cli.command()
-@_INPUT
-@_OUTPUT
+@INPUT
+@OUTPUT
 @click.option("--top", type=click.IntRange(1, 1000), default=10, show_default=True, metavar="K")
-@_AS_EXPORTED
+@AS_EXPORTED
 @with_settings
 def recommend(run: Context, source: str, target: str, top: int, as_exported: bool) -> None:
     """Give entities for any queries, seen or not."""
@@ -218,7 +163,7 @@ def show(run: Context, kind: str, name: str) -> None:
 
 
 @cli.command()
-@_JSON
+@JSON
 @with_settings
 def status(run: Context, as_json: bool) -> None:
     """List the releases, their figures and their age."""
@@ -257,7 +202,7 @@ def forget(run: Context, users: tuple[str, ...]) -> None:
 
 
 @cli.command()
-@_JSON
+@JSON
 @with_settings
 def validate(run: Context, as_json: bool) -> None:
     """Read the inputs and say what was understood. Writes nothing."""
@@ -271,7 +216,7 @@ def validate(run: Context, as_json: bool) -> None:
 
 @cli.command()
 @click.argument("paths", nargs=-1)
-@_CONFIG
+@CONFIG
 def init(paths: tuple[str, ...], config: str) -> None:
     """Write starter settings, with the likely mapping for any files given."""
     from jobs.init import init
@@ -281,8 +226,8 @@ def init(paths: tuple[str, ...], config: str) -> None:
 
 @cli.command()
 @click.option("--install", is_flag=True, help="Download Java 17 if there is none.")
-@_CONFIG
-@_SET
+@CONFIG
+@SET
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
     """Check this machine, and fetch Delta's jars."""
     from jobs.doctor import doctor
@@ -292,7 +237,7 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
 
 
 @cli.command()
-@_OUT
+@OUT
 @click.option("--searches", type=click.IntRange(1), required=True, metavar="N")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="S")
 @click.option("--days", type=click.IntRange(1, 3650), default=30, show_default=True)
@@ -328,7 +273,7 @@ def demo(out: str) -> None:
 
 @cli.command()
 @click.argument("kind", type=click.Choice(["scorer", "redis", "opensearch", "trec", "letor"]))
-@_OUT
+@OUT
 @click.option("--url", metavar="URL", help="For redis: also load the export into this server.")
 @with_settings
 def export(run: Context, kind: str, out: str, url: str | None) -> None:
@@ -353,7 +298,7 @@ def export(run: Context, kind: str, out: str, url: str | None) -> None:
     metavar="ARM N",
     help="An arm's intended share of users. Default: equal.",
 )
-@_JSON
+@JSON
 @with_settings
 def abtest(run: Context, since: datetime | None, shares: tuple[tuple[str, float], ...], as_json: bool) -> None:
     """Compare the arms of a live test, from the log's variant column."""
@@ -376,7 +321,7 @@ def experiment() -> None:
 @click.option("--clicks", multiple=True, type=click.Choice(["plain", "diverse", "similar"]), help="Default: all three.")
 @click.option("--variant", "variants", multiple=True, help="Default: all of them.")
 @click.option("--seeds", type=click.IntRange(1), default=3, show_default=True)
-@_JSON
+@JSON
 def seq2slate(as_json: bool, **options: Any) -> None:
     """Seq2Slate against LambdaMART and MMR, on LETOR files with simulated clicks."""
     from scoring.experiment import benchmark

@@ -34,13 +34,13 @@ class History:
             F.col("day").between(start, self.last_day) & (F.unix_micros("time") < until) & ~F.col("day").isin(excluded)
         )
         log = whole.where(within)
-        self.odd = run.keep(activity.odd_traffic(log.searches, log.clicks, run.settings.traffic))
-        self.crawled = self.odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()
+        odd = run.keep(activity.odd_traffic(log.searches, log.clicks, run.settings.traffic))
+        self.crawled = odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()
         size, unlisted = (
             sum(day.searches + day.orphans for day in days.values()),
             any(day.orphans for day in days.values()),
         )
-        self.describer = Describer(log.people(self.odd) if self.crawled else log, size, unlisted, run.zone, run.caches)
+        self.describer = Describer(log.people(odd) if self.crawled else log, size, unlisted, run.zone, run.caches)
 
     @classmethod
     def of(cls, run: Context, plan: Plan) -> History:

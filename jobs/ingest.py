@@ -33,6 +33,7 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> i
         days = after.event_days()
         if isinstance(until, str):
             until = clock.end_of(days[-1], run.zone) if until == "all" else clock.default_until(days, run.zone)
+        until = min(until, clock.end_of(days[-1], run.zone))  # a mistyped year must not outrank every later night
         if until <= clock.midnight(days[0], run.zone):
             raise BadInput(
                 f"The log begins on {days[0]}, so there is nothing before {clock.moment(until, run.zone)}. Choose a"

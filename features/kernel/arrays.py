@@ -23,6 +23,11 @@ def mix(left: Array, right: Array | int) -> Array:
     return (product ^ (product >> 29)) * _GOLDEN
 
 
+def stacked(parts: Sequence[Arrays]) -> Arrays:
+    """Each array of the parts, end to end."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .arrays import Array, Arrays, Ragged, offsets_of, spans, unit
+from .arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit
 from .space import Catalogue
 
 PER_CANDIDATE = ("docs", "features", "ids", "labels", "shown_at")
@@ -39,7 +39,7 @@ def take(lists: Arrays, rows: Array) -> Arrays:
 
 
 def join(parts: Sequence[Arrays]) -> Arrays:
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    joined = stacked(parts)
     first = offsets_of(np.array([len(part["chunk_steps"]) for part in parts]))[:-1]
     joined["chunk"] = joined["chunk"] + np.repeat(first, [len(part["chunk"]) for part in parts])
     return joined

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Arrays, Ragged, largest, mix, offsets_of, spans
+from .arrays import Array, Arrays, Ragged, largest, mix, offsets_of, spans, stacked
 from .text import key_rows, keys_of, query_key, query_terms
 
 SECOND = 1_000_000
@@ -65,8 +65,7 @@ class History:
         """One user's history with more of it."""
         made = self.ordinal[-1] + 1 if len(self) else 0
         later = replace(later, ordinal=later.ordinal + made, click_search=later.click_search + len(self))
-        ours, theirs = self.dump(), later.dump()
-        return History.load({name: np.concatenate([ours[name], theirs[name]]) for name in ours})
+        return History.load(stacked([self.dump(), later.dump()]))
 
     def __len__(self) -> int:
         return len(self.time)

@@ -65,6 +65,12 @@ def identified(events: DataFrame) -> DataFrame:
     return events.withColumn("search_id", F.coalesce("search_id", made))
 
 
+def with_owners(events: DataFrame) -> DataFrame:
+    """A UBI query names no user, so it takes the one that its events name."""
+    same_search = Window.partitionBy(F.coalesce("search_id", F.hex("key")))
+    return events.withColumn("user_id", F.coalesce("user_id", F.min("user_id").over(same_search)))
+
+
 def join_pages(events: DataFrame) -> DataFrame:
     """Give a later page, and its clicks, the id of the first page of the same search."""
     pages = (
@@ -191,6 +197,7 @@ def derive(
     zero_based = {log for log, first in declared.items() if first == 0}
     zero_based |= {log for log in ledger.any("position_zero") if declared.get(log) is None}
     events = identified(from_one(events, sorted(zero_based)))
+    events = with_owners(events) if any(log.format == "ubi" and log.user for log in settings.logs) else events
     events = join_pages(events) if ledger.any("paged") else events
     whole = keep(searches(events))
     return whole, clicks(events, whole, bool(ledger.any("click")))

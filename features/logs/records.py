@@ -49,7 +49,7 @@ class Records:
         try:
             with self.file.fs.open(self.file.path) as stream:
                 if {"parquet", "pq"} & set(suffixes):
-                    yield from batch_rows(pyarrow.parquet.ParquetFile(stream).iter_batches(4096))
+                    yield from batch_rows(_parquet(pyarrow.parquet.ParquetFile(stream)))
                     return
                 unpacked = pa.input_stream(stream, _COMPRESSION.get((suffixes or [""])[-1]))
                 encoding = "utf-8-sig" if plain(self.source.encoding) == "utf8" else self.source.encoding
@@ -101,6 +101,16 @@ class Records:
                 yield "more cells than the header has", raw
             elif "".join(cells).strip() and not (cells[0].endswith(header[0]) and list(map(plain, cells)) == names):
                 yield dict(zip(header, cells, strict=False)), raw
+
+
+def _parquet(file: pyarrow.parquet.ParquetFile) -> Iterator[pa.RecordBatch]:
+    """Spark and Hive write instants as INT96, which pyarrow hands over with no zone."""
+    instants = {column.path for column in file.schema if column.physical_type == "INT96"}
+    for batch in file.iter_batches(4096):
+        named = zip(batch.schema.names, batch.columns, strict=True)
+        yield pa.RecordBatch.from_pydict(
+            {name: values.cast(pa.timestamp("ns", "UTC")) if name in instants else values for name, values in named}
+        )
 
 
 def batch_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:

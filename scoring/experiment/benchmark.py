@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from features.kernel.arrays import Array, Arrays, Ragged
+from features.kernel.arrays import Array, Arrays, Ragged, stacked
 from infra import stream
 from infra.errors import BadInput
 from infra.store import Place
@@ -44,7 +44,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def _batch(packs: list[Arrays], eta: float = 0) -> Arrays:
-    rows = rivals.joined(packs)
+    rows = stacked(packs)
     clicks = Ragged.load(rows, "clicks")
     size = int(clicks.lengths.max())
     features, distance, place = (
@@ -64,7 +64,7 @@ def _packs(shown: Iterable[Shown], kind: str, random: np.random.Generator | None
     clicked = ((each, each.clicks(kind)) for each in shown)
     rows = (rivals.row(each, clicks, _shuffle(each, random)) for each, clicks in clicked if clicks[: rivals.HEAD].any())
     while some := list(islice(rows, 8)):
-        yield len(some), rivals.joined(some)
+        yield len(some), stacked(some)
 
 
 def _shuffle(shown: Shown, random: np.random.Generator | None) -> Array | None:
@@ -73,7 +73,7 @@ def _shuffle(shown: Shown, random: np.random.Generator | None) -> Array | None:
 
 def _seq2slate(variant: str, train: stream.Stream, valid: stream.Stream, kind: str, seed: int) -> rivals.Orderer:
     torch.manual_seed(seed)
-    width = next(valid.batches(1, rivals.joined))["features"].shape[1]
+    width = next(valid.batches(1, stacked))["features"].shape[1]
     model = Seq2Slate(replace(SlateConfig(width), **VARIANTS[variant]))
     collate = partial(_batch, eta=lists.ETA[kind] * (variant == "importance"))
     schedule = Schedule(6, rate=3e-3, weight_decay=0.1, seed=seed)
@@ -142,7 +142,7 @@ def _trial(
         rows = streams(False)
 
         def sees_above() -> rivals.Orderer:
-            train, valid = (next(each.batches(10**9, rivals.joined)) for each in rows)
+            train, valid = (next(each.batches(10**9, stacked)) for each in rows)
             return rivals.lambda_mart_above(train, valid, seed)
 
         def network(name: str) -> rivals.Orderer:

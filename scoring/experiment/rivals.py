@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from features.kernel.arrays import Array, Arrays, Ragged
+from features.kernel.arrays import Array, Arrays, Ragged, stacked
 from models import trees
 from scoring.experiment.lists import Shown
 
@@ -59,7 +59,7 @@ def lambda_mart_above(train: Arrays, valid: Arrays, seed: int) -> Orderer:
     booster = trees.lambda_mart(fit, check, [0, 1], seed, 300, 0.05)
 
     def order(lists: Sequence[Shown]) -> list[Array]:
-        rows = joined([row(shown) for shown in lists])
+        rows = stacked([row(shown) for shown in lists])
         scores = Ragged.load(rows, "clicks").having(np.asarray(booster.predict(rows["features"])))
         return [with_tail(shown, np.argsort(-scores[at], kind="stable")) for at, shown in enumerate(lists)]
 
@@ -80,7 +80,3 @@ def row(shown: Shown, clicks: Array | None = None, order: Array | None = None) -
         "clicks": np.zeros(size, bool) if clicks is None else clicks[place],
         "clicks_lengths": np.array([size], np.int32),
     }
-
-
-def joined(rows: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([each[name] for each in rows]) for name in rows[0]}

@@ -13,7 +13,7 @@ import torch
 from features.artefacts import Artefacts
 from features.entity_batches import EntityBatches
 from features.kernel import panels
-from features.kernel.arrays import Array, Arrays, Ragged, mix
+from features.kernel.arrays import Array, Arrays, Ragged, mix, stacked
 from features.kernel.knowledge import CLICK, DOCUMENT
 from features.kernel.lexicon import Texts, row_sums
 from features.kernel.recall import Recall
@@ -147,7 +147,7 @@ def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
 
 
 def _panel_batches(packs: list[Arrays]) -> Arrays:
-    joined = {name: np.concatenate([each[name] for each in packs]) for name in packs[0]}
+    joined = stacked(packs)
     gains = Ragged.load(joined, "gains")
     return panels.padded(gains, joined["features"], joined["cosines"]) | {
         "gains": gains.padded(int(gains.lengths.max()))

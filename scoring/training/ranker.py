@@ -10,7 +10,7 @@ import torch
 
 from features.artefacts import Artefacts
 from features.kernel import batches, ranking
-from features.kernel.arrays import Array, Arrays, Ragged
+from features.kernel.arrays import Array, Arrays, Ragged, stacked
 from features.kernel.lists import feature_names
 from features.kernel.ranking import Recipe
 from features.position_bias import Bias
@@ -45,7 +45,7 @@ def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
     """At most about `most` lists on the driver; with `names`, only those arrays."""
 
     def join(packs: list[Arrays]) -> Arrays:
-        return {name: np.concatenate([pack[name] for pack in packs]) for name in names} or batches.join(packs)
+        return stacked([{name: pack[name] for name in names} for pack in packs]) if names else batches.join(packs)
 
     return join(list(islice(rows.batches(1000, join), most // 1000)))
 

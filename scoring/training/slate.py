@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from features.artefacts import Artefacts
 from features.kernel import batches, ranking
-from features.kernel.arrays import Arrays, Ragged, offsets_of
+from features.kernel.arrays import Arrays, Ragged, offsets_of, stacked
 from features.kernel.ranking import Recipe
 from infra import stream
 from infra.frames import map_columns
@@ -28,17 +28,13 @@ from scoring.training.ranker import MOST_TO_VALIDATE, weighted
 LEAST_TO_FIT, LEAST_TO_DECIDE_AGAIN = 100, 2000
 
 
-def _joined(packs: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([each[name] for each in packs]) for name in packs[0]}
-
-
 @dataclass(frozen=True)
 class SlateBatches:
     files: Artefacts
     seen: tuple[float, ...]
 
     def inputs(self, packs: list[Arrays]) -> Arrays:
-        heads = _joined(packs)
+        heads = stacked(packs)
         return batches.slate_inputs(heads, self.files().catalogue, int(heads["docs_lengths"].max()))
 
     def __call__(self) -> Collate:

@@ -193,6 +193,12 @@ def test_times_are_one_instant_however_they_are_written(parse, written):
     assert parse(TIDY.replace("2026-03-04T10:00:00Z", str(written)), zone="Asia/Tokyo")[0]["time"] == TEN
 
 
+def test_sparks_parquet_times_are_instants_whatever_the_zone_setting(parse, tmp_path):
+    row = {"user_id": "u", "time": datetime(2026, 3, 4, 10, tzinfo=UTC), "query": "q", "results": ["a"]}
+    pyarrow.parquet.write_table(pa.Table.from_pylist([row]), tmp_path / "log.parquet", flavor="spark")
+    assert parse(None, "log.parquet", zone="Asia/Tokyo")[0]["time"] == TEN
+
+
 def test_a_date_that_could_be_either_way_round_needs_time_format(parse):
     content = TIDY.replace("2026-03-04T10:00:00Z", "04/03/2026 10:00")
     assert "'04/03/2026 10:00' in column 'time' can be read in two ways. Set time_format" in parse(content)

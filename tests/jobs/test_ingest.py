@@ -170,6 +170,26 @@ def test_a_catalogue_keeps_an_ids_last_row_and_may_not_shrink(spark, tmp_path):
     assert table(site, "documents", "doc_id", "title") == [("a", "New"), ("b", None)]
 
 
+def test_a_ubi_search_takes_its_list_from_impressions_and_its_user_from_events(spark, tmp_path):
+    def event(action, doc, ordinal):
+        attributes = {"object": {"object_id": doc}, "position": {"ordinal": ordinal}}
+        return {
+            "action_name": action,
+            "query_id": "s",
+            "user_id": "u",
+            "timestamp": NOON + 1,
+            "event_attributes": attributes,
+        }
+
+    query = {"query_id": "s", "client_id": "c", "user_query": "hat", "timestamp": NOON}
+    site = site_with(
+        tmp_path, ubi=[event("impression", "b", 1), event("impression", "a", 0), query, event("click", "b", 7)]
+    )
+    site.ok("ingest", "--set", "logs.0.user=user_id")
+    assert table(site, "searches", "user_id", "query", "results") == [("u", "hat", ["a", "b"])]
+    assert table(site, "clicks", "doc_id", "position") == [("b", 2)]
+
+
 def test_days_that_leave_the_history_window_leave_the_lake(spark, tmp_path):
     site = site_with(tmp_path, searches=[searched(f"day {n}", 86_400 * n) for n in range(4)])
     site.ok("ingest", "--set", "traffic.history_days=2")
