@@ -43,14 +43,17 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
-def _batch(packs: list[Arrays], eta: float = 0) -> Arrays:
+def _batch(packs: list[Arrays], eta: float = 0, noise: np.random.Generator | None = None) -> Arrays:
     rows = stacked(packs)
     clicks = Ragged.load(rows, "clicks")
     size = int(clicks.lengths.max())
     features, distance, place = (
         clicks.having(rows[name].astype(np.float32)).padded(size) for name in ("features", "distance", "place")
     )
-    distance = distance[:, :, :size]
+    distance, own = distance[:, :, :size], features[..., rivals.ABOVE_FEATURES :]
+    own *= 3  # from the range 0 to 1, to about unit spread
+    if noise:  # sampled lists repeat their documents, which the network would learn by heart
+        own += 0.6 * noise.standard_normal(own.shape, np.float32)
     return {
         "features": features,
         "base": features[..., 1],
@@ -76,10 +79,11 @@ def _seq2slate(variant: str, train: stream.Stream, valid: stream.Stream, kind: s
     width = next(valid.batches(1, stacked))["features"].shape[1]
     model = Seq2Slate(replace(SlateConfig(width), **VARIANTS[variant]))
     collate = partial(_batch, eta=lists.ETA[kind] * (variant == "importance"))
+    noisy = partial(collate, noise=np.random.default_rng(seed))
     schedule = Schedule(6, rate=3e-3, weight_decay=0.1, seed=seed)
     fit(
         model,
-        lambda epoch: train.batches(128, collate, seed + epoch),
+        lambda epoch: train.batches(128, noisy, seed + epoch),
         lambda _: valid.batches(1024, collate),
         schedule,
         label=variant,

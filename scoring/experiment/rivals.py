@@ -11,6 +11,7 @@ from models import trees
 from scoring.experiment.lists import Shown
 
 HEAD = 20
+ABOVE_FEATURES = 14
 Orderer = Callable[[Sequence[Shown]], list[Array]]
 
 
