@@ -86,11 +86,12 @@ def _create(settings: Settings | None) -> SparkSession:
         given = dict(SparkConf().getAll())
         _load_into_driver(jars)
     else:
+        small = _is_small(settings)
         given = {
             "spark.master": "local[*]",
-            "spark.driver.memory": "3g",
+            "spark.driver.memory": "2g" if small else "4g",
             "spark.driver.extraClassPath": os.pathsep.join(jars),
-            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1" * _is_small(settings),
+            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1" * small,
             "spark.ui.showConsoleProgress": "false",
         }
     given |= chosen

@@ -38,7 +38,7 @@ script, killed = Path(__file__).parents[2] / "jobs/nightly.py", []
 command = [
     "spark-submit",
     "--master",
-    os.environ["MASTER"],
+    os.environ["CLUSTER_URL"],
     "--driver-memory",
     "2g",
     "--executor-memory",
