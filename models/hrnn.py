@@ -105,15 +105,9 @@ class Ranker(Learner):
         """(B, 2, D): the short-term and long-term interests, with no query to steer the attention."""
         return torch.stack(self.user(batch | {"query_vectors": torch.zeros_like(batch["query_vectors"])})[:2], 1)
 
-    @property
-    def position_weight(self) -> float:
-        """How much of ln(position) to set against a dot product of the published vectors."""
-        return float((self.plain[1] / self.plain[0].exp()).detach())
-
     def affinity(self, batch: Batch) -> Tensor:
-        """(B, C): what a consumer gets from the published vectors and the engine's order."""
-        dot = (self.documents(batch["doc_vectors"], batch["ids"]) * self.profile(batch)[:, 1:]).sum(2)
-        return dot - self.position_weight * torch.arange(dot.shape[1], device=dot.device).log1p()
+        """(B, C): the dot product of the published vectors."""
+        return (self.documents(batch["doc_vectors"], batch["ids"]) * self.profile(batch)[:, 1:]).sum(2)
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Scores (K, B, C), and the part of them that is plain affinity."""

@@ -56,6 +56,10 @@ class Scores:
     def _network(self, network: ranking.Network) -> Array:
         return ranking.network_scores(self.lists, self.loaded.files.catalogue, network)
 
+    def _dot(self) -> Array:
+        ranker, weight = self.loaded.module("ranker"), self.loaded.ranking.recipe.position_weight
+        return self._network(runner(ranker, ranker.affinity)) + weight * ranking.logged(self.lists)
+
     def __call__(self, name: str) -> Array:
         """No two scores of a list are equal; ties go to the engine's order."""
         loaded = self.loaded
@@ -64,7 +68,7 @@ class Scores:
             "pclick": lambda: ranking.pclick(self.lists, loaded.ranking.recipe.features),
             "popularity": lambda: 100 * self._feature("pair_clicks") + self._feature("doc_clicks"),
             "ptm": lambda: ranking.borda(self.lists, self._wide[:, sltb_of(self.model)[1].index("ptm")]),
-            "dot": lambda: self._network(runner(loaded.module("ranker"), loaded.module("ranker").affinity)),
+            "dot": self._dot,
             "personal": lambda: self._personal,
             "slate": lambda: loaded.ranking.slate(self.lists, self._personal),
         }

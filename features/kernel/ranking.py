@@ -70,6 +70,7 @@ class Recipe:
     trees: float = 0  # their weight beside the network
     seen: tuple[float, ...] = (1,)  # the chance that each position is seen
     prior: float = 0  # how much of that goes back into the score
+    position_weight: float = 1  # of ln(position), against a dot product of the published vectors
     slate_head: int = 0  # 0 where the slate stage passes its input through
 
 

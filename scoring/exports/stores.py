@@ -131,7 +131,7 @@ def write_opensearch(out: Path, lake: Lake, live: Release) -> None:
             for query, items in _panels(lake, live)
         ),
     )
-    script = {"source": _AFFINITY, "params": {"profile": [], "release": live.release, "weight": 1.0}}
+    script = {"source": _AFFINITY, "params": {"profile": [], "release": live.release, "weight": 0.5}}
     rescore = {
         "window_size": 50,
         "query": {

@@ -19,7 +19,7 @@ from models import files, trees
 from models.hrnn import Ranker, RankerConfig
 from models.loop import Schedule
 from scoring.evaluation.metrics import average_precision
-from scoring.release import RECIPE, tree_runner
+from scoring.release import RECIPE, runner, tree_runner
 from scoring.training.lessons import Collate, Lesson, School, gain_and_error
 
 LEAST_TO_FIT, LEAST_TO_VALIDATE = 200, 30
@@ -84,13 +84,13 @@ def lessons(school: School, name: str, variant: str, table: str = "lists") -> li
 def train_ranker(school: School) -> Recipe:
     first, last = lessons(school, "ranker", "personal")
     school.run([first, last])
-    school.plan.facts["position_weight"] = school.model()().module("ranker").position_weight
     if earlier := school.inherited(RECIPE):
         recipe = Recipe(**earlier.read_json())
         if kept := school.inherited("trees.txt"):
             (school.folder / "trees.txt").write(kept.read())
     else:
         recipe = _choose(school, first.train, first.valid or Stream(()))
+    school.plan.facts["position_weight"] = float(recipe.position_weight)
     if recipe.ranker != "personal":
         school.plan.facts["fell_back"] = True
     (school.folder / RECIPE).write_json(asdict(recipe))
@@ -111,6 +111,10 @@ def _choose(school: School, fit: Stream, valid: Stream) -> Recipe:
     def precision(scores: Array) -> Array:
         return average_precision(docs, docs.ranks(scores), lists["labels"] > 0)
 
+    ranker = loaded.module("ranker")
+    dot = ranking.network_scores(lists, loaded.files.catalogue, runner(ranker, ranker.affinity))
+    against = max((3, 1, 0.5, 0.2, 0.1, 0), key=lambda weight: precision(dot + weight * ranking.logged(lists)).mean())
+    recipe = replace(recipe, position_weight=against)
     options = {"pclick": precision(ranking.pclick(lists, recipe.features))}
     if len(fit) >= LEAST_TO_FIT:
         (school.folder / "trees.txt").write(fit_trees(fit, valid, school.settings.seed))

@@ -21,9 +21,7 @@ settings = (
     .replace('"lake"', '"s3a://slatewise/lake"')
 )
 settings = settings.replace('path = "', f'path = "{shop}/').replace(f"{shop}/s3a", "s3a")
-(out / "slatewise.toml").write_text(
-    f'{settings}\n[storage]\nendpoint = "{endpoint}"\nregion = "us-east-1"\n[train]\nprocesses = 2\n'
-)
+(out / "slatewise.toml").write_text(f'{settings}\n[storage]\nendpoint = "{endpoint}"\nregion = "us-east-1"\n')
 
 
 def kill_an_executor():
@@ -46,6 +44,8 @@ command = [
     script,
     "--config",
     out / "slatewise.toml",
+    "--set",
+    "train.processes=2",
     "--date",
     "2026-06-29",
 ]

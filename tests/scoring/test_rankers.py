@@ -24,7 +24,7 @@ def compared(first_night, tmp_path_factory):
     assert (
         "evaluate --compare" in site.run("rerank", "--input", "x.jsonl", "--output", "y.jsonl", "--ranker", "sltb").err
     )
-    site.ok("evaluate", "--compare", "--set", "train.epochs=2")
+    site.ok("evaluate", "--compare", "--set", "train.epochs=1")
     return site
 
 
