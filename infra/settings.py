@@ -132,7 +132,7 @@ class Vectors(Section):
 class Train(Section):
     processes: int = option(1, "Training processes. More than one runs under TorchDistributor.", gt=0)
     device: Literal["auto", "cpu", "gpu"] = option("auto", "`auto` takes a GPU where the driver has one.")
-    epochs: int = option(12, "The most passes over the data; validation stops sooner.", gt=0)
+    epochs: int = option(16, "The most passes over the data; validation stops sooner.", gt=0)
     max_searches: int = option(
         1_000_000, "Searches sampled for a full retrain. All of them still count as history.", gt=0
     )
