@@ -1,7 +1,8 @@
--- Spark SQL. Parameters: :slates (delta.`<lake>/published/slates`), :user, :query (its key), :results.
+-- Spark SQL, after: CREATE TEMPORARY VIEW slates AS SELECT * FROM delta.`<lake>/published/slates`
+-- Parameters: :user, :query (its key), and :results (the engine's ids).
 WITH slate AS (
   SELECT coalesce(max_by(doc_ids, user_id IS NOT NULL), array()) AS docs
-  FROM IDENTIFIER(:slates)
+  FROM slates
   WHERE query = :query AND (user_id = :user OR user_id IS NULL)
 )
 SELECT transform(:results, (doc, place) -> CASE

@@ -21,6 +21,8 @@ from infra.store import Place, hadoop_options
 HERE = Path(__file__).parent
 
 SMALL_LOG_BYTES = 100 << 20
+# The first option alone shrinks the code cache to 48 MB, which a night fills.
+QUICK_COMPILER = " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
 
 REQUIRED = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -91,7 +93,7 @@ def _create(settings: Settings | None) -> SparkSession:
             "spark.master": "local[*]",
             "spark.driver.memory": "2g" if small else "4g",
             "spark.driver.extraClassPath": os.pathsep.join(jars),
-            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1" * small,
+            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + QUICK_COMPILER * small,
             "spark.ui.showConsoleProgress": "false",
         }
     given |= chosen

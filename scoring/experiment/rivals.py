@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import lightgbm
 import numpy as np
 
 from features.kernel.arrays import Array, Arrays, Ragged, stacked
@@ -53,15 +54,25 @@ def mmr(diversity: float) -> Orderer:
 
 
 def lambda_mart_above(train: Arrays, valid: Arrays, seed: int) -> Orderer:
-    """Trained on the clicks, from the same rows as Seq2Slate."""
-    fit, check = (
-        trees.Lists(rows["features"], rows["clicks"].astype(int), rows["clicks_lengths"]) for rows in (train, valid)
+    """Trained on the clicks, from Seq2Slate's rows; validation says whether the raw features help it."""
+
+    def trained(width: int) -> lightgbm.Booster:
+        fit, check = (
+            trees.Lists(rows["features"][:, :width], rows["clicks"].astype(int), rows["clicks_lengths"])
+            for rows in (train, valid)
+        )
+        return trees.lambda_mart(fit, check, [0, 1], seed, 300, 0.05)
+
+    booster = max(
+        map(trained, (ABOVE_FEATURES, train["features"].shape[1])),
+        key=lambda each: each.best_score["valid_0"]["ndcg@10"],
     )
-    booster = trees.lambda_mart(fit, check, [0, 1], seed, 300, 0.05)
 
     def order(lists: Sequence[Shown]) -> list[Array]:
         rows = stacked([row(shown) for shown in lists])
-        scores = Ragged.load(rows, "clicks").having(np.asarray(booster.predict(rows["features"])))
+        scores = Ragged.load(rows, "clicks").having(
+            np.asarray(booster.predict(rows["features"][:, : booster.num_feature()]))
+        )
         return [with_tail(shown, np.argsort(-scores[at], kind="stable")) for at, shown in enumerate(lists)]
 
     return order

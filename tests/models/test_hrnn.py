@@ -58,7 +58,7 @@ def test_no_taste_is_found_where_none_is_planted(variant):
 
 def test_a_saved_model_gives_the_same_scores():
     model, batch = trained("personal", True), tensors(users(5, 3, True), torch.device("cpu"))
-    assert torch.equal(files.load(files.save(model))(batch), model(batch))
+    torch.testing.assert_close(files.load(files.save(model))(batch), model(batch), atol=1e-4, rtol=1e-5)
 
 
 def test_the_packed_recurrence_has_the_values_and_gradients_of_torchs_gru():

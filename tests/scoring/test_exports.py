@@ -150,6 +150,7 @@ def test_redis_serves_slates_and_follows_a_rollback(own_shop, redis_url, tmp_pat
 
 
 def test_the_examples_apply_slates_by_the_one_rule(shop, spark):
+    spark.sql(f"CREATE TEMPORARY VIEW slates AS SELECT * FROM delta.`{shop.lake}/published/slates`")
     for arguments, expected in lookups(shop):
         assert (
             example("read_delta_rs.py", shop.lake, *arguments)
@@ -157,18 +158,13 @@ def test_the_examples_apply_slates_by_the_one_rule(shop, spark):
             == expected
         )
         user, query, *results = arguments
-        parameters = {
-            "slates": f"delta.`{shop.lake}/published/slates`",
-            "user": user,
-            "query": query.lower(),
-            "results": results,
-        }
+        parameters = {"user": user, "query": query.lower(), "results": results}
         assert spark.sql((EXAMPLES / "apply_slate.sql").read_text(), parameters).collect()[0][0] == expected
 
 
 def test_opensearch_bulk_files_hold_every_vector_and_panel(shop, tmp_path):
     shop.ok("export", "opensearch", "--out", tmp_path)
-    lines = read_lines(tmp_path / "documents-00001.ndjson")
+    lines = [line for file in tmp_path.glob("documents-*.ndjson") for line in read_lines(file)]
     exported = {
         action["update"]["_id"]: body["doc"]["slatewise_vector"]
         for action, body in zip(lines[::2], lines[1::2], strict=True)
