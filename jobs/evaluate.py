@@ -42,9 +42,13 @@ def _evaluate(run: Context, plan: Plan) -> None:
     metrics: dict[str, Any] = {"ranking": None, "entities": None, "examples": {}}
     if "lists" in plan.versions:
         metrics["ranking"], metrics["examples"] = judge_ranking(run, plan, history, live, NIGHTLY_SYSTEMS)
+        if not live and gate.is_loss(metrics["ranking"]["systems"].get("published", {}).get("gain")):
+            # With nothing live to keep, a release without slates serves better than none.
+            plan.facts["served"] = {"personal": False, "shared": False}
+            metrics["ranking"], metrics["examples"] = judge_ranking(run, plan, history, live, NIGHTLY_SYSTEMS)
         if withheld := [kind for kind, served in plan.facts["served"].items() if not served]:
             plan.notes["slates"] = (
-                f"No {' or '.join(withheld)} slates are published: on validation they did worse than the engine's own"
+                f"No {' or '.join(withheld)} slates are published: on held-out searches they did worse than the engine's own"
                 " order."
             )
             kind = F.when(F.isnull("user_id"), "shared").otherwise("personal")

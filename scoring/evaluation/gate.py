@@ -49,12 +49,16 @@ def _comparisons(metrics: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def is_loss(gain: dict[str, Any] | None) -> bool:
+    return bool(gain and gain["count"] >= LEAST_SEARCHES and gain["groups"] >= LEAST_USERS and gain["high"] < -1e-9)
+
+
 def objections(metrics: dict[str, Any], live_tables: dict[str, dict[str, int]], may_shrink: set[str]) -> list[str]:
     found = [
         f"{claim} by {-gain['value']:.4f} (95% interval {-gain['high']:.4f} to {-gain['low']:.4f}, on {gain['count']:,}"
         " searches)"
         for claim, gain in _comparisons(metrics).items()
-        if gain and gain["count"] >= LEAST_SEARCHES and gain["groups"] >= LEAST_USERS and gain["high"] < -1e-9
+        if is_loss(gain)
     ]
     for name, checks in metrics["tables"].items():
         found += [f"{name} has {count:,} {fault}" for fault, count in checks.items() if count and fault != "rows"]

@@ -198,8 +198,7 @@ def choose_served(visited: DataFrame, held: DataFrame) -> dict[str, bool]:
 
 
 def _harmful(gain: Figure) -> bool:
-    """Significantly below zero, or by more than both a trifle and about one standard error."""
-    return bool(gain["high"] < 0 or gain["value"] < -max(NEGLIGIBLE, (gain["high"] - gain["low"]) / 4))
+    return bool(gain["high"] < 0 or gain["value"] < -NEGLIGIBLE)
 
 
 def summarise(figures: Figures) -> dict[str, Any]:
