@@ -47,10 +47,8 @@ def _evaluate(run: Context, plan: Plan) -> None:
             plan.facts["served"] = {"personal": False, "shared": False}
             metrics["ranking"], metrics["examples"] = judge_ranking(run, plan, history, live, NIGHTLY_SYSTEMS)
         if withheld := [kind for kind, served in plan.facts["served"].items() if not served]:
-            plan.notes["slates"] = (
-                f"No {' or '.join(withheld)} slates are published: on held-out searches they did worse than the engine's own"
-                " order."
-            )
+            kinds = " or ".join(withheld)
+            plan.notes["slates"] = f"No {kinds} slates are published: they did worse than the engine's own order."
             kind = F.when(F.isnull("user_id"), "shared").otherwise("personal")
             staged.write("slates", staged.read(run.spark, "slates").where(~kind.isin(withheld)))
             staged.commit()
