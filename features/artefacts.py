@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -21,6 +23,22 @@ ENTITIES, KNOWLEDGE = "entities.safetensors", "knowledge.safetensors"
 TAGGED = 3
 
 
+Held = TypeVar("Held")
+
+
+class Slots(Generic[Held]):
+    """What this process has loaded: one thing for each of the last two releases, the candidate and the live."""
+
+    def __init__(self) -> None:
+        self._held: dict[Place, tuple[object, Held]] = {}
+
+    def get(self, release: Place, handle: object, load: Callable[[], Held]) -> Held:
+        entry = self._held.pop(release, None)
+        entry = entry if entry and entry[0] == handle else (handle, load())
+        self._held = dict([*self._held.items()][-1:]) | {release: entry}
+        return entry[1]
+
+
 @dataclass(frozen=True)
 class Artefacts:
     """A small handle that travels to executors. A new handle reads the files afresh."""
@@ -29,12 +47,10 @@ class Artefacts:
     stamp: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __call__(self) -> Loaded:
-        return _load(self)
+        return _loaded.get(self.place, self, lambda: Loaded(self.place))
 
 
-@lru_cache(maxsize=2)
-def _load(handle: Artefacts) -> Loaded:
-    return Loaded(handle.place)
+_loaded: Slots[Loaded] = Slots()
 
 
 class Loaded:

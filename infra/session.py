@@ -54,6 +54,10 @@ DEFAULTS = {
     "spark.executorEnv.OMP_NUM_THREADS": "1",
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
     "spark.executorEnv.MKL_NUM_THREADS": "1",
+    # Workers live through all the jobs, so they must hand freed memory back.
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
 }
 LOCAL = {
     "spark.ui.enabled": "false",
@@ -74,6 +78,7 @@ def is_local(master: str | None) -> bool:
 
 def _create(settings: Settings | None) -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # or each of the JVM's threads keeps freed memory of its own
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has started the JVM
     if not submitted:
         java.find()

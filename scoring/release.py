@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from features.artefacts import Artefacts
+from features.artefacts import Artefacts, Slots
 from features.entity_batches import EntityBatches
 from features.kernel.arrays import Array, Arrays
 from features.kernel.lexicon import Texts
@@ -38,15 +38,13 @@ class Model:
         return cls(Artefacts(place), **options)
 
     def __call__(self) -> Loaded:
-        return _load(self)
+        return _loaded.get(self.files.place, self, lambda: Loaded(self))
 
     def weights(self, name: str) -> Place:
         return self.files.place / ("judged/" * self.judged + name + ("" if "." in name else ".safetensors"))
 
 
-@lru_cache(maxsize=2)
-def _load(model: Model) -> Loaded:
-    return Loaded(model)
+_loaded: Slots[Loaded] = Slots()
 
 
 def runner(module: Any, method: Any = None) -> Network:
