@@ -4,6 +4,7 @@ import pytest
 
 from features.simulator.shop import Shop
 from infra import session
+from infra.settings import Settings
 from jobs.simulate import simulate
 from tests.support import Site, write_lines
 
@@ -12,7 +13,10 @@ SHOP = Shop(9_000, days=6)
 
 @pytest.fixture(scope="session")
 def spark():
-    return session.start()
+    # One session runs every night of the suite.
+    return session.start(
+        Settings(lake="unused", logs=[{"format": "clicks", "path": "unused"}], spark={"spark.driver.memory": "5g"})
+    )
 
 
 @pytest.fixture(scope="session")

@@ -121,12 +121,10 @@ def redis_url(tmp_path):
 def lookups(site):
     """A personal slate, a shared one and none, each with results of which some are in no slate."""
     slates = {(row["user_id"], row["query"]): row["doc_ids"] for row in site.rows("published/slates")}
-    (user, query), shared = min(key for key in slates if key[0]), min(key[1] for key in slates if not key[0])
-    for who, typed, slate in (
-        (user, query, slates[user, query]),
-        ("stranger", shared, slates[None, shared]),
-        (user, "unheard of", None),
-    ):
+    user, query = min(key for key in slates if key[0])
+    shared = min((key[1] for key in slates if not key[0]), default=query)
+    for who, typed in ((user, query), ("stranger", shared), (user, "unheard of")):
+        slate = slates.get((who, typed), slates.get((None, typed)))
         results = ["new", *(slate or ["b", "a"])[:0:-1], "newer"]
         yield [who, typed.upper(), *results], apply_slate(results, slate)
 
