@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import date, timedelta
+from datetime import date
 from statistics import median
 
 import numpy as np
@@ -36,14 +36,14 @@ def days_without_clicks(days: dict[date, Day]) -> list[date]:
 
 
 def excluded_days(ledger: Ledger, settings: Settings) -> list[date]:
-    chosen = [day for day in ledger.days if any(first <= day <= last for first, last in settings.traffic.exclude)]
+    chosen = [day for day in ledger.days if settings.traffic.excludes(day)]
     return sorted({*chosen, *days_without_clicks(ledger.days)})
 
 
 def outline(ledger: Ledger, settings: Settings, until: int, forgotten: int) -> Plan:
     """A full retrain, named after all that goes into it, so that the same night makes the same release."""
     day = clock.day_of(until - 1, settings.zone)
-    start = day - timedelta(settings.traffic.history_days - 1)
+    start = settings.traffic.window_start(day)
     content = {str(d): summary.digest for d, summary in ledger.days.items() if start <= d <= day}
     catalogues = {name: account["digest"] for name, account in ledger.catalogues.items()}
     machinery = {"train": {"processes", "device", "timeout_seconds"}}

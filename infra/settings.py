@@ -6,7 +6,7 @@ import difflib
 import os
 import tomllib
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
@@ -117,6 +117,12 @@ class Traffic(Section):
         [], "Periods to leave out, as first and last day: `[[2026-03-01, 2026-03-02]]`."
     )
     control: str = option("control", "The `variant` that shows the engine's own order.")
+
+    def window_start(self, last_day: date) -> date:
+        return last_day - timedelta(self.history_days - 1)
+
+    def excludes(self, day: date) -> bool:
+        return any(first <= day <= last for first, last in self.exclude)
 
 
 class Vectors(Section):

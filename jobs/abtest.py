@@ -19,9 +19,7 @@ def abtest(run: Context, since: date | None, shares: dict[str, float]) -> dict[s
     if not (ledger := run.ledger()).days:
         raise BadInput("Nothing has been ingested. Run `slatewise ingest` first.")
     with run.caches:
-        left_out = [
-            day for day in ledger.days if any(first <= day <= last for first, last in run.settings.traffic.exclude)
-        ]
+        left_out = [day for day in ledger.days if run.settings.traffic.excludes(day)]
         history = History(run, min(ledger.days), ledger.until, left_out)
         searches = history.searches
         start = (

@@ -121,7 +121,7 @@ def rebuild(run: Context, ledger: Ledger) -> None:
             tables,
         )
     ledger.dirty_from = None
-    start = max(ledger.days, default=date.max) - timedelta(run.settings.traffic.history_days - 1)
+    start = run.settings.traffic.window_start(max(ledger.days, default=date.max))
     if min(ledger.days, default=start) < start:
         for name in ("events", "clean/searches", "clean/clicks"):
             run.lake.table(name).write(run.read(name).limit(0), f"day < '{start}'", partition=["day"])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import timedelta
-
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -54,7 +52,7 @@ def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", a
         )
         if earliest is not None:
             ledger = run.ledger()
-            start = max(ledger.days) - timedelta(run.settings.traffic.history_days - 1)
+            start = run.settings.traffic.window_start(max(ledger.days))
             history = History(run, start, ledger.until, planning.excluded_days(ledger, run.settings))
             visitor = rerank.Visitor(model, ranker)
             ranked = ranked.union(
