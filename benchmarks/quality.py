@@ -28,7 +28,10 @@ LEARNED = 0.85
 
 def rows_of(shape: Shape, source: settings.Source, chosen: settings.Settings) -> list[dict]:
     parser = Parser(shape, source, chosen.zone)
-    return [row for url in discover(Place(source.path)) for row in parser.rows(url, parser.records(Place(url)))]
+    batches = (
+        batch for url in discover(Place(source.path)) for batch in parser.batches(url, parser.records(Place(url)))
+    )
+    return [row for batch in batches for row in batch.to_pylist()]
 
 
 def searches_of(chosen: settings.Settings) -> list[dict]:
@@ -73,7 +76,7 @@ def report(label: str, values: list[float], new: list[bool]) -> None:
 def judge_ranking(log: list[dict], cut: int, work: Path, where: list[object], rankers: tuple[str, ...]) -> None:
     typed, tests = set(), []
     for row in log:
-        clicked = {click.get("doc_id") for click in row["clicks"]} & set(row.get("results", ()))
+        clicked = {click.get("doc_id") for click in row["clicks"]} & set(row["results"] or ())
         if row["time"] >= cut and clicked and len(row["results"]) > 1:
             tests.append((row, clicked, (row["user_id"], row["query"]) not in typed))
         typed.add((row["user_id"], row["query"]))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import html
 import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
+from features.logs import columns
 from features.logs.cells import Cells, Reject, identifier, text
 from features.logs.records import Record
-from features.logs.shape import DOCUMENT, TEXTS, Shape
+from features.logs.rows import Rows
+from features.logs.shape import DOCUMENT, TEXTS, Part, Shape
 
 _MARKUP = re.compile(r"<(script|style)\b[^<]*</\1>|<!--[^>]*-->|</?[a-z][a-z0-9]*(\s[^<>]*)?/?>", re.IGNORECASE)
 
@@ -68,8 +71,20 @@ def _relation(row: Record, _: Cells) -> Record:
     }
 
 
+def _row_by_row(parse: Callable[[Record, Cells], Record]) -> Callable[[Rows], Iterator[Part]]:
+    def parse_all(rows: Rows) -> Iterator[Part]:
+        names, values = list(rows.columns), map(columns.as_list, rows.columns.values())
+        records = [dict(zip(names, cells, strict=True)) for cells in zip(*values, strict=True)] or [{}] * len(rows)
+        parsed = rows.convert(records, lambda record: parse(record, rows.cells))
+        yield rows, {name: columns.field(parsed, name) for name in next(filter(None, parsed), {})}
+
+    return parse_all
+
+
 CATALOGUES = {
-    "documents": Shape("documents", DOCUMENT, _document, ("doc_id", "title"), ("text", "entity_ids", "vector")),
+    "documents": Shape(
+        "documents", DOCUMENT, _row_by_row(_document), ("doc_id", "title"), ("text", "entity_ids", "vector")
+    ),
     "entities": Shape(
         "entities",
         [
@@ -80,14 +95,14 @@ CATALOGUES = {
             ("tags", TEXTS),
             ("description", pa.string()),
         ],
-        _entity,
+        _row_by_row(_entity),
         ("entity_id", "name"),
         ("aliases", "concepts", "tags", "description"),
     ),
     "relations": Shape(
         "relations",
         [("entity_id", pa.string()), ("related_id", pa.string()), ("relation", pa.string())],
-        _relation,
+        _row_by_row(_relation),
         ("entity_id", "related_id"),
         ("relation",),
     ),

@@ -17,6 +17,9 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
+from features.kernel.arrays import Array
 from features.kernel.history import DAY
 from features.kernel.text import query_key
 from infra.clock import micros
@@ -73,6 +76,16 @@ def flag(value: Any) -> bool:
     return _FLAGS.get(word, True)
 
 
+def epoch_micros(numbers: Array) -> Array:
+    """From seconds, milliseconds, microseconds or nanoseconds: whichever makes a date before the year 5000."""
+    units = [numbers < 10**11, numbers < 10**14, numbers < 10**17]
+    return np.select(units, [numbers * 10**6, numbers * 1000, numbers], numbers // 1000)
+
+
+def too_many(column: str) -> str:
+    return f"{column} holds more than {LIST_LIMIT:,} items"
+
+
 def list_separator(cells: Iterable[Any], marks: str) -> str | None:
     """The first of `marks` that these cells use, so that one file's lists all split alike."""
     joined = "".join(cell.strip() for cell in cells if isinstance(cell, str) and not cell.startswith("["))
@@ -94,12 +107,6 @@ class Cells:
         theirs = self.source.columns.get(column, column)
         return BadInput(f"{self.file}: '{value}' in column '{theirs}' can be read in two ways. Set {advice}.")
 
-    def time(self, value: Any) -> int:
-        found = self.instant(value)
-        if not EARLIEST <= found <= self.latest:
-            raise Reject("time is before 1990 or in the future")
-        return found
-
     def instant(self, value: Any) -> int:
         if isinstance(value, date):
             return micros(value if isinstance(value, datetime) else datetime(*value.timetuple()[:3]), self.zone)
@@ -111,8 +118,7 @@ class Cells:
         except ValueError:
             pass  # other files of the log may hold ISO times
         if _NUMERIC.fullmatch(written):
-            number = Decimal(written.replace(",", "."))
-            return int(next((number * s for s in (10**6, 10**3, 1) if number * s < 10**17), number / 1000))
+            return int(epoch_micros(np.array([min(max(Decimal(written.replace(",", ".")), 0), 2**63)], object))[0])
         try:
             return micros(datetime.fromisoformat(written), self.zone)
         except ValueError:
@@ -161,17 +167,11 @@ class Cells:
             value = value.split(mark) if mark else [value]
         items = value if isinstance(value, list) else [] if value is None else [value]
         if len(items) > LIST_LIMIT:
-            raise Reject(f"{column} holds more than {LIST_LIMIT:,} items")
+            raise Reject(too_many(column))
         return items
 
     def ids(self, value: Any, column: str, marks: str = "|, ") -> list[str]:
-        items = self.items(value, column, marks)
-        try:
-            if "".join(items).isascii():
-                return list(filter(None, map(str.strip, items)))
-        except TypeError:
-            pass  # some are numbers
-        return list(filter(None, map(identifier, items)))
+        return list(filter(None, map(identifier, self.items(value, column, marks))))
 
 
 def _bracketed(written: str) -> list[Any] | str:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import Any
 
 from features.logs.catalogues import CATALOGUES
-from features.logs.records import Record, Records, plain
+from features.logs.columns import as_list
+from features.logs.records import Block, Fields, Records, plain
 from features.logs.shape import Shape
 from features.logs.tabular import CLICKS, RESULTS, SEARCHES
 from infra.settings import Source
@@ -53,13 +53,12 @@ def _mapping(shape: Shape, columns: list[str]) -> tuple[dict[str, str], list[str
 def guess(file: Place) -> tuple[str, dict[str, Any], list[str], list[str]]:
     """(`logs` or a catalogue's name, its settings, the required columns not found, the file's columns)"""
     rows = Records(file, Source(path=file.url), lambda cells: len(_KNOWN & set(map(plain, cells))))
-    records: list[Record] = [
-        record.get("_source", record) for record, _ in islice(rows, 200) if isinstance(record, dict)
-    ]
-    columns = rows.header or list(dict.fromkeys(key for record in records for key in record))
+    first = next(iter(rows), Block({}, [], {})).columns
+    wrapped = [record for record in as_list(first["_source"]) if isinstance(record, dict)] if "_source" in first else []
+    columns = rows.header or [*first, *Fields(wrapped)]
     if {"user_query", "action_name"} & set(columns):
         return "logs", {"format": "ubi"}, [], columns
-    if any(record.get("event") in ("item", "user", "ranking", "interaction") for record in records):
+    if "event" in first and any(kind in ("item", "user", "ranking", "interaction") for kind in as_list(first["event"])):
         return "logs", {"format": "metarank"}, [], columns
     timed = bool(set(_NAMES["time"]) & set(map(plain, columns))) and bool(
         {*_NAMES["user_id"], *_NAMES["query"]} & set(map(plain, columns))

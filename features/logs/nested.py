@@ -2,42 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from features.logs import columns
 from features.logs.catalogues import document
-from features.logs.cells import Cells, Reject, identifier
+from features.logs.columns import Values, present, true
 from features.logs.records import Record
-from features.logs.shape import EVENT, Shape
-from features.logs.tabular import click, event, grade
+from features.logs.rows import Rows
+from features.logs.shape import EVENT, Part, Shape
+from features.logs.tabular import click_events, event, grades, is_one_of, one_result
 from infra.settings import Log
 
 _MAPPABLE = ("user_id", "query", "variant", "engine_results", "value", "dwell_seconds")
-_BULK_ACTIONS = {"index", "create", "update", "delete"}
+_BULK_ACTIONS = ("index", "create", "update", "delete")
 
 
-def _at(record: Any, *paths: str) -> Any:
-    """The value at the first of these dotted paths that has one."""
-    for path in paths:
-        value = record
-        for key in path.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        if value is not None:
-            return value
-    return None
-
-
-def _mapped(record: Record, log: Log, defaults: dict[str, tuple[str, ...]]) -> Record:
+def _mapped(rows: Rows, column: Callable[[str], Values], defaults: dict[str, tuple[str, ...]]) -> Rows:
+    """Under each of our names, the value at the first of its dotted paths that has one."""
+    log = rows.cells.source
+    assert isinstance(log, Log)
     chosen = log.columns | ({"user_id": log.user} if log.user else {})
+
+    def at(path: str) -> Values:
+        first, *within = path.split(".")
+        return columns.field(column(first), *within)
+
     paths = defaults | {name: (path,) for name, path in chosen.items()}
-    return {name: _at(record, *options) for name, options in paths.items()}
+    return replace(rows, columns={name: columns.coalesce(*map(at, options)) for name, options in paths.items()})
 
 
-def _interaction(row: Record, cells: Cells, log: Log) -> Record:
-    action = (identifier(row["action"]) or "").lower()
-    if row["doc_id"] is None or not (action in map(str.lower, log.click_actions) or grade(action, log) > 1):
-        return {"kind": "unused", "time": cells.time(row["time"]), "reason": f"action {action[:40]}"}
-    row["action"] = action if grade(action, log) > 1 else "click"
-    return event("click", row, cells) | {"clicks": [click(row, cells)]}
+def _interactions(rows: Rows) -> Iterator[Part]:
+    log, action = rows.cells.source, rows.word("action").fill_null("")
+    assert isinstance(log, Log)
+    converts = pc.greater(grades(action, log), 1)
+    used = present(rows["doc_id"]) & true(pc.or_(converts, is_one_of(action, log.click_actions)))
+    yield from click_events(rows.having(action=pc.if_else(converts, action, "click")).where(used))
+    rest = rows.having(action=action).where(~used)
+    reasons = rest.each("action", lambda name: f"action {name[:40]}", pa.string())
+    yield rest, {"kind": "unused", "time": rest.time(), "reason": reasons}
 
 
 _UBI = {
@@ -53,19 +61,22 @@ _UBI = {
 }
 
 
-def _ubi(record: Record, cells: Cells) -> Record | None:
-    if len(record) == 1 and record.keys() <= _BULK_ACTIONS:
-        return None
-    log = cells.source
-    assert isinstance(log, Log)
-    row = _mapped(record.get("_source", record), log, _UBI)
-    if row["action"] is None:
-        if row["search_id"] is None and row["query"] is None:
-            raise Reject("neither a UBI query nor a UBI event")
-        return event("search", row, cells) | {"results": cells.ids(row["results"], "results")}
-    if str(row["action"]).lower() == "impression" and row["search_id"] and (doc := identifier(row["doc_id"])):
-        return event("impression", row, cells) | {"results": [doc], "position": cells.position(row["position"])}
-    return _interaction(row, cells, log)
+def _ubi(given: Rows) -> Iterator[Part]:
+    wrapped = given["_source"] if "_source" in given.columns else None
+    rows = _mapped(
+        given, lambda key: columns.coalesce(columns.field(wrapped, key), given[key]) if wrapped else given[key], _UBI
+    )
+    acted, named = present(rows["action"]), present(rows["search_id"])
+    searched = ~acted & (named | present(rows["query"]))
+    bulk = np.any([columns.are_objects(given[key]) for key in _BULK_ACTIONS], axis=0)
+    rows.reject(~acted & ~searched & ~bulk, "neither a UBI query nor a UBI event")
+    queries, events = rows.where(searched), rows.where(acted)
+    yield queries, event("search", queries) | {"results": queries.ids("results")}
+    shown = true(pc.equal(events.word("action"), "impression")) & named[acted]
+    shown[shown] = present(events.where(shown).identifier("doc_id"))
+    impressions = events.where(shown)
+    yield impressions, event("impression", impressions) | one_result(impressions)
+    yield from _interactions(events.where(~shown))
 
 
 _METARANK: dict[str, tuple[str, ...]] = {
@@ -76,36 +87,51 @@ _METARANK: dict[str, tuple[str, ...]] = {
     "action": ("type",),
     "doc_id": ("item",),
 }
+_MALFORMED = "fields or items are not as Metarank writes them"
 
 
-def _metarank(record: Record, cells: Cells) -> Record:
-    log, kind = cells.source, record.get("event")
-    assert isinstance(log, Log)
-    try:
-        fields = {field["name"]: field.get("value") for field in record.get("fields") or ()}
-        items = [item["id"] if isinstance(item, dict) else item for item in record.get("items") or ()]
-    except (KeyError, TypeError):
-        raise Reject("fields or items are not as Metarank writes them") from None
-    row = _mapped(fields | record, log, _METARANK)
-    if kind == "ranking":
-        return event("search", row | {"search_id": record.get("id")}, cells) | {"results": cells.ids(items, "items")}
-    if kind == "interaction":
-        return _interaction(row | {"search_id": record.get("ranking")}, cells, log)
-    if kind == "item":
-        content = {
-            "doc_id": row["doc_id"],
-            "title": _at(fields, "title", "name"),
-            "text": _at(fields, "text", "description"),
-        }
-        attributes = {k: v for k, v in fields.items() if k not in ("title", "name", "text", "description")}
-        return {
-            "kind": "document",
-            "time": cells.instant(row["time"]),
-            "document": document(content, cells, attributes),
-        }
-    if kind == "user":
-        return {"kind": "unused", "time": cells.time(row["time"]), "reason": "user event"}
-    raise Reject("event is not item, user, ranking or interaction")
+def _items(rows: Rows) -> Iterator[Part]:
+    def parse(item: tuple[Any, Any]) -> Record:
+        fields = {str(field["name"]): field.get("value") for field in rows.cells.items(item[1], "fields")}
+        title, name, text, description = (fields.pop(key, None) for key in ("title", "name", "text", "description"))
+        content = {"title": name if title is None else title, "text": description if text is None else text}
+        return document(content | {"doc_id": item[0]}, rows.cells, fields)
+
+    items = list(zip(columns.as_list(rows["doc_id"]), columns.as_list(rows["fields"]), strict=True))
+    yield rows, {"kind": "document", "time": rows.instant(), "document": rows.convert(items, parse)}
+
+
+def _metarank(given: Rows) -> Iterator[Part]:
+    fields, owner = given.items("fields")
+    names = fields.having(name=columns.field(fields["fields"], "name")).identifier("name")
+    malformed = np.bincount(owner[~present(names)], minlength=len(given)) > 0
+    given.reject(malformed, _MALFORMED)
+
+    def column(key: str) -> Values:
+        at = np.flatnonzero(true(pc.equal(names, key)))
+        values = columns.field(columns.take(fields["fields"], at), "value")
+        return columns.coalesce(given[key], columns.spread(values, owner[at], len(given))) if len(at) else given[key]
+
+    rows, kind = _mapped(given, column, _METARANK), given.identifier("event")
+    ranking, interaction, item, user = (true(pc.equal(kind, k)) for k in ("ranking", "interaction", "item", "user"))
+    rows.reject(~(ranking | interaction | item | user), "event is not item, user, ranking or interaction")
+
+    rankings = rows.having(search_id=given["id"], items=given["items"]).where(ranking)
+    items, listed_in = rankings.items("items")
+    ids, objects = columns.field(items["items"], "id"), columns.are_objects(items["items"])
+    if not objects.all():
+        ids = columns.coalesce(
+            ids, columns.spread(items.where(~objects)["items"], np.flatnonzero(~objects), len(items))
+        )
+    ids = items.having(id=ids).identifier("id")
+    items.reject(objects & ~present(ids), _MALFORMED)
+    results = columns.listed(ids.drop_null(), listed_in[present(ids)], len(rankings))
+    yield rankings, event("search", rankings) | {"results": results}
+
+    yield from _interactions(rows.having(search_id=given["ranking"]).where(interaction))
+    yield from _items(rows.having(fields=given["fields"]).where(item & ~malformed))
+    users = rows.where(user)
+    yield users, {"kind": "unused", "time": users.time(), "reason": "user event"}
 
 
 UBI = Shape("UBI events", EVENT, _ubi, optional=_MAPPABLE, nested=True)

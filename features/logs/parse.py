@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from features.logs.cells import Cells, Reject, list_separator
+from features.logs.cells import Cells, list_separator
+from features.logs.columns import Values, as_list, coalesce, take, true
 from features.logs.forgotten import Forgotten
-from features.logs.records import Record, Records, Row, plain
+from features.logs.records import Block, Records, plain
+from features.logs.rows import Rows
 from features.logs.shape import Shape
 from infra.clock import day_of
 from infra.errors import BadInput
+from infra.frames import table
 from infra.settings import Source
 from infra.store import Place
 
-RAW_KEPT = 4_000
+RAW_KEPT, COLUMNS_KEPT = 4_000, 1_000
 QUARTER = 900_000_000
 _ID_LISTS = ("results", "clicks", "entities", "engine_results", "entity_ids")
 ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [("line", pa.int64())]
@@ -42,75 +46,80 @@ class Parser:
         wanted = set(map(plain, self.shape.names(self.source).values()))
         return Records(file, self.source, lambda cells: len(wanted & set(map(plain, cells))))
 
-    def batches(self, file: str, rows: Iterable[Row]) -> Iterator[pa.RecordBatch]:
-        parsed, struct = self.rows(file, rows), pa.struct(self.schema)
-        while some := list(islice(parsed, 4096)):
-            yield pa.RecordBatch.from_struct_array(pa.array(some, struct))
-
-    def rows(self, file: str, rows: Iterable[Row]) -> Iterator[Record]:
+    def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
         """Ends with a row of kind `account`, whose `raw` is JSON; a fatal error is reported there."""
-        account = Account()
+        account, cells, lines = Account(), None, 0
         try:
-            for row in self._parsed(file, rows, account):
-                row["file"] = file
-                account.count(row)
-                yield row
+            for block in blocks:
+                columns = self._columns(block, account)
+                cells = cells or self._cells(file, columns, blocks)
+                rows = Rows(columns, np.arange(len(block.raw)), cells, dict(block.unreadable))
+                for size, parsed in self._parsed(rows, block, lines, account):
+                    account.count(batch := self._batch(size, parsed | {"file": file}))
+                    yield batch
+                lines += len(rows)
+            if not cells:
+                self._cells(file, {}, blocks)
         except BadInput as error:
             account.error = str(error)
+        if isinstance(blocks, Records) and blocks.header:
+            account.columns = list(blocks.header)
         told = vars(account)
         days = sorted({str(day_of(quarter * QUARTER, self.zone)) for quarter in told.pop("quarters")})
-        yield {"kind": "account", "file": file, "raw": json.dumps(told | {"days": days})}
+        yield self._batch(1, {"kind": "account", "file": file, "raw": json.dumps(told | {"days": days})})
 
-    def _parsed(self, file: str, rows: Iterable[Row], account: Account) -> Iterator[Record]:
-        stream, names = iter(rows), self.shape.names(self.source)
-        head = list(islice(stream, 500))
-        layouts: dict[tuple[str, ...], list[tuple[str, str]]] = {}
-
-        def rename(record: Record) -> Record:
-            if self.shape.nested:
-                return record
-            if (layout := layouts.get(keys := tuple(record))) is None:
-                theirs = {plain(key): key for key in reversed(keys)} | {key: key for key in keys}
-                layout = [
-                    (ours, key) for ours, name in names.items() if (key := theirs.get(name) or theirs.get(plain(name)))
-                ]
-                if len(layouts) < 1000:
-                    layouts[keys] = layout
-                    account.columns += [key for key in keys if key not in account.columns]
-            return {ours: record[key] for ours, key in layout}
-
-        cells = Cells(file, self.source, self.zone)
-        if isinstance(rows, Records) and rows.header:
-            self.shape.check(self.source, file, rows.header)
-            account.columns, cells.decimal = list(rows.header), "," if rows.delimiter == ";" else None
-        sample = [rename(record) for record, _ in head if isinstance(record, dict)]
-        ids = list_separator((row.get(name) for row in sample for name in _ID_LISTS), "|,; ")
-        cells.separators = dict.fromkeys(_ID_LISTS, ids) | {
-            name: list_separator((row.get(name) for row in sample), "|") for name in ("aliases", "concepts", "tags")
+    def _columns(self, block: Block, account: Account) -> Mapping[str, Values]:
+        """By our names. The rows of a JSON file may each spell a name their own way."""
+        if self.shape.nested:
+            return block.columns
+        account.columns = list(dict.fromkeys([*account.columns, *block.columns]))[:COLUMNS_KEPT]
+        spelt = defaultdict(list)
+        for key in block.columns:
+            spelt[plain(key)].append(key)
+        return {
+            ours: coalesce(*(block.columns[key] for key in sorted(spelt[plain(theirs)], key=theirs.__ne__)))
+            for ours, theirs in self.shape.names(self.source).items()
+            if plain(theirs) in spelt
         }
-        for line, (record, raw) in enumerate(chain(head, stream), 1):
-            try:
-                if isinstance(record, str):
-                    raise Reject(record)
-                if (row := self.shape.parse(rename(record), cells)) is None:
-                    continue
-                forgotten = row.get("user_id") in self.forgotten
-            except Reject as reason:
-                written = (
-                    raw.rstrip("\r\n") if isinstance(raw, str) else json.dumps(raw, default=str, ensure_ascii=False)
-                )
-                row = {
-                    "kind": "rejected",
-                    "reason": str(reason),
-                    "raw": written[:RAW_KEPT].encode(errors="replace").decode(),
-                }
-                forgotten = self.forgotten.named_in(row["raw"])
-            if forgotten:
-                account.kinds["forgotten"] += 1
-            else:
-                row.setdefault("kind", "row")
-                row["line"] = line
-                yield row
+
+    def _cells(self, file: str, columns: Mapping[str, Values], blocks: Iterable[Block]) -> Cells:
+        """How this file writes its values, going by its header and first rows."""
+        cells = Cells(file, self.source, self.zone)
+        if isinstance(blocks, Records) and blocks.header:
+            self.shape.check(self.source, file, blocks.header)
+            cells.decimal = "," if blocks.delimiter == ";" else None
+
+        def sample(*names: str) -> list[Any]:
+            return [value for name in names if name in columns for value in as_list(columns[name][:500])]
+
+        cells.separators = dict.fromkeys(_ID_LISTS, list_separator(sample(*_ID_LISTS), "|,; ")) | {
+            name: list_separator(sample(name), "|") for name in ("aliases", "concepts", "tags")
+        }
+        return cells
+
+    def _parsed(self, rows: Rows, block: Block, lines: int, account: Account) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The good rows and then the rejected ones, as (how many, columns), without the users who were forgotten."""
+        parts = [(some, parsed) for some, parsed in self.shape.parse(rows) if len(some)]
+        for some, parsed in parts:
+            keep = ~np.isin(some.at, list(rows.reasons))
+            if "user_id" in parsed and self.forgotten.hashes:
+                gone = true(some.having(user=parsed["user_id"]).each("user", self.forgotten.__contains__, pa.bool_()))
+                account.kinds += Counter(forgotten=int((keep & gone).sum()))
+                keep &= ~gone
+            at, arrays = np.flatnonzero(keep), {k: v for k, v in parsed.items() if not isinstance(v, str)}
+            if len(at):
+                taken = arrays if keep.all() else {name: take(values, at) for name, values in arrays.items()}
+                yield len(at), {"kind": "row"} | parsed | taken | {"line": pa.array(some.at[at] + lines + 1)}
+        raws = {at: block.written(at)[:RAW_KEPT].encode(errors="replace").decode() for at in sorted(rows.reasons)}
+        told = {at: raw for at, raw in raws.items() if not self.forgotten.named_in(raw)}
+        account.kinds += Counter(forgotten=len(raws) - len(told))
+        if told:
+            rejected = {"kind": "rejected", "reason": [rows.reasons[at] for at in told], "raw": list(told.values())}
+            yield len(told), rejected | {"line": [at + lines + 1 for at in told]}
+
+    def _batch(self, size: int, parsed: dict[str, Any]) -> pa.RecordBatch:
+        columns = {name: pa.repeat(value, size) if isinstance(value, str) else value for name, value in parsed.items()}
+        return table(columns, self.schema).to_batches()[0]
 
 
 class Account:
@@ -125,14 +134,15 @@ class Account:
         self.position_zero = False
         self.paged = False
 
-    def count(self, row: dict[str, Any]) -> None:
-        kind = row["kind"]
-        self.kinds[kind] += 1
+    def count(self, rows: pa.RecordBatch) -> None:
+        """Rows of one kind."""
+        kind = rows["kind"][0].as_py()
+        self.kinds[kind] += len(rows)
         if kind == "rejected":
-            self.reasons[row["reason"]] += 1
+            self.reasons.update(as_list(rows["reason"]))
         elif kind in ("search", "impression", "click"):
-            self.quarters.add(row["time"] // QUARTER)
-            position = row["clicks"][0].get("position") if kind == "click" else row.get("position")
-            if position is not None:
-                self.position_zero |= position == 0
-                self.paged |= kind == "search" and position > 1
+            self.quarters.update(np.unique(rows["time"].to_numpy() // QUARTER).tolist())
+            positions = rows["clicks"].flatten().field("position") if kind == "click" else rows["position"]
+            lowest, highest = pc.min_max(positions).as_py().values()
+            self.position_zero |= lowest == 0
+            self.paged |= kind == "search" and (highest or 0) > 1

@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from features.logs import nested, tabular
 from features.logs.parse import ENVELOPE, Parser
-from features.logs.records import batch_rows
+from features.logs.records import Block
 from features.logs.shape import Shape
 from infra.delta import Table
 from infra.errors import BadInput
@@ -65,7 +65,9 @@ def read(
     frames = [spark.range(tasks, numPartitions=tasks).mapInArrow(parse_files, schema)]
     for url in tables:
         table = Table(Place(url, storage)).read(spark)
-        frames.append(table.mapInArrow(lambda batches, url=url: parser.batches(url, batch_rows(batches)), schema))  # type: ignore[misc]
+        frames.append(
+            table.mapInArrow(lambda batches, url=url: parser.batches(url, map(Block.of_batch, batches)), schema)
+        )  # type: ignore[misc]
     cache = reduce(DataFrame.union, frames).persist()
     accounts: dict[str, dict[str, Any]] = {}
     for file, raw in cache.where("kind = 'account'").select("file", "raw").collect():

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
-from features.logs.cells import Cells
-from features.logs.records import Record, plain
+from features.logs.records import plain
+from features.logs.rows import Rows
 from infra.errors import BadInput
 from infra.settings import Source, nearest
 
@@ -47,16 +48,17 @@ EVENT = [
     ("clicks", pa.list_(pa.struct(CLICK))),
     ("document", pa.struct(DOCUMENT)),
 ]
+Part = tuple[Rows, dict[str, Any]]  # some rows, and their columns as arrays or as one value for all
 
 
 @dataclass(frozen=True)
 class Shape:
     name: str
     fields: list[tuple[str, pa.DataType]]
-    parse: Callable[[Record, Cells], Record | None]  # None for a line that is not a row
+    parse: Callable[[Rows], Iterable[Part]]  # a line that is in no part is not a row
     required: tuple[str, ...] = ()  # `a|b` means either
     optional: tuple[str, ...] = ()
-    nested: bool = False  # the parser takes records whole, as they are
+    nested: bool = False  # the parser takes the columns as the file names them
 
     def names(self, source: Source) -> dict[str, str]:
         """Our name for each column, to theirs."""

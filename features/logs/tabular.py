@@ -2,126 +2,129 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from features.logs.cells import Cells, Reject, flag, identifier, query, text
-from features.logs.records import Record
-from features.logs.shape import EVENT, TEXTS, Shape
+from features.logs import columns
+from features.logs.cells import flag, text
+from features.logs.columns import present
+from features.logs.rows import Rows
+from features.logs.shape import CLICK, EVENT, TEXTS, Part, Shape
 from infra.settings import Log
 
 _SHARED = ("session_id", "variant", "engine_results")
 _OF_CLICK = ("dwell_seconds", "action", "value")
 
 
-def grade(action: str | None, log: Any) -> int:
+def is_one_of(actions: pa.Array, names: list[str]) -> pa.Array:
+    return pc.is_in(actions, pa.array([name.lower() for name in names], pa.string()))
+
+
+def grades(actions: pa.Array, log: Any) -> pa.Array:
     assert isinstance(log, Log)
-    if action is None:
-        return 1
-    return (
-        3 if action in map(str.lower, log.purchase_actions) else 2 if action in map(str.lower, log.cart_actions) else 1
+    return pc.if_else(
+        is_one_of(actions, log.purchase_actions), 3, pc.if_else(is_one_of(actions, log.cart_actions), 2, 1)
     )
 
 
-def click(row: Record, cells: Cells) -> Record:
-    doc, entity = identifier(row.get("doc_id")), identifier(row.get("entity_id"))
-    if not (doc or entity):
-        raise Reject("a click with no doc_id or entity_id")
-    action = (identifier(row.get("action")) or "").lower() or None
-    dwell = cells.number(row.get("dwell_seconds"), "dwell_seconds")
+def _clicks(rows: Rows) -> pa.StructArray:
+    doc, entity = rows.identifier("doc_id"), rows.identifier("entity_id")
+    rows.reject(~present(doc) & ~present(entity), "a click with no doc_id or entity_id")
+    action, dwell = rows.word("action"), rows.number("dwell_seconds")
+    dwell, grade = pc.if_else(pc.less(dwell, 0), None, dwell), grades(action, rows.cells.source).cast(pa.int32())
+    return pa.StructArray.from_arrays(
+        [doc, entity, dwell, rows.position(), action.fill_null("click"), grade, rows.number("value")],
+        fields=list(pa.struct(CLICK)),
+    )
+
+
+def event(kind: str, rows: Rows) -> dict[str, Any]:
     return {
-        "doc_id": doc,
-        "entity_id": entity,
-        "dwell_seconds": None if dwell is None or dwell < 0 else dwell,
-        "position": cells.position(row.get("position")),
-        "action": action or "click",
-        "grade": grade(action, cells.source),
-        "value": cells.number(row.get("value"), "value"),
-    }
-
-
-def event(kind: str, row: Record, cells: Cells) -> Record:
-    parsed: Record = {
         "kind": kind,
-        "user_id": identifier(row.get("user_id")),
-        "time": cells.time(row.get("time")),
-        "query": query(row.get("query")) or None,
-    }
-    for name in ("search_id", "session_id", "variant"):
-        if name in row:
-            parsed[name] = identifier(row[name])
-    for name in ("entities", "engine_results"):
-        if name in row:
-            parsed[name] = cells.ids(row[name], name) or None
-    return parsed
-
-
-def _search(row: Record, cells: Cells) -> Record:
-    search = event("search", row, cells)
-    search["results"] = results = cells.ids(row.get("results"), "results")
-    if "position" in row:
-        search["position"] = cells.position(row["position"])
-    clicks, given = [], row.get("clicks")
-    for item in [given] if given in results else cells.items(given, "clicks"):
-        if isinstance(item, dict):
-            clicks.append(click(item, cells))
-        elif clicked := identifier(item):
-            in_panel = clicked in (search.get("entities") or ()) and clicked not in results
-            clicks.append({"entity_id" if in_panel else "doc_id": clicked, "action": "click", "grade": 1})
-    search["clicks"] = clicks or None
-    return search
-
-
-def _click(row: Record, cells: Cells) -> Record:
-    return event("click", row, cells) | {"clicks": [click(row, cells)]}
-
-
-def _result(row: Record, cells: Cells) -> Record:
-    shown = event("search", row, cells)
-    doc, position = identifier(row.get("doc_id")), cells.position(row.get("position"))
-    if not shown.get("search_id"):
-        raise Reject("a result with no search_id")
-    if doc and position is None:
-        raise Reject("a result with no position")
-    clicks = [click(row, cells)] if flag(row.get("clicked")) else None
-    return shown | {"results": [doc] if doc else [], "position": position, "clicks": clicks}
-
-
-def _request(row: Record, cells: Cells) -> Record:
-    if not (request := identifier(row.get("request_id"))):
-        raise Reject("no request_id")
-    return {
-        "request_id": request,
-        "user_id": identifier(row.get("user_id")),
-        "time": cells.instant(row.get("time")),
-        "query": query(row.get("query")) or "",
-        "results": cells.ids(row.get("results"), "results"),
+        "user_id": rows.identifier("user_id"),
+        "time": rows.time(),
+        "query": rows.query(),
+        **{name: rows.identifier(name) for name in ("search_id", "session_id", "variant")},
+        **{name: rows.ids(name, null_if_empty=True) for name in ("entities", "engine_results")},
     }
 
 
-def _query(row: Record, _: Cells) -> Record:
-    return {"typed": text(row.get("query")), "query": query(row.get("query")) or ""}
+def _carried(rows: Rows, results: pa.ListArray, panel: pa.ListArray) -> pa.ListArray:
+    """The clicks on a search's own row: each an object, or the id of a result or of an entity in the panel."""
+    if columns.holds(given := columns.typed(rows["clicks"]), pa.types.is_string):
+        # A cell that is one of the results is not split, whatever it holds.
+        whole = columns.among(given, np.arange(len(rows)), results).tolist()
+        rows = rows.having(clicks=[[v] if one else v for v, one in zip(columns.as_list(given), whole, strict=True)])
+    items, owner = rows.items("clicks")
+    objects = columns.are_objects(items["clicks"])
+    ids = columns.spread(items.where(~objects).identifier("clicks"), np.flatnonzero(~objects), len(items))
+    in_panel = columns.among(ids, owner, panel) & ~columns.among(ids, owner, results)
+    told = {name: columns.field(items["clicks"], name) for name, _ in CLICK}
+    told["doc_id"] = columns.coalesce(told["doc_id"], pc.if_else(in_panel, None, ids))
+    told["entity_id"] = columns.coalesce(told["entity_id"], pc.if_else(in_panel, ids, None))
+    made = objects | present(ids)
+    return columns.listed(_clicks(replace(items, columns=told).where(made)), owner[made], len(rows), null_if_empty=True)
+
+
+def _searches(rows: Rows) -> Iterator[Part]:
+    search = event("search", rows) | {"results": rows.ids("results"), "position": rows.position()}
+    yield rows, search | {"clicks": _carried(rows, search["results"], search["entities"])}
+
+
+def click_events(rows: Rows) -> Iterator[Part]:
+    yield rows, event("click", rows) | {"clicks": columns.listed(_clicks(rows), np.arange(len(rows)), len(rows))}
+
+
+def one_result(rows: Rows) -> dict[str, Any]:
+    doc = rows.identifier("doc_id")
+    results = columns.listed(doc.drop_null(), np.flatnonzero(present(doc)), len(rows))
+    return {"results": results, "position": rows.position()}
+
+
+def _results(rows: Rows) -> Iterator[Part]:
+    shown = event("search", rows) | one_result(rows)
+    rows.reject(~present(shown["search_id"]), "a result with no search_id")
+    listed = shown["results"].value_lengths().to_numpy() > 0
+    rows.reject(listed & ~present(shown["position"]), "a result with no position")
+    clicked = columns.true(rows.each("clicked", flag, pa.bool_()))
+    clicks = columns.listed(_clicks(rows.where(clicked)), np.flatnonzero(clicked), len(rows), null_if_empty=True)
+    yield rows, shown | {"clicks": clicks}
+
+
+def _requests(rows: Rows) -> Iterator[Part]:
+    request = rows.identifier("request_id")
+    rows.reject(~present(request), "no request_id")
+    asked = {"request_id": request, "user_id": rows.identifier("user_id"), "time": rows.instant()}
+    yield rows, asked | {"query": rows.query().fill_null(""), "results": rows.ids("results")}
+
+
+def _queries(rows: Rows) -> Iterator[Part]:
+    yield rows, {"typed": rows.each("query", text, pa.string()), "query": rows.query().fill_null("")}
 
 
 SEARCHES = Shape(
     "searches",
     EVENT,
-    _search,
+    _searches,
     ("user_id", "time", "query", "results"),
     ("search_id", "clicks", "entities", "position", *_SHARED),
 )
 CLICKS = Shape(
     "clicks",
     EVENT,
-    _click,
+    click_events,
     ("user_id", "time", "search_id|query", "doc_id|entity_id"),
     ("position", *_OF_CLICK, *_SHARED),
 )
 RESULTS = Shape(
     "results",
     EVENT,
-    _result,
+    _results,
     ("search_id", "user_id", "time", "query", "doc_id", "position", "clicked"),
     (*_OF_CLICK, *_SHARED),
 )
@@ -134,8 +137,8 @@ REQUESTS = Shape(
         ("query", pa.string()),
         ("results", TEXTS),
     ],
-    _request,
+    _requests,
     ("request_id", "time", "results"),
     ("user_id", "query"),
 )
-QUERIES = Shape("queries", [("typed", pa.string()), ("query", pa.string())], _query, ("query",))
+QUERIES = Shape("queries", [("typed", pa.string()), ("query", pa.string())], _queries, ("query",))

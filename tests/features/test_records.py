@@ -34,16 +34,20 @@ def parse(tmp_path):
             else Log(path=str(file), format=format, **settings)
         )
         parser = Parser((LOGS | CATALOGUES)[format], source, ZoneInfo(zone))
-        *rows, account = parser.rows(name, parser.records(Place(str(file))))
+        *rows, account = pa.Table.from_batches(parser.batches(name, parser.records(Place(str(file))))).to_pylist()
         return json.loads(account["raw"])["error"] or [
-            {k: v for k, v in row.items() if k not in ("file", "line") and v is not None} for row in rows
+            {k: v for k, v in row.items() if k not in ("file", "line") and v is not None}
+            for row in sorted(rows, key=lambda row: row["line"])
         ]
 
     return parse
 
 
 def test_a_tidy_file_gives_its_rows(parse):
-    clicks = [{"doc_id": "b", "action": "click", "grade": 1}]
+    clicks = [
+        dict.fromkeys(("entity_id", "dwell_seconds", "position", "value"))
+        | {"doc_id": "b", "action": "click", "grade": 1}
+    ]
     assert parse(TIDY)[0] == {
         "kind": "search",
         "user_id": "u1",

@@ -1,0 +1,119 @@
+"""A column of a file, whatever it holds: an Arrow array, or a list of values that need have no one type."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from features.kernel.arrays import Array, Ragged, offsets_of
+
+Values = pa.Array | list[Any]
+
+
+def typed(values: Values) -> Values:
+    """An Arrow array if they are all text, or all numbers of one kind."""
+    if isinstance(values, list):
+        with suppress(pa.ArrowException, UnicodeError):
+            return pa.array(values, pa.string())
+        if set(map(type, values)) - {NoneType} in ({int}, {float}, {bool}):
+            with suppress(OverflowError):
+                return pa.array(values)
+        return values
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    return values.cast(pa.string()) if values.type in (pa.null(), pa.large_string()) else values
+
+
+def holds(values: Values, *tests: Any) -> bool:
+    """Whether it is an Arrow array whose type passes one of these tests of `pyarrow.types`."""
+    return not isinstance(values, list) and any(test(values.type) for test in tests)
+
+
+def as_list(values: Values) -> list[Any]:
+    if isinstance(values, list):
+        return values
+    return values.to_numpy(False).tolist() if values.type == pa.string() else values.to_pylist()  # type: ignore[no-any-return]
+
+
+def present(values: Values) -> Array:
+    if isinstance(values, list):
+        return np.array([value is not None for value in values], bool)
+    return np.asarray(values.is_valid().to_numpy(False))
+
+
+def true(flags: pa.Array) -> Array:
+    return np.asarray(pc.fill_null(flags, False).to_numpy(False))
+
+
+def take(values: Values, at: Array) -> Values:
+    return list(map(values.__getitem__, at.tolist())) if isinstance(values, list) else values.take(at)
+
+
+def spread(values: Values, at: Array, size: int) -> Values:
+    """A column of `size` rows with these values at these rows; a row named twice gets the last."""
+    index = np.full(size, -1)
+    index[at] = np.arange(len(at))
+    return take([*values, None], index) if isinstance(values, list) else values.take(pa.array(index, mask=index < 0))
+
+
+def blank(values: Values) -> bool:
+    return (values.count(None) if isinstance(values, list) else values.null_count) == len(values)
+
+
+def coalesce(first: Values, *others: Values) -> Values:
+    for other in others:
+        if blank(first):
+            first = other
+        elif not blank(other):
+            first = [b if a is None else a for a, b in zip(as_list(first), as_list(other), strict=True)]
+    return first
+
+
+def are_objects(values: Values) -> Array:
+    if isinstance(values, list):
+        return np.array([type(value) is dict for value in values], bool)
+    return present(values) & pa.types.is_struct(values.type)
+
+
+def field(values: Values, *keys: str) -> Values:
+    """What each object holds under these keys, one within the other."""
+    for key in keys:
+        if isinstance(values, list):
+            values = [value.get(key) if type(value) is dict else None for value in values]
+        elif pa.types.is_struct(values.type) and values.type.get_field_index(key) >= 0:
+            values = pc.struct_field(values, [key])
+        else:
+            return pa.nulls(len(values))
+    return values
+
+
+def flattened(values: Values) -> tuple[Values, Array] | None:
+    """The items of lists, end to end, and each one's row; None unless all are lists or null."""
+    if isinstance(values, list):
+        if not set(map(type, values)) <= {list, NoneType}:
+            return None
+        lists = [value or () for value in values]
+        items, lengths = list(chain.from_iterable(lists)), np.fromiter(map(len, lists), int, len(lists))
+    elif holds(values, pa.types.is_list, pa.types.is_large_list):
+        items, lengths = values.flatten(), pc.fill_null(pc.list_value_length(values), 0).to_numpy()
+    else:
+        return ([], np.zeros(0, int)) if blank(values) else None
+    return items, np.repeat(np.arange(len(lengths)), lengths)
+
+
+def listed(items: pa.Array, owner: Array, size: int, null_if_empty: bool = False) -> pa.ListArray:
+    """A list for each of `size` rows. `owner` is each item's row, and never falls."""
+    lengths = np.bincount(owner, minlength=size)
+    mask = pa.array(lengths == 0) if null_if_empty else None
+    return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=mask)
+
+
+def among(items: pa.Array, owner: Array, lists: pa.ListArray) -> Array:
+    """Whether each item is in the list of its row."""
+    theirs = Ragged(np.arange(len(lists.values)), lists.offsets.to_numpy().astype(int)).take(owner)
+    return theirs.sum(true(pc.equal(lists.values.take(theirs.values), items.take(theirs.owner)))) > 0
