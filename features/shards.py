@@ -15,6 +15,7 @@ from features.kernel.arrays import Array, Ragged, offsets_of
 from features.kernel.history import History
 from features.kernel.text import keys_of, query_terms, signatures
 from features.kernel.view import Requests
+from infra.parcels import from_bytes, to_bytes
 from infra.store import pack, unpack
 
 SCHEMA = "shard int, history binary, requests binary, request_rows binary, search_rows binary"
@@ -109,12 +110,12 @@ class Shard:
         )
 
     def dump(self) -> dict[str, bytes]:
-        tables = {name: _table_bytes(getattr(self, name)) for name in ("request_rows", "search_rows")}
+        tables = {name: to_bytes(getattr(self, name)) for name in ("request_rows", "search_rows")}
         return tables | {"history": pack(self.history.dump()), "requests": pack(self.requests.dump())}
 
     @classmethod
     def load(cls, row: dict[str, bytes]) -> Shard:
-        tables = (pa.ipc.open_stream(row[name]).read_all() for name in ("request_rows", "search_rows"))
+        tables = (from_bytes(row[name]) for name in ("request_rows", "search_rows"))
         return cls(History.load(unpack(row["history"])), Requests.load(unpack(row["requests"])), *tables)
 
     def pieces(self) -> Iterator[tuple[Array, list[Array]]]:
@@ -133,13 +134,6 @@ class Shard:
 def runs(rows: Array, labels: Array) -> list[Array]:
     """`rows`, cut wherever the label changes."""
     return np.split(rows, np.flatnonzero(np.diff(labels)) + 1) if len(rows) else []
-
-
-def _table_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())
 
 
 def shard_count(rows: int, cores: int) -> int:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import numpy as np
+
+_QUARTER = 900_000_000  # of an hour: every zone's midnight begins one
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
@@ -18,6 +21,11 @@ def moment(instant: int, zone: ZoneInfo) -> datetime:
 
 def day_of(instant: int, zone: ZoneInfo) -> date:
     return moment(instant, zone).date()
+
+
+def days_of(instants: np.ndarray, zone: ZoneInfo) -> np.ndarray:
+    quarters, quarter = np.unique(instants // _QUARTER, return_inverse=True)
+    return np.array([day_of(at * _QUARTER, zone) for at in quarters.tolist()], "datetime64[D]")[quarter]
 
 
 def midnight(day: date, zone: ZoneInfo) -> int:

@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
     from pyspark.sql import DataFrame, SparkSession
 
+# For tables of binary payloads: row groups of a few MB, however few rows that is.
+LARGE_VALUES = {
+    "parquet.block.size": str(4 << 20),
+    "parquet.page.size.row.check.min": "4",
+    "parquet.page.size.row.check.max": "32",
+    "parquet.enable.dictionary": "false",
+    "parquet.statistics.truncate.length": "16",
+}
+
 
 @dataclass(frozen=True)
 class Table:

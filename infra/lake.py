@@ -12,7 +12,7 @@ from infra.lease import Lease
 from infra.settings import Settings
 from infra.store import Place
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Lake:
@@ -20,11 +20,14 @@ class Lake:
         self.root = Place(settings.lake, settings.storage)
         self._marker = self.root / "lake.json"
         self._lease: Lease | None = None
-        found = self._marker.read_json({"format": FORMAT})["format"]
-        if found != FORMAT:
+        if (found := self.format) > FORMAT:
             raise BadInput(
                 f"{self.root} has lake format {found}, and this Slatewise reads {FORMAT}. Upgrade Slatewise."
             )
+
+    @property
+    def format(self) -> int:
+        return int(self._marker.read_json({"format": FORMAT})["format"])
 
     def __truediv__(self, name: str) -> Place:
         return self.root / name
@@ -33,7 +36,7 @@ class Lake:
         return Table(self.root / name)
 
     def mark(self) -> None:
-        if not self._marker.exists():
+        if not self._marker.exists() or self.format < FORMAT:
             self._marker.write_json({"format": FORMAT})
 
     @contextmanager

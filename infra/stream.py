@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow.filesystem
 import pyarrow.parquet
 
-from infra.delta import Table
+from infra.delta import LARGE_VALUES, Table
 from infra.store import Arrays, Place, pack, unpack
 
 if TYPE_CHECKING:
@@ -26,19 +26,12 @@ if TYPE_CHECKING:
 SCHEMA = "part string, size int, draw long, payload binary"
 ARROW = pyarrow.schema({"part": "string", "size": "int32", "draw": "int64", "payload": "binary"})
 BUFFER_BYTES = 64 << 20
-_ROW_GROUPS = {
-    "parquet.block.size": str(4 << 20),
-    "parquet.page.size.row.check.min": "4",
-    "parquet.page.size.row.check.max": "32",
-    "parquet.enable.dictionary": "false",
-    "parquet.statistics.truncate.length": "16",
-}
 
 
 def write(table: Table, rows: DataFrame, files: int) -> int:
     """Rows of `SCHEMA`, shuffled by their `draw` into small row groups."""
     shuffled = rows.repartition(files, "draw").sortWithinPartitions("part", "draw")
-    return table.write(shuffled, partition=["part"], options=_ROW_GROUPS)
+    return table.write(shuffled, partition=["part"], options=LARGE_VALUES)
 
 
 def write_file(file: Place, rows: Iterable[tuple[int, Arrays]]) -> Stream:

@@ -6,9 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
+from features.logs import events
 from features.logs.forgotten import Forgotten
+from infra import parcels
+from infra.delta import LARGE_VALUES
 from infra.errors import BadInput
+from infra.parcels import Parcel
 from infra.releases import Releases, Staged
 from infra.schemas import USER_TABLES
 from jobs import ingest, publish
@@ -32,23 +37,30 @@ def forget(run: Context, users: Sequence[str]) -> str:
 
 
 def _without(rows: DataFrame, forgotten: Forgotten) -> DataFrame:
-    def keep(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            raws = batch["raw"].to_pylist() if "raw" in batch.schema.names else [None] * len(batch)
-            named = [
-                user in forgotten or bool(raw and forgotten.named_in(raw))
-                for user, raw in zip(batch["user_id"].to_pylist(), raws, strict=True)
-            ]
-            yield batch.filter(pa.array([not found for found in named], pa.bool_()))
+    return rows.mapInArrow(lambda batches: map(forgotten.removed_from, batches), rows.schema)
 
-    return rows.mapInArrow(keep, rows.schema)
+
+def _events_without(stored: DataFrame, forgotten: Forgotten) -> DataFrame:
+    def keep(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+        for parcel, table in parcels.each(batches):
+            if len(kept := forgotten.removed_from(table)):
+                yield parcel | parcels.wrap(kept, "zstd") if len(kept) < len(table) else parcel
+
+    return parcels.make(stored, keep, f"{events.LABELS}, log string")
+
+
+def _count(run: Context) -> int:
+    return int(run.read("events").agg(F.sum("rows")).collect()[0][0] or 0)
 
 
 def erase(run: Context) -> int:
+    ingest.migrate(run)
     forgotten, ledger, releases = Forgotten.load(run.forgotten_file), run.ledger(), Releases(run.lake)
     (run.lake / "features").remove()
-    before = run.read("events").count()
-    run.lake.table("events").write(_without(run.read("events"), forgotten), partition=["day"])
+    before = _count(run)
+    run.lake.table("events").write(
+        _events_without(run.read("events"), forgotten), partition=["day"], options=LARGE_VALUES
+    )
     ledger.dirty_from = min(ledger.days, default=ledger.dirty_from)
     ledger.stale.add("rejected")
     ingest.rebuild(run, ledger)
@@ -65,4 +77,4 @@ def erase(run: Context) -> int:
     releases.repair(lambda: run.spark)
     publish.tidy(run, releases, None)
     run.forgetting.remove()
-    return before - run.read("events").count()
+    return before - _count(run)

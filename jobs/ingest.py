@@ -9,9 +9,11 @@ from typing import Literal
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from features.logs import clean, summary
+from features.logs import clean, events, read, summary
 from infra import clock
+from infra.delta import LARGE_VALUES
 from infra.errors import BadInput
+from infra.lake import FORMAT
 from infra.plan import Ledger
 from infra.releases import side_by_side
 from jobs import inputs
@@ -23,6 +25,7 @@ MARGIN = timedelta(1)  # a click or a later page belongs to a search at most thi
 def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> int:
     """Returns the instant that `until` stands for. `clean/` grows to it, and never shrinks."""
     with run.writing():
+        migrate(run)
         started, ledger = time.perf_counter(), run.ledger()
         new = inputs.new_events(run, ledger)
         after = ledger.model_copy(update={"files": ledger.files | new.files})
@@ -41,10 +44,10 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> i
             )
 
         run.lake.mark()
-        if new.rows is not None:
+        if new.parcels is not None:
             ledger.stale |= {"rejected", "documents"} if items else {"rejected"}
             _soil(ledger, [date.fromisoformat(day) for account in touched for day in account["days"]])
-            _store(run, ledger, new.rows, new.files)
+            _store(run, ledger, new.parcels, new.files)
         for snapshot in snapshots:
             _store_catalogue(run, ledger, snapshot)
         if until > ledger.until:
@@ -73,14 +76,14 @@ def _store(run: Context, ledger: Ledger, rows: DataFrame, files: dict[str, dict]
     ledger.save(run.ledger_file)
     quoted = ", ".join("'" + url.replace("\\", "\\\\").replace("'", "\\'") + "'" for url in files)
     run.lake.table("events").write(
-        rows, f"file in ({quoted})" if replaced else None, append=not replaced, partition=["day"]
+        rows, f"file in ({quoted})" if replaced else None, append=not replaced, partition=["day"], options=LARGE_VALUES
     )
     ledger.files, ledger.pending = ledger.files | files, [url for url in ledger.pending if url not in files]
     ledger.save(run.ledger_file)
 
 
 def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
-    rejected = rows.where("kind = 'rejected'").select(
+    rejected = read.rejected(rows).select(
         F.col("raw").alias("row"), "file", "line", "reason", F.lit(name).alias("input")
     )
     run.lake.table("clean/rejected").write(rejected, f"input = '{name}'", partition=["input"])
@@ -93,32 +96,44 @@ def _store_catalogue(run: Context, ledger: Ledger, snapshot: inputs.Snapshot) ->
         account["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
     run.lake.table(f"clean/{snapshot.name}").write(rows)
     if account["rejected"] or ledger.catalogues.get(snapshot.name, {}).get("rejected"):
-        _store_rejected(run, snapshot.name, snapshot.parsed.rows if snapshot.parsed else run.read("events").limit(0))
+        _store_rejected(run, snapshot.name, snapshot.parsed.parcels if snapshot.parsed else run.read("events").limit(0))
     ledger.catalogues[snapshot.name] = account
     ledger.stale.discard(snapshot.name)
     ledger.save(run.ledger_file)
 
 
+def migrate(run: Context) -> None:
+    """Format 1 kept `events/` as one row for each event."""
+    if run.lake.format > 1:
+        return
+    say(f"Bringing {run.lake.root} from lake format 1 to {FORMAT}")
+    ledger, table = run.ledger(), run.lake.table("events")
+    if table.exists():
+        if "payload" not in run.read("events").columns:
+            options = LARGE_VALUES | {"overwriteSchema": "true"}
+            table.write(events.from_rows(run.read("events"), run.zone), partition=["day"], options=options)
+        _soil(ledger, list(ledger.days))
+        rebuild(run, ledger)
+    run.lake.mark()
+
+
 def rebuild(run: Context, ledger: Ledger) -> None:
     """Derive `clean/` again from the first day that changed, and drop days that have left the window."""
     if "rejected" in ledger.stale:
-        _store_rejected(run, "logs", run.read("events").where("day is null"))
+        _store_rejected(run, "logs", run.read("events"))
         ledger.stale.remove("rejected")
     if ledger.dirty_from and clock.midnight(ledger.dirty_from - MARGIN, run.zone) < ledger.until:
         first = ledger.dirty_from - MARGIN
         ledger.save(run.ledger_file)
-        events = run.read("events").where((F.col("day") >= first - MARGIN) & (F.col("time") < ledger.until))
-        searches, clicks = (
-            clean.stored(rows, run.settings.timezone).where(F.col("day") >= first)
-            for rows in clean.derive(events, ledger, run.settings, run.keep)
-        )
-        tables = {"clean/searches": searches, "clean/clicks": run.keep(clicks)}
-        ledger.days = {day: old for day, old in ledger.days.items() if day < first} | summary.days(*tables.values())
+        timed = run.read("events").where(F.col("day").between(first - MARGIN, clock.day_of(ledger.until, run.zone)))
+        derived = clean.derive(timed, ledger, run.settings, run.keep, ledger.until)
+        ledger.days = {day: old for day, old in ledger.days.items() if day < first}
+        ledger.days |= {day: new for day, new in derived.days.items() if day >= first}
         side_by_side(
-            lambda name: run.lake.table(name).write(
-                tables[name].hint("rebalance", "day"), f"day >= '{first}'", partition=["day"]
+            lambda name: run.lake.table(f"clean/{name}").write(
+                derived.stored(name, first), f"day >= '{first}'", partition=["day"]
             ),
-            tables,
+            clean.TABLES,
         )
     ledger.dirty_from = None
     start = run.settings.traffic.window_start(max(ledger.days, default=date.max))

@@ -51,7 +51,7 @@ def files_of(run: Context, source: Source) -> dict[str, str]:
 
 @dataclass
 class NewEvents:
-    rows: DataFrame | None
+    parcels: DataFrame | None
     files: dict[str, dict]
     by_log: dict[str, read.Parsed]
 
@@ -79,7 +79,7 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
                 for name in account["columns"]
             )
             by_log[log.path] = parsed = parse(run, read.LOGS[log.format], log, changed, known)
-            frames.append(clean.keyed(parsed.rows, log.path, run.settings.timezone))
+            frames.append(parsed.parcels.withColumn("log", F.lit(log.path)))
             accounts |= {
                 url: account | {"log": log.path, "fingerprint": f"{changed[url]} {how}"}
                 for url, account in parsed.accounts.items()

@@ -28,14 +28,11 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
             inputs.check(run, new, list(snapshots.values()), ledger)
         except BadInput as error:
             problem = error
-        assert new.rows is not None
-        searches, clicks = (
-            clean.with_day(rows, run.settings.timezone)
-            for rows in clean.derive(new.rows.where("day is not null"), ledger, run.settings, run.keep)
-        )
-        clicks = run.keep(clicks)
+        assert new.parcels is not None
+        derived = clean.derive(new.parcels.where("day is not null"), ledger, run.settings, run.keep)
+        searches, clicks = (run.keep(derived.rows(table)) for table in clean.TABLES)
         documents = (
-            clean.with_item_events(snapshots["documents"].rows, new.rows)
+            clean.with_item_events(snapshots["documents"].rows, new.parcels)
             if run.settings.documents or ledger.any("document")
             else None
         )
@@ -45,9 +42,6 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
         odd = activity.odd_traffic(searches, clicks, run.settings.traffic).groupBy("crawler").sum("searches").collect()
         found["searches"] |= {name: sum(row[1] for row in odd if row[0] == crawler) for name, crawler in _ODD.items()}
         parsed = [*new.by_log.values(), *(s.parsed for s in snapshots.values() if s.parsed)]
-        rejected = reduce(
-            DataFrame.union, (each.rows.select("kind", "file", "line", "reason", "raw") for each in parsed)
-        )
         lists = (
             clicks.where("doc_id is not null and (shown or search_key is null and query is not null)")
             .select("search_id", "user_id", "query")
@@ -56,14 +50,14 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
         )
         return {
             "files": len(new.files),
-            "rows": summary.row_counts(new.rows),
+            "rows": summary.row_counts(new.parcels),
             **found,
             "catalogues": {
                 name: {k: s.account[k] for k in ("read", "kept", "duplicates", "rejected")}
                 for name, s in snapshots.items()
                 if s.parsed
             },
-            "rejects": read.reject_examples(rejected),
+            "rejects": read.reject_examples(reduce(DataFrame.union, (each.parcels for each in parsed))),
             "parts": _parts(run, found, documents, lists),
             "lists_with_a_click": lists,
             "enough_data": lists >= ENOUGH_LISTS or found["clicks"]["on_entities"] >= ENOUGH_LISTS,

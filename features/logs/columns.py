@@ -113,7 +113,10 @@ def listed(items: pa.Array, owner: Array, size: int, null_if_empty: bool = False
     return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=mask)
 
 
-def among(items: pa.Array, owner: Array, lists: pa.ListArray) -> Array:
-    """Whether each item is in the list of its row."""
+def place_among(items: pa.Array, owner: Array, lists: pa.ListArray) -> Array:
+    """Where each item stands in the list of its row, from 1; 0 if it is not there."""
     theirs = Ragged(np.arange(len(lists.values)), lists.offsets.to_numpy().astype(int)).take(owner)
-    return theirs.sum(true(pc.equal(lists.values.take(theirs.values), items.take(theirs.owner)))) > 0
+    same = np.flatnonzero(true(pc.equal(lists.values.take(theirs.values), items.take(theirs.owner))))[::-1]
+    places = np.zeros(len(items), np.int64)
+    places[theirs.owner[same]] = same - theirs.offsets[theirs.owner[same]] + 1
+    return places

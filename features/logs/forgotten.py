@@ -8,6 +8,10 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from infra.store import Place
 
 
@@ -33,6 +37,15 @@ class Forgotten:
 
     def __contains__(self, user: str | None) -> bool:
         return bool(self.hashes and user and self._hash(user) in self.hashes)
+
+    def removed_from(self, rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+        """Without the rows whose `user_id` is forgotten, or whose `raw` text names one that is."""
+        keep = np.ones(len(rows), bool)
+        for name, test in (("user_id", self.__contains__), ("raw", self.named_in)):
+            if name in rows.schema.names:
+                gone = [value for value in rows[name].drop_null().unique().to_pylist() if test(value)]
+                keep &= ~np.asarray(pc.is_in(rows[name], pa.array(gone, pa.string())))
+        return rows if keep.all() else rows.filter(keep)
 
     def named_in(self, row: str) -> bool:
         """For a row too broken to say which of its cells is the user."""

@@ -14,19 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from features.logs.cells import Cells, list_separator
-from features.logs.columns import Values, as_list, coalesce, take, true
+from features.logs.columns import Values, as_list, coalesce
 from features.logs.forgotten import Forgotten
 from features.logs.records import Block, Records, plain
 from features.logs.rows import Rows
-from features.logs.shape import Shape
-from infra.clock import day_of
+from features.logs.shape import TIMED, Shape
 from infra.errors import BadInput
 from infra.frames import table
 from infra.settings import Source
 from infra.store import Place
 
 RAW_KEPT, COLUMNS_KEPT = 4_000, 1_000
-QUARTER = 900_000_000
 _ID_LISTS = ("results", "clicks", "entities", "engine_results", "entity_ids")
 ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [("line", pa.int64())]
 
@@ -54,9 +52,12 @@ class Parser:
                 columns = self._columns(block, account)
                 cells = cells or self._cells(file, columns, blocks)
                 rows = Rows(columns, np.arange(len(block.raw)), cells, dict(block.unreadable))
-                for size, parsed in self._parsed(rows, block, lines, account):
-                    account.count(batch := self._batch(size, parsed | {"file": file}))
-                    yield batch
+                for batch in self._parsed(rows, block, lines):
+                    kept = self.forgotten.removed_from(batch) if self.forgotten.hashes else batch
+                    account.kinds += Counter(forgotten=len(batch) - len(kept))
+                    if len(kept):
+                        account.count(kept)
+                        yield kept
                 lines += len(rows)
             if not cells:
                 self._cells(file, {}, blocks)
@@ -64,9 +65,7 @@ class Parser:
             account.error = str(error)
         if isinstance(blocks, Records) and blocks.header:
             account.columns = list(blocks.header)
-        told = vars(account)
-        days = sorted({str(day_of(quarter * QUARTER, self.zone)) for quarter in told.pop("quarters")})
-        yield self._batch(1, {"kind": "account", "file": file, "raw": json.dumps(told | {"days": days})})
+        yield self._batch(1, {"kind": "account", "file": file, "raw": json.dumps(vars(account))})
 
     def _columns(self, block: Block, account: Account) -> Mapping[str, Values]:
         """By our names. The rows of a JSON file may each spell a name their own way."""
@@ -97,25 +96,18 @@ class Parser:
         }
         return cells
 
-    def _parsed(self, rows: Rows, block: Block, lines: int, account: Account) -> Iterator[tuple[int, dict[str, Any]]]:
-        """The good rows and then the rejected ones, as (how many, columns), without the users who were forgotten."""
-        parts = [(some, parsed) for some, parsed in self.shape.parse(rows) if len(some)]
-        for some, parsed in parts:
-            keep = ~np.isin(some.at, list(rows.reasons))
-            if "user_id" in parsed and self.forgotten.hashes:
-                gone = true(some.having(user=parsed["user_id"]).each("user", self.forgotten.__contains__, pa.bool_()))
-                account.kinds += Counter(forgotten=int((keep & gone).sum()))
-                keep &= ~gone
-            at, arrays = np.flatnonzero(keep), {k: v for k, v in parsed.items() if not isinstance(v, str)}
-            if len(at):
-                taken = arrays if keep.all() else {name: take(values, at) for name, values in arrays.items()}
-                yield len(at), {"kind": "row"} | parsed | taken | {"line": pa.array(some.at[at] + lines + 1)}
-        raws = {at: block.written(at)[:RAW_KEPT].encode(errors="replace").decode() for at in sorted(rows.reasons)}
-        told = {at: raw for at, raw in raws.items() if not self.forgotten.named_in(raw)}
-        account.kinds += Counter(forgotten=len(raws) - len(told))
-        if told:
-            rejected = {"kind": "rejected", "reason": [rows.reasons[at] for at in told], "raw": list(told.values())}
-            yield len(told), rejected | {"line": [at + lines + 1 for at in told]}
+    def _parsed(self, rows: Rows, block: Block, lines: int) -> Iterator[pa.RecordBatch]:
+        """A batch for each kind of row, the rejected ones last."""
+        for some, parsed in list(self.shape.parse(rows)):
+            if len(some):
+                batch = self._batch(
+                    len(some), {"kind": "row", "file": rows.cells.file, "line": some.at + lines + 1} | parsed
+                )
+                yield batch.filter(~np.isin(some.at, list(rows.reasons))) if rows.reasons else batch
+        if bad := sorted(rows.reasons):
+            raws = [block.written(at)[:RAW_KEPT].encode(errors="replace").decode() for at in bad]
+            rejected = {"kind": "rejected", "file": rows.cells.file, "line": np.add(bad, lines + 1), "raw": raws}
+            yield self._batch(len(bad), rejected | {"reason": [rows.reasons[at] for at in bad]})
 
     def _batch(self, size: int, parsed: dict[str, Any]) -> pa.RecordBatch:
         columns = {name: pa.repeat(value, size) if isinstance(value, str) else value for name, value in parsed.items()}
@@ -130,9 +122,7 @@ class Account:
         self.reasons: Counter[str] = Counter()
         self.columns: list[str] = []
         self.error: str | None = None
-        self.quarters: set[int] = set()  # of an hour: every zone's midnight begins one
         self.position_zero = False
-        self.paged = False
 
     def count(self, rows: pa.RecordBatch) -> None:
         """Rows of one kind."""
@@ -140,9 +130,6 @@ class Account:
         self.kinds[kind] += len(rows)
         if kind == "rejected":
             self.reasons.update(as_list(rows["reason"]))
-        elif kind in ("search", "impression", "click"):
-            self.quarters.update(np.unique(rows["time"].to_numpy() // QUARTER).tolist())
+        elif kind in TIMED:
             positions = rows["clicks"].flatten().field("position") if kind == "click" else rows["position"]
-            lowest, highest = pc.min_max(positions).as_py().values()
-            self.position_zero |= lowest == 0
-            self.paged |= kind == "search" and (highest or 0) > 1
+            self.position_zero |= pc.min(positions).as_py() == 0

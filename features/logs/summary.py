@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from datetime import date
 from typing import Any
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from infra.plan import Day
+from infra import parcels
 
 
 def content_digest(rows: DataFrame) -> Any:
@@ -17,33 +17,19 @@ def content_digest(rows: DataFrame) -> Any:
     return F.sum(F.shiftright(F.xxhash64(*columns), 24).cast("decimal(38,0)")) % (1 << 62)
 
 
-def days(searches: DataFrame, clicks: DataFrame) -> dict[date, Day]:
-    none = F.lit(0).cast("long")
-    of_searches = searches.groupBy("day").agg(F.count("*"), none, none, content_digest(searches))
-    of_clicks = clicks.groupBy("day").agg(
-        none, F.count("*"), F.count_if(F.isnull("search_key")), content_digest(clicks)
-    )
-    found: dict[date, Day] = {}
-    for day, searched, clicked, orphans, digest in of_searches.union(of_clicks).collect():
-        old = found.get(day, Day())
-        found[day] = Day(
-            searches=old.searches + searched,
-            clicks=old.clicks + clicked,
-            orphans=old.orphans + orphans,
-            digest=old.digest + int(digest),
-        )
-    return found
-
-
 def row_counts(events: DataFrame) -> dict[str, int]:
     """Rows read are always those kept, plus duplicates, plus those rejected."""
     good = F.col("kind") != "rejected"
-    read, rejected, kept, unused = events.agg(
-        F.count("*"),
-        F.count_if(~good),
-        F.countDistinct(F.when(good, F.col("key"))),
-        F.count_if(F.col("kind") == "unused"),
-    ).collect()[0]
+    read, rejected, kept, unused = (
+        parcels.expand(events, [("kind", pa.string()), ("key", pa.int64())])
+        .agg(
+            F.count("*"),
+            F.count_if(~good),
+            F.countDistinct(F.when(good, F.col("key"))),
+            F.count_if(F.col("kind") == "unused"),
+        )
+        .collect()[0]
+    )
     return {
         "read": read,
         "kept": kept,

@@ -58,12 +58,12 @@ def _carried(rows: Rows, results: pa.ListArray, panel: pa.ListArray) -> pa.ListA
     """The clicks on a search's own row: each an object, or the id of a result or of an entity in the panel."""
     if columns.holds(given := columns.typed(rows["clicks"]), pa.types.is_string):
         # A cell that is one of the results is not split, whatever it holds.
-        whole = columns.among(given, np.arange(len(rows)), results).tolist()
+        whole = columns.place_among(given, np.arange(len(rows)), results).tolist()
         rows = rows.having(clicks=[[v] if one else v for v, one in zip(columns.as_list(given), whole, strict=True)])
     items, owner = rows.items("clicks")
     objects = columns.are_objects(items["clicks"])
     ids = columns.spread(items.where(~objects).identifier("clicks"), np.flatnonzero(~objects), len(items))
-    in_panel = columns.among(ids, owner, panel) & ~columns.among(ids, owner, results)
+    in_panel = (columns.place_among(ids, owner, panel) > 0) & (columns.place_among(ids, owner, results) == 0)
     told = {name: columns.field(items["clicks"], name) for name, _ in CLICK}
     told["doc_id"] = columns.coalesce(told["doc_id"], pc.if_else(in_panel, None, ids))
     told["entity_id"] = columns.coalesce(told["entity_id"], pc.if_else(in_panel, ids, None))

@@ -2,10 +2,18 @@ import gzip
 import json
 import random
 from datetime import datetime
+from functools import reduce
 
+import pyarrow as pa
 import pytest
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
+from features.logs import clean
+from features.logs.parse import ENVELOPE
+from features.logs.shape import EVENT
 from features.simulator.shop import Shop
+from infra import parcels
 from infra.delta import Table
 from infra.store import Place
 from jobs.simulate import simulate
@@ -144,6 +152,57 @@ def test_rows_shuffled_split_repeated_and_late_give_the_same_tables(first_night,
     ]
 
 
+def tangled(folder):
+    """Ids that repeat or are missing, pages, and clicks that say only their query."""
+    chance, logs = random.Random(0), {"searches": [], "clicks": []}
+    for n in range(1500):
+        name, second = chance.choice([None, f"s{n}", f"s{n}", f"s{n % 50}"]), chance.randrange(200_000)
+        user, query = chance.choice([None, *range(40)]), chance.choice("abcdef")
+        logs["searches"].append(searched(name, second, user, query, "wxy", clicks=chance.sample("wxyz", n % 2)))
+        if n % 5 == 0:
+            logs["searches"].append(searched(f"p{n}", second + 60, user, query, "uv", position=4))
+        for doc in chance.sample("uwxz", n % 3):
+            by = chance.choice([{"name": name}, {"name": name, "user": None}, {"name": None, "query": query}])
+            logs["clicks"].append(
+                clicked(**{"second": second + chance.randrange(-3, 50), "doc": doc, "user": user} | by)
+            )
+    return site_with(folder, **logs)
+
+
+def test_tables_do_not_depend_on_how_many_tasks_assemble_them(spark, tmp_path, monkeypatch):
+    one = tangled(tmp_path)
+    one.ok("ingest")
+    monkeypatch.setattr(clean, "BUCKET_BYTES", 100_000)
+    (many := Site(one.config, tmp_path / "many")).ok("ingest")
+    assert [table(many, name) for name in clean.TABLES] == [table(one, name) for name in clean.TABLES]
+    assert sum(len(results) == 5 for (results,) in table(one, "searches", "results")) > 250
+
+
+def test_a_lake_of_format_1_opens_whole(spark, tmp_path):
+    site = tangled(tmp_path)
+    site.ok("ingest")
+    before, stored = [table(site, name) for name in clean.TABLES], Table(Place(str(site.lake / "events")))
+    rows = reduce(
+        DataFrame.union,
+        (
+            parcels.expand(
+                stored.read(spark).where(F.col("log") == log), [*ENVELOPE, *EVENT, ("key", pa.int64())]
+            ).withColumns({"log": F.lit(log), "day": F.to_date(F.timestamp_micros("time"))})
+            for log in {row["log"] for row in site.rows("events")}
+        ),
+    )
+    stored.write(rows, partition=["day"], options={"overwriteSchema": "true"})
+    write_lines(site.lake / "lake.json", [{"format": 1}])
+    for name in clean.TABLES:  # the log files are gone, so only the lake holds the rows
+        (tmp_path / name / "1.jsonl").rename(tmp_path / f"{name}.jsonl")
+    site.ok("ingest")
+    assert [table(site, name) for name in clean.TABLES] == before
+    assert json.loads((site.lake / "lake.json").read_text()) == {"format": 2}
+    (tmp_path / "searches.jsonl").rename(tmp_path / "searches/again.jsonl")
+    site.ok("ingest")
+    assert [table(site, name) for name in clean.TABLES] == before
+
+
 def test_a_changed_file_replaces_its_rows_a_vanished_one_keeps_them_and_columns_may_come_and_go(spark, tmp_path):
     site = site_with(tmp_path, searches=[searched("old", 0, session_id=None)])
     write_lines(tmp_path / "searches/it's.jsonl", [searched("first draft", 1)])
@@ -193,7 +252,10 @@ def test_a_ubi_search_takes_its_list_from_impressions_and_its_user_from_events(s
 def test_days_that_leave_the_history_window_leave_the_lake(spark, tmp_path):
     site = site_with(tmp_path, searches=[searched(f"day {n}", 86_400 * n) for n in range(4)])
     site.ok("ingest", "--set", "traffic.history_days=2")
-    assert table(site, "searches", "search_id") == [("day 2",), ("day 3",)] and len(site.rows("events")) == 2
+    assert (
+        table(site, "searches", "search_id") == [("day 2",), ("day 3",)]
+        and sum(row["rows"] for row in site.rows("events")) == 2
+    )
 
 
 GOOD = "user_id,time,query,results\n" + "u,2026-03-04,q,a|b\n" * 2000

@@ -2,6 +2,7 @@ import re
 
 import pyarrow.parquet
 
+from infra.parcels import from_bytes
 from infra.schemas import TABLES
 from tests.support import Site, write_lines
 
@@ -70,11 +71,11 @@ def test_a_day_without_clicks_is_refused_and_does_not_poison_the_next(spark, tmp
 
 
 def decoded(file):
-    return (
-        str(pyarrow.parquet.ParquetFile(file).read().to_pylist()).encode()
-        if file.suffix == ".parquet"
-        else file.read_bytes()
-    )
+    if file.suffix != ".parquet":
+        return file.read_bytes()
+    rows = pyarrow.parquet.ParquetFile(file).read().to_pylist()
+    inner = [from_bytes(row["payload"]).to_pylist() for row in rows if "bytes" in row]
+    return str([rows, inner]).encode()
 
 
 def traces(site, user):
@@ -84,7 +85,9 @@ def traces(site, user):
 
 def test_a_forgotten_user_is_in_no_file_and_does_not_come_back(own_shop, tmp_path):
     user, others = "shopper-17", len(own_shop.rows("published/user_profiles")) - 1
-    assert {"rejected", "user_profiles", "searches"} <= {part for file in traces(own_shop, user) for part in file.parts}
+    assert {"events", "rejected", "user_profiles", "searches"} <= {
+        part for file in traces(own_shop, user) for part in file.parts
+    }
     own_shop.ok("forget", user)
     assert traces(own_shop, user) == [] and served(own_shop) == {own_shop.status()["live"]}
     assert len(own_shop.rows("published/user_profiles")) == others
