@@ -74,12 +74,14 @@ class Loaded:
         return Index(self.catalogue.terms, "bm25", 500), (self.place / DOC_IDS).read_json()
 
     @cached_property
-    def _entity_arrays(self) -> dict[str, Array]:
-        return (self.place / ENTITIES).read_arrays()
+    def _entities(self) -> tuple[Entities, Array]:
+        """And each one's clicks."""
+        arrays = (self.place / ENTITIES).read_arrays()
+        return Entities.load(arrays), arrays["clicks"]
 
-    @cached_property
+    @property
     def entities(self) -> Entities:
-        return Entities.load(self._entity_arrays)
+        return self._entities[0]
 
     @cached_property
     def entity_rows(self) -> dict[str, int]:
@@ -91,20 +93,21 @@ class Loaded:
 
     @cached_property
     def _linker(self) -> Linker:
-        return Linker(self.entities, self._entity_arrays["clicks"][self.entities.alias_entity])
+        return Linker(self.entities, self._entities[1][self.entities.alias_entity])
 
     def link(self, texts: Texts) -> list[list[str]]:
         return ids_of(self._linker(texts), self.entities.ids)
 
     @cached_property
     def _tagged(self) -> dict[str, list[str]]:
-        tags, found = Texts([tag for tags in self.entities.tags for tag in tags]), {}  # type: ignore[var-annotated]
+        found: dict[str, list[str]] = {}
+        tags = list(Texts(tag for tags in self.entities.tags for tag in tags).joined(" "))
         owner = np.repeat(np.arange(len(self.entities)), list(map(len, self.entities.tags)))
-        for at in np.argsort(-self._entity_arrays["clicks"][owner], kind="stable").tolist():
-            if len(entities := found.setdefault(" ".join(tags.tokens[at]), [])) < TAGGED:
+        for at in np.argsort(-self._entities[1][owner], kind="stable").tolist():
+            if len(entities := found.setdefault(tags[at], [])) < TAGGED:
                 entities.append(self.entities.ids[owner[at]])
         return found
 
     def by_tag(self, texts: Texts) -> list[list[str]]:
         """The most clicked entities that have the text as a tag."""
-        return [self._tagged.get(" ".join(words), []) for words in texts.tokens]
+        return [self._tagged.get(text, []) for text in texts.joined(" ")]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,24 @@ from .lexicon import Texts
 # The paper's four kinds of pair, then: the engine ranked the entity's document high; the panel showed it.
 KINDS = ("click", "document", "query", "tag", "result", "panel")
 CLICK, DOCUMENT, QUERY, TAG, RESULT, PANEL = range(len(KINDS))
+COMPACT_ABOVE = 100_000
 _PAIR_COLUMNS = ("query", "entity", "kind", "part", "weight", "users", "recent")
+
+
+class _Compact(Sequence[Any]):
+    """Values kept as JSON, a few to a string: as Python objects, a million entities take most of a gigabyte."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self._size, self._blocks = len(values), [json.dumps(values[at : at + 32]) for at in range(0, len(values), 32)]
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, row: Any) -> Any:
+        return json.loads(self._blocks[row // 32])[row % 32]
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(map(json.loads, self._blocks))
 
 
 @dataclass(frozen=True)
@@ -24,17 +43,17 @@ class Entities:
     """In the order of `faiss_id`. A bare id has no names."""
 
     ids: list[str]
-    names: list[list[str]]  # the name, then the aliases
-    concepts: list[list[str]]
-    tags: list[list[str]]
-    descriptions: list[str]
+    names: Sequence[list[str]]  # the name, then the aliases
+    concepts: Sequence[list[str]]
+    tags: Sequence[list[str]]
+    descriptions: Sequence[str]
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def aliases(self) -> Texts:
-        return Texts([name for names in self.names for name in names])
+        return Texts(name for names in self.names for name in names)
 
     @cached_property
     def alias_entity(self) -> Array:
@@ -43,15 +62,17 @@ class Entities:
     @cached_property
     def about(self) -> Texts:
         parts = zip(self.descriptions, self.concepts, self.tags, strict=True)
-        return Texts([" ".join([text[:200], *concepts, *tags]) for text, concepts, tags in parts], 48)
+        return Texts((" ".join([text[:200], *concepts, *tags]) for text, concepts, tags in parts), 48)
 
     def dump(self) -> Arrays:
-        fields = [self.ids, self.names, self.concepts, self.tags, self.descriptions]
-        return {"entities": _as_bytes(fields)}
+        return {
+            "entities": _as_bytes([self.ids, *map(list, (self.names, self.concepts, self.tags, self.descriptions))])
+        }
 
     @classmethod
     def load(cls, arrays: Arrays) -> Entities:
-        return cls(*json.loads(arrays["entities"].tobytes()))
+        ids, *texts = json.loads(arrays["entities"].tobytes())
+        return cls(ids, *(_Compact(values) if len(ids) > COMPACT_ABOVE else values for values in texts))
 
 
 def _as_bytes(value: Any) -> Array:

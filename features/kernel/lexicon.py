@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import count, islice
 
 import numpy as np
 from scipy.sparse import csr_matrix, diags
@@ -24,32 +27,51 @@ def _trigram_keys(points: Array) -> Array:
 
 
 class Texts:
-    def __init__(self, texts: Sequence[str], most_words: int = 16) -> None:
-        self.tokens = [tokens(text)[:most_words] for text in texts]
-        number: dict[str, int] = {}
-        self.numbers = Ragged.of([[number.setdefault(w, len(number)) for w in row] for row in self.tokens])
-        self.vocabulary = list(number)
+    """Only each word's number is kept, so that a catalogue's worth is small."""
+
+    def __init__(self, texts: Iterable[str], most_words: int = 16) -> None:
+        number: defaultdict[str, int] = defaultdict(count().__next__)
+        numbers, lengths = array("i"), array("i")
+        for text in texts:
+            words = tokens(text)[:most_words]
+            numbers.extend(map(number.__getitem__, words))
+            lengths.append(len(words))
+        self.numbers, self.vocabulary = Ragged(np.array(numbers), offsets_of(np.array(lengths))), list(number)
 
     def __len__(self) -> int:
-        return len(self.tokens)
+        return len(self.numbers)
+
+    def having(self, vocabulary: list[str]) -> Texts:
+        """The same texts, with each word replaced."""
+        other = Texts([])
+        other.numbers, other.vocabulary = self.numbers, vocabulary
+        return other
+
+    def joined(self, between: str) -> Iterator[str]:
+        words = map(self.vocabulary.__getitem__, self.numbers.values)
+        return (between.join(islice(words, length)) for length in self.numbers.lengths.tolist())
 
     @cached_property
+    def _keys(self) -> Array:
+        return keys_of(self.vocabulary)
+
+    @property
     def words(self) -> Ragged:
-        return self.numbers.having(keys_of(self.vocabulary)[self.numbers.values])
+        return self.numbers.having(self._keys[self.numbers.values])
 
     @cached_property
     def whole(self) -> Array:
         """One key for each text, blind to spaces, punctuation and accents."""
-        return keys_of("".join(row) for row in self.tokens)
+        return keys_of(self.joined(""))
 
-    @cached_property
+    @property
     def grams(self) -> Ragged:
-        joined = [f"<{''.join(row)[:60]}>" for row in self.tokens]
-        letters = Ragged(_code_points("".join(joined) + "  "), offsets_of(np.fromiter(map(len, joined), int)))
-        starts = letters.having(_trigram_keys(letters.values))
-        return starts.where(starts.place < starts.lengths[starts.owner] - 2)
+        joined = [f"<{text[:60]}>" for text in self.joined("")]
+        ends = offsets_of(np.fromiter(map(len, joined), int))
+        keys = _trigram_keys(_code_points("".join(joined) + "  "))
+        return Ragged(np.delete(keys, np.append(ends[1:] - 1, ends[1:] - 2)), ends - 2 * np.arange(len(ends)))
 
-    @cached_property
+    @property
     def _letters(self) -> Array:
         """(vocabulary, LETTERS + 2): each word between `<` and `>`, padded with zeros."""
         padded = "".join(f"<{word[:LETTERS]}>".ljust(LETTERS + 2, "\0") for word in self.vocabulary)
@@ -57,13 +79,13 @@ class Texts:
 
     @cached_property
     def _prefixes(self) -> Ragged:
-        keys = np.zeros((len(self.vocabulary), PREFIX + 1), np.int64)
+        keys, letters = np.zeros((len(self.vocabulary), PREFIX + 1), np.int64), self._letters
         for at in range(1, PREFIX + 1):
-            keys[:, at] = mix(keys[:, at - 1], self._letters[:, at])
+            keys[:, at] = mix(keys[:, at - 1], letters[:, at])
         lengths = np.minimum(np.fromiter(map(len, self.vocabulary), int), PREFIX)
         return Ragged(keys[:, 1:][np.arange(PREFIX) < lengths[:, None]], offsets_of(lengths))
 
-    @cached_property
+    @property
     def prefixes(self) -> Ragged:
         """Every beginning of every word."""
         each = self._prefixes.take(self.numbers.values)
@@ -76,8 +98,9 @@ class Texts:
 
     def pieces(self, buckets: int) -> Array:
         """(1 + vocabulary, 1 + LETTERS): the embedding rows of each word and its trigrams; 0 pads."""
-        keys = np.hstack([keys_of(self.vocabulary)[:, None], _trigram_keys(self._letters)])
-        present = np.hstack([np.ones((len(keys), 1), bool), self._letters[:, 2:] > 0])
+        letters = self._letters
+        keys = np.hstack([self._keys[:, None], _trigram_keys(letters)])
+        present = np.hstack([np.ones((len(keys), 1), bool), letters[:, 2:] > 0])
         return np.pad((1 + (keys >> 8) % (buckets - 1)) * present, ((1, 0), (0, 0))).astype(np.int32)
 
     def encoder_inputs(self, buckets: int) -> dict[str, Array]:
@@ -122,26 +145,36 @@ class Index:
         items = counts.shape[0]
         frequency = np.bincount(counts.indices, minlength=len(self.terms))
         self.idf = np.log1p((items - frequency + 0.5) / (frequency + 0.5)).astype(np.float32)
-        item = np.repeat(np.arange(items), np.diff(counts.indptr))
-        count, idf = counts.data, self.idf[counts.indices]
+        times, idf = counts.data, self.idf[counts.indices]
+
+        def of_item(values: Array) -> Array:
+            """Summed over each entry's item."""
+            sums = csr_matrix((values, counts.indices, counts.indptr), counts.shape) @ np.ones(len(self.terms), "f")
+            return np.repeat(sums, np.diff(counts.indptr))
+
         if weighting == "bm25":
-            length = row_sums(counts)
-            relative = length[item] * np.count_nonzero(length) / max(length.sum(), 1e-9)
-            weights = idf * count * 2.2 / (count + 1.2 * (0.5 + 0.5 * relative))
+            usual = max(times.sum(dtype=float), 1e-9) / max(np.count_nonzero(np.diff(counts.indptr)), 1)
+            weights = idf * times * 2.2 / (times + 1.2 * (0.5 + 0.5 * of_item(times) / usual))
         elif weighting == "share":
-            weights = count / (np.bincount(counts.indices, count)[counts.indices] + 0.5)
+            weights = times / (np.bincount(counts.indices, times)[counts.indices] + 0.5)
         elif weighting == "cover":
-            weights = idf / np.bincount(item, idf)[item]
+            weights = idf / of_item(idf)
         else:
-            weights = idf / np.sqrt(np.bincount(item, idf * idf))[item]
-        postings = csr_matrix((weights.astype(np.float32), counts.indices, counts.indptr), counts.shape).T.tocsr()
-        self.postings = top_of_rows(postings, most, None if prior is None else postings.data * prior[postings.indices])
+            weights = idf / np.sqrt(of_item(idf * idf))
+        postings = csr_matrix(
+            (weights.astype(np.float32, copy=False), counts.indices, counts.indptr), counts.shape
+        ).T.tocsr()
+        self.postings = top_of_rows(
+            postings, most, None if prior is None else postings.data * prior.astype("f")[postings.indices]
+        )
 
     def _matrix(self, terms: Ragged) -> csr_matrix:
         ones = np.ones(len(terms.values), np.float32)
-        matrix = csr_matrix((ones, self.terms(terms.values), terms.offsets.copy()), (len(terms), len(self.terms)))
+        columns = [self.terms(some).astype(np.int32) for some in np.array_split(terms.values, 1 + len(ones) // 10**6)]
+        matrix = csr_matrix((ones, np.concatenate(columns), terms.offsets.copy()), (len(terms), len(self.terms)))
         matrix.sum_duplicates()
-        return matrix.sign()
+        matrix.data[:] = 1
+        return matrix
 
     def search(self, terms: Ragged) -> csr_matrix:
         """(queries, items). BM25 is divided by the query's whole weight, so that queries compare."""

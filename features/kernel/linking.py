@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from .arrays import Array, Ragged
+from .arrays import Array, IdMap, Ragged, mix
 from .knowledge import Entities
 from .lexicon import Texts
 
 LONGEST_ALIAS = 6
+
+
+def _phrases(words: Ragged) -> Iterator[Array]:
+    """For each length from 1, a key for the phrase that starts at each word; 0 where its text ends too soon."""
+    keys, left = np.zeros_like(words.values), words.lengths[words.owner] - words.place
+    for more in range(LONGEST_ALIAS):
+        keys = mix(keys, np.roll(words.values, -more))
+        yield keys * (left > more)
 
 
 class Linker:
@@ -18,19 +26,22 @@ class Linker:
 
     def __init__(self, entities: Entities, preference: Array) -> None:
         """`preference` has one value for each alias of each entity."""
-        order = np.argsort(preference, kind="stable").tolist()
-        names, owner = entities.aliases.tokens, entities.alias_entity.tolist()
-        self._entity = {" ".join(names[at]): owner[at] for at in order}
-
-    def _link(self, words: Sequence[str]) -> list[int]:
-        found, start = [], 0
-        while start < len(words):
-            for stop in range(min(len(words), start + LONGEST_ALIAS), start, -1):
-                if (entity := self._entity.get(" ".join(words[start:stop]))) is not None:
-                    found.append(entity)
-                    break
-            start = stop
-        return list(dict.fromkeys(found))
+        words, keys = entities.aliases.words, np.zeros(len(preference), np.int64)
+        for length, phrases in enumerate(_phrases(words), 1):
+            keys[words.lengths == length] = phrases[words.offsets[:-1][words.lengths == length]]
+        order = np.argsort(preference, kind="stable")[::-1]
+        order = order[keys[order] != 0]
+        self._aliases, self._entity = IdMap(keys[order]), np.append(-1, entities.alias_entity[order])
 
     def __call__(self, texts: Texts) -> Ragged:
-        return Ragged.of([self._link(words) for words in texts.tokens])
+        words = texts.words
+        entity, length = np.full((2, len(words.values)), -1)
+        for size, phrases in enumerate(_phrases(words), 1):
+            named = self._entity[self._aliases(phrases)]
+            entity[named >= 0], length[named >= 0] = named[named >= 0], size
+        found: list[dict[int, None]] = [{} for _ in range(len(words))]
+        at, free = np.flatnonzero(entity >= 0), 0
+        for start, text, which, size in np.stack([at, words.owner[at], entity[at], length[at]], axis=1).tolist():
+            if start >= free:
+                found[text][which], free = None, start + size
+        return Ragged.of(found)

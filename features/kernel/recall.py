@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -12,6 +13,7 @@ from .arrays import Array, Arrays, IdMap, Ragged, largest, offsets_of
 from .knowledge import CLICK, DOCUMENT, PANEL, QUERY, RESULT, Knowledge
 from .lexicon import Index, Texts, row_sums, scale_rows, top_of_rows
 from .linking import Linker
+from .spelling import Speller
 from .text import keys_of
 
 # What `source` may say, and the signals behind each. An entity that several find gets the first.
@@ -36,6 +38,7 @@ SOURCES = {
     "vector": ("vector",),
     "popular": ("popular",),
 }
+_SPELLING = list(SOURCES).index("spelling")
 PER_SIGNAL = 8
 SIMILAR_QUERIES = 12
 NEAR_SPELLING = 0.3
@@ -87,7 +90,9 @@ class Recall:
         }
         self.panel_clicks, self.exposure = (knowledge.matrix("weight", CLICK), knowledge.matrix("weight", PANEL))
         self.priors = self._priors(users, recent)
-        self.popular = np.argsort(-self.priors["popularity"] - 1e-3 * self.priors["degree"], kind="stable")
+        fame = self.priors["popularity"] + 3 * self.priors["trend"] + 1e-3 * self.priors["degree"]
+        self.popular = np.argsort(-fame, kind="stable")
+        self.speller = Speller(past, aliases)
         self.past = IdMap(keys_of(query or " " for query in knowledge.queries))
 
         prior, led = 1 + 0.2 * self.priors["popularity"], users.sqrt()
@@ -117,7 +122,7 @@ class Recall:
         self.led_to_lately = scale_rows(self.own["own_recent"], 1 - 1 / (row_sums(users) + 1))
 
         # P(entity | alias), from the clicks of queries that are that alias.
-        typed = self.past(keys_of(" ".join(words) or "  " for words in aliases.tokens))
+        typed = self.past(keys_of(text or "  " for text in aliases.joined(" ")))
         preference = _at(_one_each(typed - 1, len(past)) @ self.clicks, np.arange(len(typed)), entities.alias_entity)
         self.linker = Linker(entities, preference + 1e-3 * alias_prior)
         near = knowledge.neighbours
@@ -129,7 +134,7 @@ class Recall:
     def _priors(self, users: csr_matrix, recent: csr_matrix) -> Arrays:
         entities = self.knowledge.entities
         people, lately = row_sums(users.T), row_sums(recent.T)
-        concept = np.unique([(concepts or [""])[0] for concepts in entities.concepts], return_inverse=True)[1]
+        concept = np.unique(keys_of((concepts or [""])[0] for concepts in entities.concepts), return_inverse=True)[1]
         clicked = np.bincount(concept, people > 0)
         return {
             "popularity": np.log1p(people),
@@ -150,6 +155,7 @@ class Recall:
     def signals(self, queries: Sequence[str], texts: Texts) -> tuple[dict[str, csr_matrix], Arrays]:
         """Scores (queries, entities) from each source, and what is known of each query."""
 
+        @cache
         def terms(kind: str) -> Ragged:
             return _singly(texts.whole) if kind == "whole" else getattr(texts, kind)
 
@@ -173,7 +179,8 @@ class Recall:
 
     def __call__(self, queries: Sequence[str], texts: Texts, nearest: Array, least: int) -> Recalled:
         """`nearest` (queries, k) are the vector index's answers, -1 for none. Each query gets `least` or more."""
-        scores, facts = self.signals(queries, texts)
+        meant = self.speller(texts)
+        scores, facts = self.signals(queries, meant)
         count, most = len(queries), max(PER_SIGNAL, least)
         found = {
             name: top_of_rows(matrix, most if name in ("own_clicks", "led_words", "name_words") else PER_SIGNAL).tocoo()
@@ -187,6 +194,7 @@ class Recall:
         unique, where = np.unique(np.concatenate([part for _, part in listed]), return_index=True)
         source = np.repeat([at for at, _ in listed], [len(part) for _, part in listed])[where]
         query, entity = np.divmod(unique, self.size)
+        source[(meant.whole != texts.whole)[query] & (source < _SPELLING)] = _SPELLING
 
         features = {name: values[entity] for name, values in self.priors.items()}
         features |= {name: values[query] for name, values in facts.items()}

@@ -233,9 +233,9 @@ class Assembly:
         joined = np.flatnonzero(search >= 0)
         time, (in_list, in_panel) = self.time[event], np.zeros((2, len(event)), np.int64)
         time[joined] = np.maximum(time[joined], searches["time"].to_numpy()[search[joined]])  # never before its search
-        for place, item, shown in ((in_list, "doc_id", "results"), (in_panel, "entity_id", "entities")):
-            asked = joined[present(found[item])[joined]]
-            place[asked] = columns.place_among(found[item].take(asked), search[asked], searches[shown])
+        for place, name, among in ((in_list, "doc_id", "results"), (in_panel, "entity_id", "entities")):
+            asked = joined[present(found[name])[joined]]
+            place[asked] = columns.place_among(found[name].take(asked), search[asked], searches[among])
         first = np.append(searches["first_position"].to_numpy(), 1)[search]
         place = np.minimum(np.where(in_list > 0, in_list + first - 1, in_panel), LAST_PLACE)
         shown = (in_list > 0) | (in_panel > 0)

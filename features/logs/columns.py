@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from itertools import chain
 from types import NoneType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from features.kernel.arrays import Array, Ragged, offsets_of
 
-Values = pa.Array | list[Any]
+Values: TypeAlias = "pa.Array | list[Any]"
 
 
 def typed(values: Values) -> Values:
@@ -37,7 +37,7 @@ def holds(values: Values, *tests: Any) -> bool:
 def as_list(values: Values) -> list[Any]:
     if isinstance(values, list):
         return values
-    return values.to_numpy(False).tolist() if values.type == pa.string() else values.to_pylist()  # type: ignore[no-any-return]
+    return values.to_numpy(False).tolist() if values.type == pa.string() else values.to_pylist()
 
 
 def present(values: Values) -> Array:

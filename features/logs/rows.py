@@ -51,7 +51,8 @@ class Rows:
 
     def convert(self, values: list[Any], convert: Callable[[Any], Any], index: Array | None = None) -> list[Any]:
         """Each value converted, or None for one that is rejected. `index` says which of them each row holds."""
-        converted, refused = [], {}
+        converted = []
+        refused: dict[str, list[int]] = {}
         for at, value in enumerate(values):
             try:
                 converted.append(convert(value))
@@ -72,7 +73,7 @@ class Rows:
 
     def identifier(self, name: str) -> pa.Array:
         values = typed(self[name])
-        if not holds(values, pa.types.is_string, pa.types.is_integer):
+        if isinstance(values, list) or not holds(values, pa.types.is_string, pa.types.is_integer):
             return self.each(name, cells.identifier, pa.string())
         trimmed = pc.utf8_trim_whitespace(values.cast(pa.string()))
         empty = pc.equal(trimmed, "")

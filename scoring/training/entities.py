@@ -126,9 +126,10 @@ def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
                 recalled = recall(queries, Texts(queries), np.full((len(rows), 1), -1), panels.LEAST_RECALLED)
                 cosines = np.zeros(len(recalled.features), np.float32)
             entities, people = recalled.entities, row_sums(clicks[rows])
+            # A query that is only treated as new counts for less, and its popularity for little: new ones are rare.
+            weight = np.minimum(np.sqrt(people), 10) if exercise.fold is None else 0.3 * people**0.2
             gains = (
-                np.asarray(clicks[rows[entities.owner], entities.values]).ravel()
-                * (np.minimum(np.sqrt(people), 10) / people)[entities.owner]
+                np.asarray(clicks[rows[entities.owner], entities.values]).ravel() * (weight / people)[entities.owner]
             )
             useful = np.flatnonzero(entities.sum(gains) > 0)
             for some in (useful[at : at + ROW_QUERIES] for at in range(0, len(useful), ROW_QUERIES)):

@@ -46,6 +46,7 @@ def panels(pairs, entities=ENTITIES, **options):
         ("new arrival", 4, "link"),
         ("benf", 2, "prefix"),
         ("bemfica", 2, "spelling"),
+        ("egales", 2, "spelling"),
         ("", 3, "popular"),
         ("zzxq", 3, "popular"),
     ],
