@@ -1,7 +1,9 @@
-"""The one module that talks to Delta: Spark reads and writes, and delta-rs answers without Spark."""
+"""The one module that talks to Delta: its jars write, and delta-rs says what a version holds."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
     from pyspark.sql import DataFrame, SparkSession
 
+_GLOB = re.compile(r"[][{}*?\\]")  # Hadoop takes a path for a pattern
 # For tables of binary payloads: row groups of a few MB, however few rows that is.
 LARGE_VALUES = {
     "parquet.block.size": str(4 << 20),
@@ -65,8 +68,19 @@ class Table:
         return list(self.scan(version, where))
 
     def read(self, spark: SparkSession, version: int | None = None) -> DataFrame:
-        reader = spark.read.format("delta")
-        return (reader if version is None else reader.option("versionAsOf", version)).load(self.place.url)
+        """A table of ours, from its list of files: Delta's own reader runs three jobs to learn the same list."""
+        from pyspark.sql.types import StructType
+
+        from infra.frames import empty
+
+        schema = StructType.fromJson(json.loads(self._open(version).schema().to_json()))
+        if not (files := [_GLOB.sub(r"\\\g<0>", file.url) for file in self.files(version)]):
+            return empty(spark, schema)
+        return spark.read.schema(schema).option("basePath", self.place.url).parquet(*files).select(schema.names)
+
+    def read_any(self, spark: SparkSession) -> DataFrame:
+        """A user's table, which may have deletion vectors or renamed columns."""
+        return spark.read.format("delta").load(self.place.url)
 
     def write(
         self,

@@ -61,6 +61,7 @@ DEFAULTS = {
 }
 LOCAL = {
     "spark.ui.enabled": "false",
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": "2000",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.databricks.delta.snapshotPartitions": "1",

@@ -47,6 +47,7 @@ def featurize(run: Context, until: int | None = None) -> Plan:
             for folder in ("models", "staged", "features/checkpoints"):
                 (run.lake / folder / plan.release).remove()
             history = History.of(run, plan)
+            history.note_plain_days()
             live = run.plan_of(releases.live.release) if releases.live else None
             _plan(run, plan, history, live)
             if plan.document_clicks or history.describer.log.searches.where("size(results) > 0").head():

@@ -15,7 +15,7 @@ from infra import clock
 from infra.plan import Plan, digest
 from jobs.context import Context
 
-CROWD = "features/crowd"
+CROWD, PLAIN_DAYS = "features/crowd", "features/plain_days.json"
 
 
 class History:
@@ -34,8 +34,14 @@ class History:
             F.col("day").between(start, self.last_day) & (F.unix_micros("time") < until) & ~F.col("day").isin(excluded)
         )
         log = whole.where(within)
-        odd = run.keep(activity.odd_traffic(log.searches, log.clicks, run.settings.traffic))
-        self.crawled = odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()
+        # Days that an earlier job found to hold no crawler and no shared id are not searched again.
+        self._day_marks = {day: f"{how} {summary.digest}" for day, summary in days.items() if day not in excluded}
+        plain = (run.lake / PLAIN_DAYS).read_json({})
+        self.crawled = []
+        if doubtful := [day for day, mark in self._day_marks.items() if plain.get(str(day)) != mark]:
+            some = log.where(F.col("day").isin(doubtful))
+            odd = run.keep(activity.odd_traffic(some.searches, some.clicks, run.settings.traffic))
+            self.crawled = odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()
         size, unlisted = (
             sum(day.searches + day.orphans for day in days.values()),
             any(day.orphans for day in days.values()),
@@ -45,6 +51,11 @@ class History:
     @classmethod
     def of(cls, run: Context, plan: Plan) -> History:
         return cls(run, plan.start, plan.until, plan.excluded)
+
+    def note_plain_days(self) -> None:
+        odd = {row["day"] for row in self.crawled}
+        whole = {str(day): mark for day, mark in self._day_marks.items() if day < self.last_day and day not in odd}
+        (self.run.lake / PLAIN_DAYS).write_json(whole)
 
     @cached_property
     def searches(self) -> DataFrame:

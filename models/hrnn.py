@@ -40,7 +40,7 @@ class RankerConfig:
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
-    return F.embedding(index, table)
+    return F.embedding(index, table, padding_idx=0)
 
 
 class Interests(nn.Module):
@@ -60,8 +60,13 @@ class Interests(nn.Module):
         across = recurrent.run(self.user_gru, _rows(within, batch["session_ends"]), batch["user_sessions"])
         earlier = batch["earlier_sessions"]
         if self.attend:
-            joint = self.from_query(batch["query_vectors"])[:, None] + _rows(self.from_session(across), earlier)
-            attention = self.energy(joint.tanh())[..., 0].masked_fill(earlier == 0, losses.ABSENT).softmax(1)
+            at = earlier.flatten().nonzero()[:, 0]  # most of `earlier` is padding
+            joint = (2 * self.from_query(batch["query_vectors"])).index_select(0, at // earlier.shape[1])
+            joint = joint + (2 * self.from_session(across)).index_select(0, earlier.flatten()[at])
+            # tanh(x) is 2·sigmoid(2x) − 1, which is several times faster; the softmax ignores the constant.
+            energy = 2 * self.energy(joint.sigmoid_())[:, 0].float()
+            absent = torch.full_like(earlier, losses.ABSENT, dtype=torch.float32).flatten()
+            attention = absent.scatter(0, at, energy).view_as(earlier).softmax(1)
         else:
             attention = (torch.arange(earlier.shape[1], device=steps.device) == 0).expand_as(earlier).float()
         long = (attention[:, None] @ _rows(across, earlier))[:, 0]
@@ -111,14 +116,15 @@ class Ranker(Learner):
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Scores (K, B, C), and the part of them that is plain affinity."""
-        features = self.standardise(batch["features"])
         short, long, _ = self.user(batch)
         cosines = self.documents(batch["doc_vectors"], batch["ids"]) @ torch.stack([short, long], 2)
         if not self.full:
-            return self.mlp(features[..., self.columns])[None, ..., 0] + cosines.sum(2), cosines.sum(2)
+            return self.mlp(self.standardise(batch["features"], self.columns))[None, ..., 0] + cosines.sum(
+                2
+            ), cosines.sum(2)
         # The interests can memorise users, so the scorer is made to do without them half of the time.
         heard = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
-        return self.scorer(features, cosines * heard, batch["mask"]), cosines.sum(2)
+        return self.scorer(self.standardise(batch["features"]), cosines * heard, batch["mask"]), cosines.sum(2)
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch)[0].mean(0)

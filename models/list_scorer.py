@@ -23,8 +23,8 @@ class Standardise(nn.Module):
         # A feature that never varied in training has untrained weights, so it stays switched off.
         self.scale.copy_((spread > 0) / (spread + 0.05))
 
-    def forward(self, features: Tensor) -> Tensor:
-        return torch.addcmul(-self.mean * self.scale, features.float(), self.scale)
+    def forward(self, features: Tensor, columns: list[int] | slice = slice(None)) -> Tensor:
+        return torch.addcmul((-self.mean * self.scale)[columns], features[..., columns].float(), self.scale[columns])
 
 
 class Member(nn.Module):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from models import collective
 from models.optimiser import Optimiser
+from models.precision import products
 
 Batch = dict[str, Tensor]
 Arrays = Mapping[str, np.ndarray]
@@ -77,19 +78,25 @@ def measure(model: Learner, batches: Iterable[Arrays]) -> float:
     return merit / max(count, 1)
 
 
-def _timed(batches: Iterable[Arrays], waits: list[float]) -> Iterator[Arrays]:
-    asked = time.perf_counter()
-    for arrays in batches:
-        waits.append(time.perf_counter() - asked)
-        yield arrays
-        asked = time.perf_counter()
+def _ahead(batches: Iterable[Arrays], waits: list[float]) -> Iterator[Arrays]:
+    """Each batch is made while the one before it trains. `waits` gets the time that this did not hide."""
+    stream = iter(batches)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, stream, None)
+        while True:
+            asked, arrays = time.perf_counter(), coming.result()
+            waits.append(time.perf_counter() - asked)
+            if arrays is None:
+                return
+            coming = pool.submit(next, stream, None)
+            yield arrays
 
 
 def _epoch(model: Learner, optimiser: Optimiser, batches: Iterable[Arrays]) -> dict[str, float]:
     model.train()
     device, started = device_of(model), time.perf_counter()
     waits: list[float] = []
-    stream, sums = _timed(batches, waits), np.zeros(2)
+    stream, sums = _ahead(batches, waits), np.zeros(2)
     while True:
         # A process that has run out keeps stepping with the others, adding nothing.
         losses = torch.zeros(0)
@@ -102,17 +109,6 @@ def _epoch(model: Learner, optimiser: Optimiser, batches: Iterable[Arrays]) -> d
             seconds = time.perf_counter() - started
             return {"loss": sums[0] / max(sums[1], 1), "examples": sums[1], "seconds": seconds, "waited": sum(waits)}
         sums += (loss, examples)
-
-
-@contextmanager
-def _fast_products() -> Iterator[None]:
-    """Multiply in bfloat16 on processors that can. Only in training: scores are always full precision."""
-    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, matmul.fp32_precision = matmul.fp32_precision, "bf16"
-    try:
-        yield
-    finally:
-        matmul.fp32_precision = before
 
 
 def _copy(model: nn.Module) -> Batch:
@@ -145,7 +141,7 @@ def fit(
         torch.manual_seed(schedule.seed + 1000 * progress.epoch + collective.rank())
         quiet = True if collective.rank() else None
         batches = tqdm(train(progress.epoch), f"{label} {progress.epoch}", leave=False, disable=quiet)
-        with _fast_products():
+        with products("bf16"):  # only in training: scores are always full precision
             record = _epoch(model, optimiser, batches)
         if not np.isfinite(record["loss"]):
             raise FloatingPointError(f"{label}: the loss is not finite in epoch {progress.epoch}")

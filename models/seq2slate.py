@@ -94,12 +94,10 @@ class Seq2Slate(Learner):
 
     def _scores(self, encoded: Encoded, state: State) -> Tensor:
         near = torch.cat([state.nearest, state.crowded], 2)
-        joint = (encoded.keys + self.from_decoder(state.hidden)[:, None] + self.from_nearness(near)).tanh()
-        return (
-            (encoded.base + (self.pointer(joint) + 4 * self.repel(near))[..., 0])
-            .float()
-            .masked_fill(~state.free, losses.ABSENT)
-        )
+        joint = self.from_nearness(near).add_(encoded.keys).add_(self.from_decoder(state.hidden)[:, None])
+        # tanh(x) is 2·sigmoid(2x) − 1, which is several times faster; only differences of scores matter.
+        learned = 2 * self.pointer(joint.mul_(2).sigmoid_()) + 4 * self.repel(near)
+        return (encoded.base + learned[..., 0]).float().masked_fill(~state.free, losses.ABSENT)
 
     def _place(self, encoded: Encoded, state: State, item: Tensor) -> State:
         state = state._replace(

@@ -75,7 +75,9 @@ def read(
 
     frames = [parcels.make(spark.range(tasks, numPartitions=tasks), parse_files, events.LABELS)]
     for url in tables:
-        frames.append(parcels.make(Table(Place(url, storage)).read(spark), partial(parse_table, url), events.LABELS))
+        frames.append(
+            parcels.make(Table(Place(url, storage)).read_any(spark), partial(parse_table, url), events.LABELS)
+        )
     cache = reduce(DataFrame.union, frames).persist()
     told = F.when(F.col("kind") == "account", F.col("payload"))
     accounts = {

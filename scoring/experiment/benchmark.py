@@ -28,7 +28,7 @@ from scoring.experiment.lists import Shown
 from scoring.release import runner
 from scoring.tables import interval, number, text_table
 
-LEAST_TRAIN, LEAST_VALID = 12_000, 2_000
+LEAST_TRAIN, LEAST_VALID, MOST_INFORMED = 12_000, 2_000, 2_000
 VARIANTS: dict[str, dict[str, Any]] = {
     "seq2slate": {},
     "beam": {"beam": 4},
@@ -157,6 +157,7 @@ def _trial(
             "base LambdaMART": lambda: lambda shown: [np.arange(len(each.base)) for each in shown],
             "MMR": tuned_mmr,
             "LambdaMART, sees above": sees_above,
+            "told the grades and click model": lambda: rivals.informed(islice(made(0), MOST_INFORMED), kind, seed),
             **{name: partial(network, name) for name in variants},
         }
         for name, train in trainers.items():

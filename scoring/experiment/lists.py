@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import fsspec
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 from sklearn.datasets import load_svmlight_file
@@ -14,6 +16,7 @@ from infra.errors import BadInput
 from models import trees
 
 FOLDS = 4
+PIECE_BYTES = 64 << 20
 ETA = {"plain": 0.3, "diverse": 0.0, "similar": 0.3}
 
 
@@ -29,15 +32,27 @@ class Graded:
         return trees.Lists(self.features[at.values], self.grades.values[at.values], at.lengths)
 
 
+def _widened(features: Array, width: int) -> Array:
+    return np.pad(features, ((0, 0), (0, width - features.shape[1]))) if features.shape[1] < width else features
+
+
 def _read(path: str) -> tuple[Array, Ragged]:
+    """A piece at a time: parsed, a line takes three times the memory that it does as a dense row."""
+    pieces = []
     try:
-        features, grades, query = load_svmlight_file(path, dtype=np.float32, zero_based=True, query_id=True)
+        with fsspec.open(path, compression="infer") as file:
+            while lines := file.readlines(PIECE_BYTES):
+                sparse, *rest = load_svmlight_file(
+                    io.BytesIO(b"".join(lines)), dtype=np.float32, zero_based=True, query_id=True
+                )
+                pieces.append((sparse.toarray(), *rest))
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} cannot be read as LETOR lines, `grade qid:1 1:0.5 …`: {error}") from None
+    grades, query = (np.concatenate([np.zeros(0, int), *(piece[at] for piece in pieces)]) for at in (1, 2))
     if not len(grades) or len(query) != len(grades):
         raise BadInput(f"{path} is empty, or has lines with no qid.")
-    order = np.argsort(query, kind="stable")
-    return features.toarray()[order], Ragged(
+    width, order = max(piece[0].shape[1] for piece in pieces), np.argsort(query, kind="stable")
+    return np.vstack([_widened(piece[0], width) for piece in pieces])[order], Ragged(
         np.maximum(grades[order], 0).astype(np.int32), offsets_of(np.unique(query, return_counts=True)[1])
     )
 
@@ -46,9 +61,7 @@ def read(paths: Sequence[str]) -> list[Graded]:
     """With one width, and each feature scaled to the first file's range so that distances weigh all alike."""
     sets = [_read(path) for path in paths]
     width = max(features.shape[1] for features, _ in sets)
-    graded = [
-        Graded(np.pad(f, ((0, 0), (0, width - f.shape[1]))) if f.shape[1] < width else f, grades) for f, grades in sets
-    ]
+    graded = [Graded(_widened(features, width), grades) for features, grades in sets]
     low, spread = graded[0].features.min(axis=0), np.ptp(graded[0].features, axis=0)
     for each in graded:
         np.divide(
@@ -85,14 +98,16 @@ class Shown:
     looked: Array  # one uniform draw for each position
 
     def clicks(self, kind: str, order: Array | None = None) -> Array:
-        """By position, when the list is shown in this order."""
+        """By position, when the list is shown in this order. `relevant` and `looked` may hold many draws."""
         order = np.arange(len(self.base)) if order is None else order
         seen = self.looked < np.arange(1.0, len(order) + 1) ** -ETA[kind]
-        relevant, clicked, near = self.relevant[order], np.zeros(len(order), bool), np.zeros(len(order), bool)
-        for at in np.flatnonzero(seen & (relevant | (kind == "similar"))):
-            clicked[at] = {"plain": True, "diverse": not near[at], "similar": relevant[at] or near[at]}[kind]
-            if clicked[at]:
-                near |= self.distance[order[at], order] < 1
+        relevant, clicked, near = self.relevant[..., order], np.zeros_like(seen), np.zeros_like(seen)
+        if kind == "plain":
+            return seen & relevant
+        for at in np.flatnonzero(np.atleast_2d(seen & (relevant | (kind == "similar"))).any(axis=0)):
+            wanted = relevant[..., at] & ~near[..., at] if kind == "diverse" else relevant[..., at] | near[..., at]
+            clicked[..., at] = seen[..., at] & wanted
+            near |= clicked[..., at, None] & (self.distance[order[at], order] < 1)
         return clicked
 
 

@@ -46,6 +46,13 @@ def test_the_benchmark_runs_on_sparse_files_with_comments(tmp_path, monkeypatch)
         "--json",
     )
     found = json.loads(done.out)["clicks"]["diverse"]
-    assert list(found) == ["base LambdaMART", "MMR", "LambdaMART, sees above", "seq2slate", "shuffled"]
+    assert list(found) == [
+        "base LambdaMART",
+        "MMR",
+        "LambdaMART, sees above",
+        "told the grades and click model",
+        "seq2slate",
+        "shuffled",
+    ]
     assert found["seq2slate"]["ndcg_at_10"] > found["shuffled"]["ndcg_at_10"]
     assert "grade 9" in slatewise("experiment", "seq2slate", *files, "--grade", 9).err
