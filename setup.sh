@@ -11,7 +11,7 @@ if ! cmp -s requirements.txt .venv/requirements.txt; then
     PATH="$PWD/.venv-uv/bin:$PATH"
   fi
   [ -x .venv/bin/python ] || uv venv --quiet --python '>=3.11,<3.13' .venv
-  uv pip install --quiet --python .venv --requirement requirements.txt --editable .
+  uv pip install --quiet --compile-bytecode --python .venv --requirement requirements.txt --editable .
   cp requirements.txt .venv/
 fi
 .venv/bin/slatewise doctor --install

@@ -38,7 +38,7 @@ sys.path.append(str(Path(__file__).parents[1] / ".peers"))
 Work = Callable[[], Any]  # returns the seconds that count, or None for its whole time
 
 
-def _release(lake: Path) -> tuple[Plan, Model]:
+def release_of(lake: Path) -> tuple[Plan, Model]:
     plan = Plan.model_validate_json((lake / "features/plan.json").read_text())
     return plan, Model.at(Place(str(lake / "models" / plan.release)))
 
@@ -74,7 +74,7 @@ def rows_into_tensors(lake: Path, scratch: Path) -> tuple[Work, Work]:
 
 
 def _hrnn(lake: Path) -> tuple[list[dict], Callable[[list[dict]], Work]]:
-    plan, model = _release(lake)
+    plan, model = release_of(lake)
     catalogue = model.files().catalogue
     rows = stream.Stream.of(Table(Place(str(lake / "features/lists"))), plan.versions["lists"], "fit")
     chunks = list(islice(rows.batches(512, batches.join), 12))
@@ -105,7 +105,7 @@ def hrnn_against_gru4rec(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """HRNN training, against RecBole's GRU4Rec (BPR) at the same width, on the same targets and histories"""
     from recbole.model.sequential_recommender.gru4rec import GRU4Rec
 
-    (chunks, training), items = _hrnn(lake), len(_release(lake)[1].files().catalogue.rows)
+    (chunks, training), items = _hrnn(lake), len(release_of(lake)[1].files().catalogue.rows)
     fields = {
         "USER_ID_FIELD": "user",
         "ITEM_ID_FIELD": "item",
@@ -147,7 +147,7 @@ def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """The matcher's time to fastText's best MRR, on the same clicks"""
     import fasttext
 
-    plan, model = _release(lake)
+    plan, model = release_of(lake)
     known, random = model.files().knowledge, np.random.default_rng(0)
     at = np.flatnonzero(np.isin(known.pairs["kind"], (CLICK, DOCUMENT)))
     at = random.permutation(np.repeat(at, known.pairs["weight"][at].astype(int)))
@@ -283,7 +283,10 @@ def neighbours(lake: Path, scratch: Path) -> tuple[Work, Work]:
     built = time.perf_counter() - started
     print(facts, file=sys.stderr)
     return (
-        lambda: built + scaled(lambda: vector_index.neighbours(index, np.arange(sample), 10), sample),
+        lambda: (
+            built
+            + scaled(lambda: vector_index.neighbours(index, vector_index.visiting_order(index)[:sample], 10), sample)
+        ),
         lambda: scaled(lambda: faiss.knn(vectors[:2000], vectors, 11, faiss.METRIC_INNER_PRODUCT), 2000),
     )
 

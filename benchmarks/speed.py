@@ -14,9 +14,10 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
-from benchmarks import comparisons
+from benchmarks import comparisons, pipeline
 
 REPEATS = 3
+ALL = {each.__name__: each for each in (*comparisons.ALL, *pipeline.ALL)}
 
 
 def seconds(work: comparisons.Work) -> float:
@@ -25,7 +26,7 @@ def seconds(work: comparisons.Work) -> float:
 
 
 def compare(name: str, lake: Path) -> str:
-    prepare = getattr(comparisons, name)
+    prepare = ALL[name]
     with tempfile.TemporaryDirectory() as scratch:
         ours, peer = prepare(lake, Path(scratch))
         times = [(seconds(ours), seconds(peer)) for _ in range(REPEATS)]
@@ -36,6 +37,6 @@ def compare(name: str, lake: Path) -> str:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or [each.__name__ for each in comparisons.ALL]:
+    for name in sys.argv[2:] or ALL:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             print(pool.submit(compare, name, Path(sys.argv[1]).resolve()).result(), flush=True)

@@ -105,6 +105,7 @@ def _create(settings: Settings | None) -> SparkSession:
     given |= chosen
     local = is_local(given["spark.master"])
     if local:
+        given = ({} if submitted else {"spark.python.daemon.module": "infra.daemon"}) | given
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     else:
         given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *jars]))

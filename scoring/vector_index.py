@@ -30,7 +30,7 @@ def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, A
         index, facts = faiss.IndexFlatIP(dim), {"kind": "exact"}
         index.add(vectors)
     else:
-        cells = int(min(2 * np.sqrt(count), count // 40))
+        cells = int(min(4 * np.sqrt(count), count // 40))
         index = faiss.index_factory(dim, f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
         index.cp.niter, index.cp.max_points_per_centroid, index.cp.seed = 8, 40, seed
         index.train(vectors)
@@ -41,6 +41,15 @@ def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, A
             index.nprobe = min(cells, int(index.nprobe * 1.3) + 1)
         facts = {"kind": "approximate", "cells": cells, "probed": index.nprobe}
     return index, facts | {"recall_at_10": recall_at_10(index, probes[:PROBES], truth[:PROBES])}
+
+
+def visiting_order(index: Any) -> Array:
+    """Every row, cell by cell, so that searches in turn read what the processor has just read."""
+    if not isinstance(index, faiss.IndexIVF):
+        return np.arange(index.ntotal)
+    cells = index.invlists
+    filled = (cell for cell in range(index.nlist) if cells.list_size(cell))
+    return np.concatenate([faiss.rev_swig_ptr(cells.get_ids(cell), cells.list_size(cell)) for cell in filled])
 
 
 def neighbours(index: Any, rows: Array, count: int) -> tuple[Array, Array, Array, Array]:

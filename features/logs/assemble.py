@@ -173,7 +173,7 @@ class Assembly:
         return found
 
     def regrouped(self) -> tuple[pa.Table, Array]:
-        """The events with their `page` settled, and a key that is the same for all of one user's searches for one query."""
+        """The events with their `page` settled, and a key that all of one user's searches for a query share."""
         own = np.where(self.named, self.id, self.typed)[self.apart]
         of_clicks = np.where(self.clicked_page >= 0, np.append(self.page_typed, 0)[self.clicked_page], own)
         events = pa.table(self.events).take(np.concatenate([self.parts, self.apart]))
