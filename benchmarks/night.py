@@ -5,7 +5,7 @@ python -m benchmarks.night --work DIR [--config FILE | --entities N | --searches
 
 from __future__ import annotations
 
-import json
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,11 +15,20 @@ from pyspark.sql import functions as F
 
 from benchmarks import catalogue
 from benchmarks.measure import options, slatewise
+from features import activity
+from features.pieces import Piece
 from features.simulator import formats
 from features.simulator.shop import LAST_DAY, Shop
-from infra import session
-from jobs.context import JOBS
+from infra import session, settings
+from infra.plan import Plan
+from infra.store import Place
+from jobs.context import JOBS, Context
+from jobs.history import History
+from jobs.ingest import ingest
 from jobs.simulate import write_catalogues
+from scoring.evaluation.metrics import average_precision
+from scoring.rankers import Scores
+from scoring.release import Model
 
 
 def simulated(work: Path, shop: Shop, skew: bool) -> Path:
@@ -42,17 +51,50 @@ def night(label: str, config: Path, lake: Path, jobs: tuple[str, ...]) -> None:
     for job in jobs:
         run = slatewise(job, *options(config, lake), allowed=(0, 3))
         print(f"{label}, {job}: {run.seconds:.0f} s, peak {run.peak_gb:.1f} GB, driver {run.driver_gb:.1f}", flush=True)
-    if "evaluate" in jobs:
-        release = json.loads((lake / "features/plan.json").read_text())["release"]
-        ranking = json.loads((lake / f"reports/{release}/metrics.json").read_text())["ranking"] or {"systems": {}}
-        print(f"{label}, MAP:", {name: round(row["map"], 4) for name, row in ranking["systems"].items()}, flush=True)
+
+
+def last_day_map(config: Path, lakes: dict[str, Path]) -> dict[str, float]:
+    """Each lake's newest model on the searches of the log's last day, which none has learned from."""
+    plans = {name: Plan.model_validate_json((lake / "features/plan.json").read_text()) for name, lake in lakes.items()}
+    models = {name: Model.at(Place(f"{lake}/models/{plans[name].release}")) for name, lake in lakes.items()}
+    lake, plan = next(iter(lakes.values())), next(iter(plans.values()))
+    run = Context(settings.load(config, [f"lake={lake}"]))
+    history = History(run, plan.start, ingest(run), [])
+
+    def judged(piece: Piece) -> Iterator[dict]:
+        docs, clicked = piece.requests.docs, piece.outcomes()["labels"] > 0
+        scores = {name: Scores(model, piece)("slate") for name, model in models.items()}
+        yield {name: average_precision(docs, docs.ranks(values), clicked) for name, values in scores.items()}
+
+    requests = activity.as_requests(history.since(plan.until).where(activity.rankable()))
+    rows = history.describe(requests, plan.until, judged, ", ".join(f"{name} double" for name in lakes))
+    return rows.groupBy().avg().collect()[0].asDict()
+
+
+def incrementally(config: Path) -> None:
+    work = config.parent
+
+    def hold_back(days: int, hold: bool) -> None:
+        for log in ("searches", "clicks"):
+            name = f"date={LAST_DAY - timedelta(days)}"
+            place, aside = work / "logs" / log / name, work / f"{log}-{name}"
+            place.rename(aside) if hold else aside.rename(place)
+
+    hold_back(0, True)
+    hold_back(1, True)
+    night("30 days", config, work / "lake", JOBS)
+    hold_back(1, False)
+    night("one more day", config, work / "lake", JOBS[:4])
+    night("31 days from nothing", config, work / "afresh", JOBS[:3])
+    hold_back(0, False)
+    print("MAP on the day after:", last_day_map(config, {"incremental": work / "lake", "afresh": work / "afresh"}))
 
 
 @click.command(help=__doc__)
 @click.option("--work", type=Path, required=True, help="An empty folder.")
 @click.option("--config", type=Path, help="A log of your own.")
 @click.option("--entities", type=int, help="The size of a made-up entity catalogue, with 200,000 clicks.")
-@click.option("--searches", type=int, default=100_000, help="The size of a simulated log of 31 days.")
+@click.option("--searches", type=int, default=100_000, help="The size of a simulated log of 32 days.")
 @click.option("--skew", is_flag=True, help="One user and one query each hold a tenth of it.")
 @click.option("--documents", type=int, default=1, help="Times the usual catalogue.")
 @click.option("--job", "jobs", multiple=True, default=JOBS, help="Only these.")
@@ -67,17 +109,9 @@ def main(
     jobs: tuple[str, ...],
     incremental: bool,
 ) -> None:
-    work, shop = work.resolve(), Shop(searches, days=31, warehouses=Shop.warehouses * documents)
+    work, shop = work.resolve(), Shop(searches, days=32, warehouses=Shop.warehouses * documents)
     config = config or (catalogue.write(work, entities) if entities else simulated(work, shop, skew))
-    if incremental:
-        last = [(folder, work / f"later-{folder.parent.name}") for folder in work.glob(f"logs/*/date={LAST_DAY}")]
-        for folder, aside in last:
-            folder.rename(aside)
-        night(f"to {LAST_DAY - timedelta(1)}", config, work / "incremental", jobs)
-        for folder, aside in last:
-            aside.rename(folder)
-        night("one more day", config, work / "incremental", jobs)
-    night("from nothing", config, work / "lake", jobs)
+    incrementally(config) if incremental else night("from nothing", config, work / "lake", jobs)
 
 
 if __name__ == "__main__":

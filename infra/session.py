@@ -47,6 +47,7 @@ DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.sql.execution.arrow.maxBytesPerBatch": "32m",
     "spark.sql.parquet.columnarReaderBatchSize": "256",
+    "spark.sql.maxConcurrentOutputFileWriters": "16",  # spares a sort before writing by day
     "spark.sql.files.maxPartitionBytes": "64m",
     "spark.databricks.delta.writeChecksumFile.enabled": "false",
     "spark.hadoop.fs.s3.impl": "org.apache.hadoop.fs.s3a.S3AFileSystem",

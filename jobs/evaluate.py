@@ -42,10 +42,6 @@ def _evaluate(run: Context, plan: Plan) -> None:
     metrics: dict[str, Any] = {"ranking": None, "entities": None, "examples": {}}
     if "lists" in plan.versions:
         metrics["ranking"], metrics["examples"] = judge_ranking(run, plan, history, live, NIGHTLY_SYSTEMS)
-        if not live and gate.is_loss(metrics["ranking"]["systems"].get("published", {}).get("gain")):
-            # With nothing live to keep, a release without slates serves better than none.
-            plan.facts["served"] = {"personal": False, "shared": False}
-            metrics["ranking"], metrics["examples"] = judge_ranking(run, plan, history, live, NIGHTLY_SYSTEMS)
         if withheld := [kind for kind, served in plan.facts["served"].items() if not served]:
             kinds = " or ".join(withheld)
             plan.notes["slates"] = f"No {kinds} slates are published: they did worse than the engine's own order."
@@ -90,17 +86,23 @@ def judge_ranking(
     )
     earliest = min(plan.valid, *ranking.nights(plan, settings))
     visited = run.keep(history.describe(requests, earliest, visitor, ranking.VISITED, lambda: candidate.files().engine))
-    if "served" not in plan.facts:
+
+    def judged_as(served: dict[str, bool]) -> tuple[DataFrame, dict]:
+        rows = visited.where("role != 'slate'").union(ranking.as_published(visited, held, served, "slate", "published"))
+        if rival and live:
+            rows = rows.union(
+                ranking.as_published(visited, held, live.facts["served"], "live release", "live release, published")
+            )
+        judged = run.keep(ranking.judged(rows.where(F.array_contains("slices", "all"))))
+        return judged, ranking.summarise(Figures(judged, (*METRICS, "hit")))
+
+    if undecided := "served" not in plan.facts:
         plan.facts["served"] = ranking.choose_served(visited, held)
-    rows: DataFrame = visited.where("role != 'slate'").union(
-        ranking.as_published(visited, held, plan.facts["served"], "slate", "published")
-    )
-    if rival and live:
-        rows = rows.union(
-            ranking.as_published(visited, held, live.facts["served"], "live release", "live release, published")
-        )
-    judged = run.keep(ranking.judged(rows.where(F.array_contains("slices", "all"))))
-    summary = ranking.summarise(Figures(judged, (*METRICS, "hit")))
+    judged, summary = judged_as(plan.facts["served"])
+    if undecided and not live and gate.is_loss(summary["systems"].get("published", {}).get("gain")):
+        # With nothing live to keep, a release without slates serves better than none.
+        plan.facts["served"] = dict.fromkeys(plan.facts["served"], False)
+        judged, summary = judged_as(plan.facts["served"])
     common = run.keep(entity_tables.typed_by(history.searches).where(F.col("people") >= settings.min_users))
     summary["period"] = [
         clock.moment(instant, run.zone).isoformat() for instant in (min(plan.gate, plan.last), plan.last)

@@ -31,7 +31,7 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> i
         after = ledger.model_copy(update={"files": ledger.files | new.files})
         touched = [account for url in new.files for account in (new.files[url], ledger.files.get(url)) if account]
         items = "documents" in ledger.stale or any(account["kinds"].get("document") for account in touched)
-        snapshots = list(inputs.new_catalogues(run, ledger, items))
+        snapshots = inputs.new_catalogues(run, ledger, items)
         inputs.check(run, new, snapshots, after)
         days = after.event_days()
         if isinstance(until, str):
@@ -48,8 +48,7 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> i
             ledger.stale |= {"rejected", "documents"} if items else {"rejected"}
             _soil(ledger, [date.fromisoformat(day) for account in touched for day in account["days"]])
             _store(run, ledger, new.parcels, new.files)
-        for snapshot in snapshots:
-            _store_catalogue(run, ledger, snapshot)
+        _store_catalogues(run, ledger, snapshots)
         if until > ledger.until:
             _soil(
                 ledger,
@@ -89,16 +88,20 @@ def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
     run.lake.table("clean/rejected").write(rejected, f"input = '{name}'", partition=["input"])
 
 
-def _store_catalogue(run: Context, ledger: Ledger, snapshot: inputs.Snapshot) -> None:
-    rows, account = snapshot.rows, snapshot.account
-    if snapshot.name == "documents" and ledger.any("document"):
-        rows = run.keep(clean.with_item_events(rows, run.read("events")))
-        account["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
-    run.lake.table(f"clean/{snapshot.name}").write(rows)
-    if account["rejected"] or ledger.catalogues.get(snapshot.name, {}).get("rejected"):
-        _store_rejected(run, snapshot.name, snapshot.parsed.parcels if snapshot.parsed else run.read("events").limit(0))
-    ledger.catalogues[snapshot.name] = account
-    ledger.stale.discard(snapshot.name)
+def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.Snapshot]) -> None:
+    def store(name: str) -> None:
+        rows = snapshots[name].rows
+        if name == "documents" and ledger.any("document"):
+            rows = run.keep(clean.with_item_events(rows, run.read("events")))
+            snapshots[name].account["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
+        run.lake.table(f"clean/{name}").write(rows)
+
+    side_by_side(store, snapshots)
+    for name, snapshot in snapshots.items():
+        if snapshot.account["rejected"] or ledger.catalogues.get(name, {}).get("rejected"):
+            _store_rejected(run, name, snapshot.parsed.parcels if snapshot.parsed else run.read("events").limit(0))
+        ledger.catalogues[name] = snapshot.account
+        ledger.stale.discard(name)
     ledger.save(run.ledger_file)
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from features.logs import clean, read, summary
@@ -17,6 +16,7 @@ from features.logs.parse import Parser
 from features.logs.shape import Shape
 from infra.errors import BadInput
 from infra.plan import Ledger, digest
+from infra.releases import side_by_side
 from infra.settings import Source
 from jobs.context import Context, say
 
@@ -89,46 +89,53 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
 
 @dataclass
 class Snapshot:
-    name: str
     rows: DataFrame
     parsed: read.Parsed | None
     account: dict
 
 
-def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> Iterator[Snapshot]:
+def _snapshot(
+    run: Context, spark: SparkSession, name: str, files: dict[str, str], fingerprint: str, earlier: dict
+) -> Snapshot:
+    shape, source = CATALOGUES[name], getattr(run.settings, name)
+    parsed = parse(run, shape, source, files) if source else None
+    every = parsed.rows if parsed else read.nothing(spark, shape)
+    rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in shape.fields]))
+    kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
+    if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
+        raise BadInput(
+            f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with"
+            f" --set {name}.allow_shrink=true."
+        )
+    kinds = parsed.total("kinds") if parsed else {"row": 0, "rejected": 0}
+    counts = {
+        "read": kinds["row"] + kinds["rejected"],
+        "kept": kept,
+        "duplicates": kinds["row"] - kept,
+        "rejected": kinds["rejected"],
+    }
+    return Snapshot(rows, parsed, counts | {"fingerprint": fingerprint, "digest": int(content or 0)})
+
+
+def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[str, Snapshot]:
     """Each catalogue that has changed. One that the settings do not name is empty."""
-    for name, shape in CATALOGUES.items():
+    changed = {}
+    for name in CATALOGUES:
         source, earlier = getattr(run.settings, name), ledger.catalogues.get(name, {})
         files = files_of(run, source) if source else {}
         fingerprint = digest(files, source and source.model_dump(exclude={"allow_shrink"}))
-        if fingerprint == earlier.get("fingerprint") and not (reread and name == "documents"):
-            continue
-        parsed = parse(run, shape, source, files) if source else None
-        every = parsed.rows if parsed else read.nothing(run.spark, shape)
-        rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in shape.fields]))
-        kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
-        if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
-            raise BadInput(
-                f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with"
-                f" --set {name}.allow_shrink=true."
-            )
-        kinds = parsed.total("kinds") if parsed else {"row": 0, "rejected": 0}
-        counts = {
-            "read": kinds["row"] + kinds["rejected"],
-            "kept": kept,
-            "duplicates": kinds["row"] - kept,
-            "rejected": kinds["rejected"],
-        }
-        yield Snapshot(name, rows, parsed, counts | {"fingerprint": fingerprint, "digest": int(content or 0)})
+        if fingerprint != earlier.get("fingerprint") or (reread and name == "documents"):
+            changed[name] = partial(_snapshot, run, run.spark, name, files, fingerprint, earlier)
+    return side_by_side(lambda name: changed[name](), changed)
 
 
-def check(run: Context, events: NewEvents, snapshots: list[Snapshot], ledger: Ledger) -> None:
+def check(run: Context, events: NewEvents, snapshots: dict[str, Snapshot], ledger: Ledger) -> None:
     """Stop if too much was rejected, or if there is nothing at all. `ledger` includes the new files."""
     for path, parsed in events.by_log.items():
         read.check_rejects(parsed, path)
-    for snapshot in snapshots:
+    for name, snapshot in snapshots.items():
         if snapshot.parsed:
-            read.check_rejects(snapshot.parsed, getattr(run.settings, snapshot.name).path)
+            read.check_rejects(snapshot.parsed, getattr(run.settings, name).path)
     if not ledger.event_days():
         paths = " and ".join(log.path for log in run.settings.logs)
         raise BadInput(f"The log is empty: {paths} holds no searches or clicks. Check its path and format.")

@@ -22,10 +22,10 @@ _ODD = {"by_crawlers": True, "under_shared_ids": False}
 def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
     """The account, and the reason that `ingest` would stop, if there is one."""
     with run.caches:
-        new, snapshots = (inputs.new_events(run, Ledger()), {s.name: s for s in inputs.new_catalogues(run, Ledger())})
+        new, snapshots = inputs.new_events(run, Ledger()), inputs.new_catalogues(run, Ledger())
         ledger, problem = Ledger(files=new.files), None
         try:
-            inputs.check(run, new, list(snapshots.values()), ledger)
+            inputs.check(run, new, snapshots, ledger)
         except BadInput as error:
             problem = error
         assert new.parcels is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -66,6 +67,7 @@ def read(
     storage = place.storage
 
     def parse_files(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+        gc.set_threshold(100_000)  # by default, Python searches each block's records for cycles many times over
         urls = (url for batch in batches for task in batch["id"].to_pylist() for url in plain[task::tasks])
         parsed = (batch for url in urls for batch in parser.batches(url, parser.records(Place(url, storage))))
         return events.wrapped(parsed, parser.zone)

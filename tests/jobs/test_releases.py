@@ -70,6 +70,21 @@ def test_a_day_without_clicks_is_refused_and_does_not_poison_the_next(spark, tmp
     assert site.rows("published/user_profiles", kept[1]["versions"]["user_profiles"])
 
 
+def test_a_first_release_whose_slates_do_harm_goes_live_without_them(spark, tmp_path):
+    def row(n):
+        """People click the second result. In the last hours, the engine changes its order for the common query."""
+        query = "common" if n % 3 == 0 else f"rare {n}"
+        results = [f"{query} {doc}" for doc in ("cdba" if n >= 1900 else "abcd")]
+        when = {"user_id": n % 20, "time": 1772323200 + 300 * n}
+        return when | {"query": query, "results": results, "clicks": [results[1]]}
+
+    write_lines(tmp_path / "log.jsonl", map(row, range(2000)))
+    site = Site.of(tmp_path, 'train.epochs = 2\n[[logs]]\nformat = "searches"\npath = "log.jsonl"')
+    site.ok("nightly")
+    assert "No personal or shared slates" in site.metrics()["notes"]["slates"]
+    assert site.rows("published/user_profiles") and not site.rows("published/slates")
+
+
 def decoded(file):
     if file.suffix != ".parquet":
         return file.read_bytes()
