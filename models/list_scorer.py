@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from models.precision import QuickLinear
+
 
 class Standardise(nn.Module):
     mean: Tensor
@@ -32,12 +34,12 @@ class Member(nn.Module):
 
     def __init__(self, features: int, learned: int, width: int) -> None:
         super().__init__()
-        self.own, self.compared = nn.Linear(features, width), nn.Linear(width, width)
+        self.own, self.compared = QuickLinear(features, width), QuickLinear(width, width)
         self.context, self.out = nn.Linear(2 * width, width, bias=False), nn.Linear(width // 2, 1)
         self.learned = nn.Linear(learned, width, bias=False) if learned else None
 
     def forward(self, features: Tensor, learned: Tensor | None, present: Tensor) -> Tensor:
-        own = self.own(features).relu_() * present
+        own = (self.own(features) * present).relu_()
         pooled = torch.cat([own.max(1).values, own.sum(1) / present.sum(1)], 1)
         hidden = self.compared(own) + self.context(pooled)[:, None]
         return self.out(F.glu(hidden + self.learned(learned) if self.learned else hidden, 2))[..., 0]

@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from models import collective
 from models.optimiser import Optimiser
-from models.precision import products
 
+WORTHWHILE = 3e-4  # of the validation figure
 Batch = dict[str, Tensor]
 Arrays = Mapping[str, np.ndarray]
 Source = Callable[[int], Iterable[Arrays]]
@@ -48,6 +48,7 @@ class Progress:
     curve: list[dict[str, float]] = field(default_factory=list)
     best: float = -np.inf
     best_epoch: int = 0
+    gained_in: int = 0  # the last epoch whose gain was worth its time
     epoch: int = 0
 
 
@@ -136,18 +137,19 @@ def fit(
         optimiser.load(_section(saved[0], "optimiser"))
     elif valid:
         progress.best = measure(model, valid(0))
-    while progress.epoch < min(schedule.epochs, progress.best_epoch + schedule.patience):
+    while progress.epoch < min(schedule.epochs, progress.gained_in + schedule.patience):
         progress.epoch += 1
         torch.manual_seed(schedule.seed + 1000 * progress.epoch + collective.rank())
         quiet = True if collective.rank() else None
         batches = tqdm(train(progress.epoch), f"{label} {progress.epoch}", leave=False, disable=quiet)
-        with products("bf16"):  # only in training: scores are always full precision
-            record = _epoch(model, optimiser, batches)
+        record = _epoch(model, optimiser, batches)
         if not np.isfinite(record["loss"]):
             raise FloatingPointError(f"{label}: the loss is not finite in epoch {progress.epoch}")
         with optimiser.averaged():
             if valid:
                 record["valid"] = measure(model, valid(0))
+            if not valid or record["valid"] > progress.best + WORTHWHILE * abs(progress.best):
+                progress.gained_in = progress.epoch
             if not valid or record["valid"] > progress.best:
                 progress.best, progress.best_epoch = record.get("valid", 0), progress.epoch
                 best = _copy(model)

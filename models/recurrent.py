@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from models.precision import products
-
 
 class _Recurrence(torch.autograd.Function):
     """`nn.GRU`'s recurrence over packed steps.
@@ -18,7 +16,6 @@ class _Recurrence(torch.autograd.Function):
     """
 
     @staticmethod
-    @products("ieee")
     def forward(ctx: Any, gates: Tensor, weight: Tensor, bias: Tensor, sizes: list[int]) -> Tensor:
         width = weight.shape[1]
         hidden, states = torch.empty_like(gates), gates.new_empty(len(gates), width)
@@ -36,7 +33,6 @@ class _Recurrence(torch.autograd.Function):
         return states
 
     @staticmethod
-    @products("ieee")
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         weight, hidden, mixed, fresh, before = ctx.saved_tensors
         reset, keep = mixed.chunk(2, dim=1)
