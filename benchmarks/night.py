@@ -6,7 +6,7 @@ python -m benchmarks.night --work DIR [--config FILE | --entities N | --searches
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
 import click
@@ -47,9 +47,10 @@ def simulated(work: Path, shop: Shop, skew: bool) -> Path:
     return config
 
 
-def night(label: str, config: Path, lake: Path, jobs: tuple[str, ...]) -> None:
+def night(label: str, config: Path, lake: Path, jobs: tuple[str, ...], day: date = LAST_DAY) -> None:
     for job in jobs:
-        run = slatewise(job, *options(config, lake), allowed=(0, 3))
+        cutoff = ["--date", day] if job in JOBS[:2] and day != LAST_DAY else []
+        run = slatewise(job, *options(config, lake), *cutoff, allowed=(0, 3))
         print(f"{label}, {job}: {run.seconds:.0f} s, peak {run.peak_gb:.1f} GB, driver {run.driver_gb:.1f}", flush=True)
 
 
@@ -82,10 +83,10 @@ def incrementally(config: Path) -> None:
 
     hold_back(0, True)
     hold_back(1, True)
-    night("30 days", config, work / "lake", JOBS)
+    night("30 days", config, work / "lake", JOBS, LAST_DAY - timedelta(2))
     hold_back(1, False)
-    night("one more day", config, work / "lake", JOBS[:4])
-    night("31 days from nothing", config, work / "afresh", JOBS[:3])
+    night("one more day", config, work / "lake", JOBS[:4], LAST_DAY - timedelta(1))
+    night("31 days from nothing", config, work / "afresh", JOBS[:3], LAST_DAY - timedelta(1))
     hold_back(0, False)
     print("MAP on the day after:", last_day_map(config, {"incremental": work / "lake", "afresh": work / "afresh"}))
 

@@ -118,7 +118,9 @@ def pairs(
     ranked = once.select("query", "user_id", "time", F.posexplode("top").alias("place", "doc_id")).join(
         of_documents, "doc_id", "inner"
     )
-    slots = typed.select("query", "user_id", "time", F.posexplode("entities").alias("place", "entity_id"))
+    # Showings are many, and who saw them does not matter: with no user, they add up before the shuffle.
+    nobody = F.lit(None).cast("string").alias("user_id")
+    slots = typed.select("query", nobody, "time", F.posexplode("entities").alias("place", "entity_id"))
     seen = F.get(F.lit(list(slot_seen)), F.least("place", F.lit(len(slot_seen) - 1)))
     kinds = [
         clicks.where("query != ''").select("query", "user_id", "time", "entity_id", "kind", F.lit(1.0).alias("weight")),
