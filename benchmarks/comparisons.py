@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -73,6 +74,22 @@ def rows_into_tensors(lake: Path, scratch: Path) -> tuple[Work, Work]:
     return ours, peer
 
 
+def seconds(work: Work) -> float:
+    started = time.perf_counter()
+    return work() or time.perf_counter() - started
+
+
+def _at_its_best(work: Work) -> Work:
+    """Warm, and with one thread or one for each core, whichever is faster."""
+
+    def timed(threads: int) -> float:
+        torch.set_num_threads(threads)
+        return seconds(work)
+
+    work()
+    return lambda: min(map(timed, (1, os.cpu_count() or 1)))
+
+
 def _hrnn(lake: Path) -> tuple[list[dict], Callable[[list[dict]], Work]]:
     plan, model = release_of(lake)
     catalogue = model.files().catalogue
@@ -98,7 +115,7 @@ def hrnn_against_reencoding(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """HRNN training, against the same network re-encoding the history for each search"""
     chunks, training = _hrnn(lake)
     apart = [batches.join(list(batches.split(each, list(np.arange(len(each["chunk"]))[:, None])))) for each in chunks]
-    return training(chunks), training(apart)
+    return _at_its_best(training(chunks)), _at_its_best(training(apart))
 
 
 def hrnn_against_gru4rec(lake: Path, scratch: Path) -> tuple[Work, Work]:
@@ -140,7 +157,7 @@ def hrnn_against_gru4rec(lake: Path, scratch: Path) -> tuple[Work, Work]:
             network.calculate_loss(interaction).backward()
             optimiser.step()
 
-    return training(chunks), peer
+    return _at_its_best(training(chunks)), _at_its_best(peer)
 
 
 def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
@@ -260,7 +277,7 @@ def slate_decoding(lake: Path, scratch: Path) -> tuple[Work, Work]:
         for start in range(0, 1024, size):
             decode({name: values[start : start + size] for name, values in lists.items()})
 
-    return partial(in_batches, 512), partial(in_batches, 1)
+    return _at_its_best(partial(in_batches, 512)), _at_its_best(partial(in_batches, 1))
 
 
 def neighbours(lake: Path, scratch: Path) -> tuple[Work, Work]:

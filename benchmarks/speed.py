@@ -8,21 +8,16 @@ from __future__ import annotations
 import resource
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
 from benchmarks import comparisons, pipeline
+from benchmarks.comparisons import seconds
 
 REPEATS = 3
 ALL = {each.__name__: each for each in (*comparisons.ALL, *pipeline.ALL)}
-
-
-def seconds(work: comparisons.Work) -> float:
-    started = time.perf_counter()
-    return work() or time.perf_counter() - started
 
 
 def compare(name: str, lake: Path) -> str:
