@@ -74,7 +74,7 @@ def test_a_first_release_whose_slates_do_harm_goes_live_without_them(spark, tmp_
     def row(n):
         """People click the second result. In the last hours, the engine changes its order for the common query."""
         query = "common" if n % 3 == 0 else f"rare {n}"
-        results = [f"{query} {doc}" for doc in ("cdba" if n >= 1900 else "abcd")]
+        results = [f"{query} {doc}" for doc in ("dacb" if n >= 1900 else "abcd")]
         when = {"user_id": n % 20, "time": 1772323200 + 300 * n}
         return when | {"query": query, "results": results, "clicks": [results[1]]}
 
