@@ -36,9 +36,10 @@ class History:
         log = whole.where(within)
         # Days that an earlier job found to hold no crawler and no shared id are not searched again.
         self._day_marks = {day: f"{how} {summary.digest}" for day, summary in days.items() if day not in excluded}
-        plain = (run.lake / PLAIN_DAYS).read_json({})
+        stored = (run.lake / PLAIN_DAYS).read_json({})
+        plain = {day: stored.get(str(day)) for day in days if day < self.last_day}
         self.crawled = []
-        if doubtful := [day for day, mark in self._day_marks.items() if plain.get(str(day)) != mark]:
+        if doubtful := [day for day in self._day_marks if plain.get(day) != self._day_marks[day]]:
             some = log.where(F.col("day").isin(doubtful))
             odd = run.keep(activity.odd_traffic(some.searches, some.clicks, run.settings.traffic))
             self.crawled = odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()

@@ -47,7 +47,7 @@ def visiting_order(index: Any) -> Array:
     """Every row, cell by cell, so that searches in turn read what the processor has just read."""
     if not isinstance(index, faiss.IndexIVF):
         return np.arange(index.ntotal)
-    cells = index.invlists
+    cells: Any = index.invlists
     filled = (cell for cell in range(index.nlist) if cells.list_size(cell))
     return np.concatenate([faiss.rev_swig_ptr(cells.get_ids(cell), cells.list_size(cell)) for cell in filled])
 

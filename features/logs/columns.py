@@ -26,7 +26,10 @@ def typed(values: Values) -> Values:
                 return pa.array(values)
         return values
     values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    return values.cast(pa.string()) if values.type in (pa.null(), pa.large_string()) else values
+    if values.type in (pa.null(), pa.large_string(), pa.binary()):  # Hive and Impala write text as bytes
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.string())
+    return values
 
 
 def holds(values: Values, *tests: Any) -> bool:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from features.kernel import knowledge
 from features.kernel.knowledge import CLICK, PANEL, Entities, Knowledge
 from features.kernel.lexicon import Texts
 from features.kernel.linking import Linker
@@ -54,6 +55,13 @@ def panels(pairs, entities=ENTITIES, **options):
 def test_every_query_gets_a_full_panel_that_says_where_it_came_from(query, entity, source):
     (panel,) = panels([("eagles", 2, CLICK, 3), ("dragons", 3, CLICK, 9)])([query], 5)
     assert (panel[0].entity, panel[0].source, len({item.entity for item in panel})) == (entity, source, 5)
+
+
+def test_a_large_catalogue_held_compactly_reads_the_same(monkeypatch):
+    monkeypatch.setattr(knowledge, "COMPACT_ABOVE", 0)
+    many = [[f"né {n}"] * (n % 3) for n in range(70)]
+    loaded = Entities.load(Entities(list(map(str, range(70))), many, many, many, [""] * 70).dump())
+    assert not isinstance(loaded.names, list) and list(loaded.names) == [loaded.tags[n] for n in range(70)] == many
 
 
 def test_linking_takes_the_longest_alias_and_settles_ties_by_preference():

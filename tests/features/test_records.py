@@ -197,6 +197,31 @@ def test_times_are_one_instant_however_they_are_written(parse, written):
     assert parse(TIDY.replace("2026-03-04T10:00:00Z", str(written)), zone="Asia/Tokyo")[0]["time"] == TEN
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        "2025-10-26 02:30:00",
+        "2025-03-30 02:30:00",
+        "2026-03-04",
+        "2026-03-04T10:00:00.25+09:00",
+        TEN // 1000,
+        TEN * 1000,
+    ],
+    ids=["hour that comes twice", "hour that is skipped", "date", "offset", "ms", "ns"],
+)
+def test_a_bad_row_does_not_change_how_its_neighbours_are_read(parse, written):
+    row = json.dumps({"user_id": 7, "time": written, "query": "Q", "results": [" a", "", "b"], "clicks": ["b"]})
+    odd = json.dumps({"user_id": "u", "time": "soon", "query": 1, "results": "a|b", "clicks": [{"doc_id": 1}]})
+    (alone,), (beside, bad) = (parse(text, "log.jsonl", zone="Europe/Paris") for text in (row, f"{row}\n{odd}"))
+    assert alone == beside and alone["results"] == ["a", "b"] and bad["reason"].startswith("time is not")
+
+
+def test_parquet_text_that_was_written_as_bytes_is_text(parse, tmp_path):
+    row = {"user_id": b"u1", "time": TEN, "query": "café".encode(), "results": [b"a"]}
+    pyarrow.parquet.write_table(pa.Table.from_pylist([row]), tmp_path / "log.parquet")
+    assert [parse(None, "log.parquet")[0][name] for name in ("user_id", "query", "results")] == ["u1", "café", ["a"]]
+
+
 def test_sparks_parquet_times_are_instants_whatever_the_zone_setting(parse, tmp_path):
     row = {"user_id": "u", "time": datetime(2026, 3, 4, 10, tzinfo=UTC), "query": "q", "results": ["a"]}
     pyarrow.parquet.write_table(pa.Table.from_pylist([row]), tmp_path / "log.parquet", flavor="spark")

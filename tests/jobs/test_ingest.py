@@ -251,6 +251,7 @@ def test_a_ubi_search_takes_its_list_from_impressions_and_its_user_from_events(s
 
 def test_days_that_leave_the_history_window_leave_the_lake(spark, tmp_path):
     site = site_with(tmp_path, searches=[searched(f"day {n}", 86_400 * n) for n in range(4)])
+    site.lake = tmp_path / "my lake {é}"
     site.ok("ingest", "--set", "traffic.history_days=2")
     assert (
         table(site, "searches", "search_id") == [("day 2",), ("day 3",)]

@@ -52,3 +52,8 @@ def test_a_model_keeps_its_weights_when_training_only_hurts_validation():
     progress = fit(model, data, lambda epoch: data(epoch, -1), Schedule(9, rate=0.1))
     assert (progress.best_epoch, progress.epoch) == (0, 2)
     torch.testing.assert_close(model.state_dict(), Line().state_dict())
+
+
+def test_training_stops_when_its_gains_are_too_small_to_pay_for_an_epoch():
+    progress = fit(Line(), data, data, Schedule(9, rate=1e-6, table_rate=1e-6))
+    assert (progress.best_epoch, progress.epoch) == (2, 2)

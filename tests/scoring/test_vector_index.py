@@ -13,6 +13,7 @@ def test_an_approximate_index_finds_95_in_100_of_the_true_neighbours():
     truth, found = np.argsort(-vectors[:300] @ vectors.T)[:, :10], index.search(vectors[:300], 10)[1]
     assert facts["probed"] < facts["cells"] / 4 and facts["recall_at_10"] >= 0.95
     assert np.mean([len({*a} & {*b}) for a, b in zip(truth, found, strict=True)]) >= 9.5
+    assert sorted(vector_index.visiting_order(index)) == list(range(20_000))
 
 
 def test_an_entity_is_never_its_own_neighbour_even_among_twins():
