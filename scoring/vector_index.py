@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import faiss
@@ -11,11 +12,25 @@ from features.kernel.arrays import Array
 
 RECALL = 0.95
 PROBES = 1000
+CODED_ABOVE = 200_000
 
 
 def recall_at_10(index: Any, probes: Array, truth: Array) -> float:
     """Judged by score, since any of several equally near entities is a right answer."""
     return float(np.mean(index.search(probes, truth.shape[1])[0] >= truth[:, -1:] - 1e-5))
+
+
+def _tune(index: Any, inverted: Any, recall: Callable[[], float]) -> None:
+    """Probe more cells until the recall is reached, and score more candidates exactly whenever that helps."""
+    while (reached := recall()) < RECALL + 0.015:
+        if isinstance(index, faiss.IndexRefine):
+            index.k_factor *= 2
+            if inverted.nprobe == inverted.nlist or recall() > reached + 0.003:
+                continue
+            index.k_factor /= 2
+        elif inverted.nprobe == inverted.nlist:
+            return
+        inverted.nprobe = min(inverted.nlist, int(inverted.nprobe * 1.3) + 1)
 
 
 def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, Any]]:
@@ -31,24 +46,27 @@ def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, A
         index.add(vectors)
     else:
         cells = int(min(4 * np.sqrt(count), count // 40))
-        index = faiss.index_factory(dim, f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
-        index.cp.niter, index.cp.max_points_per_centroid, index.cp.seed = 8, 40, seed
+        # Codes of four bits are scanned several times as fast; the best of them are then scored exactly.
+        stored = f"PQ{dim}x4fs,RFlat" if count > CODED_ABOVE else "Flat"
+        index = faiss.index_factory(dim, f"IVF{cells},{stored}", faiss.METRIC_INNER_PRODUCT)
+        inverted: Any = faiss.extract_index_ivf(index)
+        inverted.cp.niter, inverted.cp.max_points_per_centroid, inverted.cp.seed = 8, 40, seed
         index.train(vectors)
         index.add(vectors)
-        index.make_direct_map()
+        if count <= CODED_ABOVE:
+            index.make_direct_map()
         # Tuned on one half of the probes, with a margin, and measured on the other.
-        while index.nprobe < cells and recall_at_10(index, probes[PROBES:], truth[PROBES:]) < RECALL + 0.015:
-            index.nprobe = min(cells, int(index.nprobe * 1.3) + 1)
-        facts = {"kind": "approximate", "cells": cells, "probed": index.nprobe}
+        _tune(index, inverted, lambda: recall_at_10(index, probes[PROBES:], truth[PROBES:]))
+        facts = {"kind": "approximate", "cells": cells, "probed": inverted.nprobe}
     return index, facts | {"recall_at_10": recall_at_10(index, probes[:PROBES], truth[:PROBES])}
 
 
 def visiting_order(index: Any) -> Array:
     """Every row, cell by cell, so that searches in turn read what the processor has just read."""
-    if not isinstance(index, faiss.IndexIVF):
+    if isinstance(index, faiss.IndexFlat):
         return np.arange(index.ntotal)
-    cells: Any = index.invlists
-    filled = (cell for cell in range(index.nlist) if cells.list_size(cell))
+    cells: Any = faiss.extract_index_ivf(index).invlists
+    filled = (cell for cell in range(cells.nlist) if cells.list_size(cell))
     return np.concatenate([faiss.rev_swig_ptr(cells.get_ids(cell), cells.list_size(cell)) for cell in filled])
 
 
