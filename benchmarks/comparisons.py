@@ -281,7 +281,10 @@ def slate_decoding(lake: Path, scratch: Path) -> tuple[Work, Work]:
 
 
 def neighbours(lake: Path, scratch: Path) -> tuple[Work, Work]:
-    """Neighbours of a million synthetic clustered vectors, index build included, against exact search (both sampled)"""
+    """Neighbours of a million vectors, index build included, against exact search (both sampled)
+
+    The vectors are the lake's if it has so many entities, and otherwise synthetic and clustered.
+    """
     import faiss
 
     random, count, sample = np.random.default_rng(0), 1_000_000, 10_000
@@ -289,6 +292,9 @@ def neighbours(lake: Path, scratch: Path) -> tuple[Work, Work]:
         random.standard_normal((5000, 64), np.float32)[random.integers(5000, size=count)]
         + 0.7 * random.standard_normal((count, 64), np.float32)
     )
+
+    plan, model = release_of(lake)
+    vectors = model().index.reconstruct_n(0, count) if plan.entities >= count else vectors
 
     def scaled(work: Work, rows: int) -> float:
         started = time.perf_counter()

@@ -27,8 +27,9 @@ def compare(name: str, lake: Path) -> str:
         times = [(seconds(ours), seconds(peer)) for _ in range(REPEATS)]
     ratios, peak = [theirs / own for own, theirs in times], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     own, theirs = map(median, zip(*times, strict=True))
+    about = str(prepare.__doc__).splitlines()[0]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    return f"{median(ratios):.2f}x ({spread}; {own:.2f} s and {theirs:.2f} s; {peak:.1f} GB)  {prepare.__doc__}"
+    return f"{median(ratios):.2f}x ({spread}; {own:.2f} s and {theirs:.2f} s; {peak:.1f} GB)  {about}"
 
 
 if __name__ == "__main__":

@@ -102,7 +102,10 @@ def _items(rows: Rows) -> Iterator[Part]:
 
 
 def _metarank(given: Rows) -> Iterator[Part]:
-    fields, owner = given.items("fields")
+    # PHP and Lua write an empty list as {}.
+    lists = {key: given[key] for key in ("fields", "items")}
+    lists |= {key: [value or None for value in each] for key, each in lists.items() if isinstance(each, list)}
+    fields, owner = replace(given, columns=lists).items("fields")
     names = fields.having(name=columns.field(fields["fields"], "name")).identifier("name")
     malformed = np.bincount(owner[~present(names)], minlength=len(given)) > 0
     given.reject(malformed, _MALFORMED)
@@ -116,7 +119,7 @@ def _metarank(given: Rows) -> Iterator[Part]:
     ranking, interaction, item, user = (true(pc.equal(kind, k)) for k in ("ranking", "interaction", "item", "user"))
     rows.reject(~(ranking | interaction | item | user), "event is not item, user, ranking or interaction")
 
-    rankings = rows.having(search_id=given["id"], items=given["items"]).where(ranking)
+    rankings = rows.having(search_id=given["id"], items=lists["items"]).where(ranking)
     items, listed_in = rankings.items("items")
     ids, objects = columns.field(items["items"], "id"), columns.are_objects(items["items"])
     if not objects.all():
@@ -129,7 +132,7 @@ def _metarank(given: Rows) -> Iterator[Part]:
     yield rankings, event("search", rankings) | {"results": results}
 
     yield from _interactions(rows.having(search_id=given["ranking"]).where(interaction))
-    yield from _items(rows.having(fields=given["fields"]).where(item & ~malformed))
+    yield from _items(rows.having(fields=lists["fields"]).where(item & ~malformed))
     users = rows.where(user)
     yield users, {"kind": "unused", "time": users.time(), "reason": "user event"}
 

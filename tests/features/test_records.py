@@ -328,6 +328,7 @@ def test_metarank_comes_as_lines_or_as_one_array(parse):
             "user": "u",
             "timestamp": "2026-03-04T10:00:00Z",
             "type": "click",
+            "fields": {},
             "item": "a",
         },
     ]
