@@ -15,6 +15,7 @@ from features.kernel.arrays import Array, Ragged, offsets_of
 from features.kernel.history import History
 from features.kernel.text import keys_of, query_terms, signatures
 from features.kernel.view import Requests
+from features.logs.columns import list_lengths
 from infra.parcels import from_bytes, to_bytes
 from infra.store import pack, unpack
 
@@ -38,7 +39,7 @@ def keys(texts: pa.ChunkedArray | pa.Array) -> Array:
 
 
 def list_offsets(lists: pa.ChunkedArray) -> Array:
-    return offsets_of(pc.fill_null(pc.list_value_length(lists), 0).to_numpy())
+    return offsets_of(list_lengths(lists))
 
 
 def key_lists(lists: pa.ChunkedArray) -> Ragged:

@@ -118,13 +118,12 @@ class Ranker(Learner):
         """Scores (K, B, C), and the part of them that is plain affinity."""
         short, long, _ = self.user(batch)
         cosines = self.documents(batch["doc_vectors"], batch["ids"]) @ torch.stack([short, long], 2)
+        affinity = cosines.sum(2)
         if not self.full:
-            return self.mlp(self.standardise(batch["features"], self.columns))[None, ..., 0] + cosines.sum(
-                2
-            ), cosines.sum(2)
+            return self.mlp(self.standardise(batch["features"], self.columns))[None, ..., 0] + affinity, affinity
         # The interests can memorise users, so the scorer is made to do without them half of the time.
         heard = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
-        return self.scorer(self.standardise(batch["features"]), cosines * heard, batch["mask"]), cosines.sum(2)
+        return self.scorer(self.standardise(batch["features"]), cosines * heard, batch["mask"]), affinity
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch)[0].mean(0)

@@ -54,7 +54,7 @@ def entity_vectors(spark: SparkSession, model: Model, count: int) -> DataFrame:
 
 def entity_neighbours(spark: SparkSession, model: Model, count: int) -> DataFrame:
     def work(rows: Array) -> dict[str, Any]:
-        rows = vector_index.visiting_order(model().index)[rows]
+        rows = model().visiting_order[rows]
         entity, rank, neighbour, score = vector_index.neighbours(model().index, rows, model.panel.size)
         return {"entity_id": _ids(model, entity), "rank": rank, "neighbour_id": _ids(model, neighbour), "score": score}
 

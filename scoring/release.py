@@ -123,6 +123,12 @@ class Loaded:
         return faiss.deserialize_index(np.frombuffer(self.model.weights(INDEX).read(), np.uint8))
 
     @cached_property
+    def visiting_order(self) -> Array:
+        from scoring import vector_index
+
+        return vector_index.visiting_order(self.index)
+
+    @cached_property
     def knowledge(self) -> Knowledge:
         known = self.files.knowledge
         known = known.where(known.pairs["part"] < 3) if self.model.judged else known

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from features.kernel.arrays import Array, largest, mix
 from features.kernel.history import DAY, SECOND, SESSION_GAP
 from features.logs import columns
-from features.logs.columns import present, true
+from features.logs.columns import list_lengths, present, take_or_null, true
 from features.logs.events import hashed, hashed_together
 from features.logs.shape import CLICK, TEXTS
 from infra.frames import table
@@ -54,11 +54,6 @@ def _changes(values: Array) -> Array:
     return np.diff(values, prepend=values[:1] - 1) != 0
 
 
-def _take(values: pa.Array, at: Array) -> pa.Array:
-    """Null where `at` is -1."""
-    return values.take(pa.array(at, mask=at < 0))
-
-
 def nearest(key: Array, time: Array, anchor_key: Array, anchor_time: Array, before: int, after: int) -> Array:
     """For each row, the anchor with its key that is nearest in time, within these bounds; -1 for none."""
     if not len(key) or not len(anchor_key):
@@ -95,7 +90,7 @@ class Assembly:
         if owners:
             group = np.unique(self.id, return_inverse=True)[1]
             known = order[present(self.events["user_id"])[order]]
-            owner = _take(self.events["user_id"], _first(group[known], known, len(group))[group])
+            owner = take_or_null(self.events["user_id"], _first(group[known], known, len(group))[group])
             self.events["user_id"] = pc.coalesce(self.events["user_id"], owner)
         self.user = hashed(self.events["user_id"])
         self.own_id, self.typed = mix(self.id, self.user), mix(self.user, self.query)
@@ -134,7 +129,7 @@ class Assembly:
     def _places(self) -> tuple[Array, Array]:
         """Each part's first position, and its number of results."""
         position = self.events["position"].fill_null(-1).to_numpy()[self.parts].astype(np.int64)
-        size = pc.list_value_length(self.events["results"]).fill_null(0).to_numpy()[self.parts]
+        size = list_lengths(self.events["results"])[self.parts]
         return np.where(position >= 0, position, np.where(self.logged[self.parts], 1, LAST_PLACE)), size
 
     @cached_property
@@ -194,7 +189,7 @@ class Assembly:
             at = self._part_with(present(self.events[name]))
             pages = np.flatnonzero(at >= 0)
             pages = pages[np.argsort(self.time[at[pages]], kind="stable")]
-            return _take(self.events[name], _first(self._searches[1][pages], at[pages], len(top)))
+            return take_or_null(self.events[name], _first(self._searches[1][pages], at[pages], len(top)))
 
         found = {name: self.events[name].take(lead) for name in ("search_id", "user_id", "time")}
         if not self.named[lead].all():
@@ -229,7 +224,7 @@ class Assembly:
 
         found = dict(zip((name for name, _ in CLICK), told.flatten(), strict=True))
         for name in ("search_id", "user_id", "query", "variant"):
-            found[name] = pc.coalesce(_take(searches[name], search), self.events[name].take(event))
+            found[name] = pc.coalesce(take_or_null(searches[name], search), self.events[name].take(event))
         joined = np.flatnonzero(search >= 0)
         time, (in_list, in_panel) = self.time[event], np.zeros((2, len(event)), np.int64)
         time[joined] = np.maximum(time[joined], searches["time"].to_numpy()[search[joined]])  # never before its search
@@ -240,5 +235,5 @@ class Assembly:
         place = np.minimum(np.where(in_list > 0, in_list + first - 1, in_panel), LAST_PLACE)
         shown = (in_list > 0) | (in_panel > 0)
         found["position"] = pc.coalesce(pa.array(place, pa.int32(), mask=~shown), found["position"])
-        found |= {"search_key": _take(searches["search_key"], search), "time": time, "shown": shown}
+        found |= {"search_key": take_or_null(searches["search_key"], search), "time": time, "shown": shown}
         return table(found, pa.schema(CLICKS))

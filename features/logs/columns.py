@@ -57,11 +57,16 @@ def take(values: Values, at: Array) -> Values:
     return list(map(values.__getitem__, at.tolist())) if isinstance(values, list) else values.take(at)
 
 
+def take_or_null(values: pa.Array, at: Array) -> pa.Array:
+    """Null where `at` is -1."""
+    return values.take(pa.array(at, mask=at < 0))
+
+
 def spread(values: Values, at: Array, size: int) -> Values:
     """A column of `size` rows with these values at these rows; a row named twice gets the last."""
     index = np.full(size, -1)
     index[at] = np.arange(len(at))
-    return take([*values, None], index) if isinstance(values, list) else values.take(pa.array(index, mask=index < 0))
+    return take([*values, None], index) if isinstance(values, list) else take_or_null(values, index)
 
 
 def blank(values: Values) -> bool:
@@ -95,6 +100,11 @@ def field(values: Values, *keys: str) -> Values:
     return values
 
 
+def list_lengths(lists: pa.Array | pa.ChunkedArray) -> Array:
+    """0 for null."""
+    return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy())
+
+
 def flattened(values: Values) -> tuple[Values, Array] | None:
     """The items of lists, end to end, and each one's row; None unless all are lists or null."""
     if isinstance(values, list):
@@ -103,7 +113,7 @@ def flattened(values: Values) -> tuple[Values, Array] | None:
         lists = [value or () for value in values]
         items, lengths = list(chain.from_iterable(lists)), np.fromiter(map(len, lists), int, len(lists))
     elif holds(values, pa.types.is_list, pa.types.is_large_list):
-        items, lengths = values.flatten(), pc.fill_null(pc.list_value_length(values), 0).to_numpy()
+        items, lengths = values.flatten(), list_lengths(values)
     else:
         return ([], np.zeros(0, int)) if blank(values) else None
     return items, np.repeat(np.arange(len(lengths)), lengths)

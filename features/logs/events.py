@@ -10,11 +10,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 
 from features.kernel.arrays import Array, Ragged, mix, offsets_of
-from features.logs.columns import as_list, present
+from features.logs.columns import as_list, list_lengths, present
 from features.logs.parse import ENVELOPE
 from features.logs.shape import EVENT, TIMED
 from infra import clock, parcels
@@ -31,7 +30,7 @@ def hashed(values: pa.Array | pa.ChunkedArray) -> Array:
     if pa.types.is_map(values.type):
         values = values.view(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
     if pa.types.is_list(values.type):
-        items = Ragged(hashed(values.flatten()), offsets_of(pc.list_value_length(values).fill_null(0).to_numpy()))
+        items = Ragged(hashed(values.flatten()), offsets_of(list_lengths(values)))
         keys = np.diff(offsets_of(mix(mix(items.values, items.place), 1))[items.offsets]) + 1
     elif pa.types.is_struct(values.type):
         keys = hashed_together(values.flatten())
