@@ -22,6 +22,8 @@ class Run:
 
 def _resident(process: psutil.Process) -> int:
     with suppress(psutil.Error):
+        if process.exe().endswith("/java") and process.exe() == psutil.Process(process.ppid()).exe():
+            return 0  # the JVM is starting a program, which shares its memory until then
         memory = process.memory_info()
         return memory.rss - getattr(memory, "shared", 0)
     return 0

@@ -13,10 +13,12 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from features.counting import count_before
 from features.kernel import crowd
-from features.kernel.arrays import Array, Arrays, stacked
+from features.kernel.arrays import Array, Arrays, grouped, stacked
 from features.kernel.history import History
-from features.shards import Shard, runs
+from features.shards import Shard
+from infra.frames import spread
 from infra.store import pack, unpack
 
 TOTALS_SCHEMA = "day date, payload binary"
@@ -30,15 +32,15 @@ def bucket_count(searches: int, cores: int) -> int:
 
 
 def _messages(arrays: Arrays, shard: int, buckets: int) -> pa.RecordBatch:
-    bucket = ((arrays["key"] >> 20) % buckets).astype(np.uint16 if buckets < 1 << 16 else np.int32)
-    order = np.argsort(bucket, kind="stable")
-    parts = runs(order, bucket[order])
+    # The key's top half scaled to the number of buckets, which is several times faster than a remainder.
+    each = grouped((arrays["key"] >> 32 & 0xFFFFFFFF) * buckets >> 32, buckets)
+    parts = {bucket: rows for bucket, rows in enumerate(each) if len(rows)}
     return pa.record_batch(
         [
-            pa.array([int(bucket[rows[0]]) for rows in parts], pa.int32()),
+            pa.array(list(parts), pa.int32()),
             pa.array([shard] * len(parts), pa.int32()),
             pa.array(
-                [pack({name: values.take(rows, axis=0) for name, values in arrays.items()}) for rows in parts],
+                [pack({name: values.take(rows, axis=0) for name, values in arrays.items()}) for rows in parts.values()],
                 pa.binary(),
             ),
         ],
@@ -75,12 +77,13 @@ def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) ->
 
     def add_up(messages: pa.Table) -> pa.Table:
         events = _joined(messages["payload"].to_pylist())
-        order = np.argsort(events["day"], kind="stable")
-        each = runs(order, events["day"][order])
+        each = [rows for rows in grouped(events["day"], len(days)) if len(rows)]
         totals = [pack(crowd.add_up(events["key"][rows], events["add"].take(rows, axis=0))) for rows in each]
         return pa.table({"day": [days[events["day"][rows[0]]] for rows in each], "payload": totals})
 
-    return shards.select("history").mapInArrow(send, _MESSAGES).groupBy("bucket").applyInArrow(add_up, TOTALS_SCHEMA)
+    return spread(shards.select("history").mapInArrow(send, _MESSAGES), "bucket", buckets).applyInArrow(
+        add_up, TOTALS_SCHEMA
+    )
 
 
 def questions(shard: Shard) -> Iterator[tuple[Array, Array]]:
@@ -120,12 +123,13 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
         replies = []
         if asked:
             key, time = (np.concatenate([question[name] for _, question in asked]) for name in ("key", "time"))
-            found = np.split(
-                crowd.count_before(_joined(counts), key, time), np.cumsum([len(q["key"]) for _, q in asked])
-            )
-            for (_, question), values in zip(asked, found, strict=False):
-                some = np.flatnonzero(values[:, crowd.SHOWN] + values[:, crowd.CLICKS])
-                replies.append(pack({"at": question["at"][some], "totals": values.take(some, axis=0)}))
+            at, totals = count_before(_joined(counts), key, time)
+            number = np.concatenate([question["at"] for _, question in asked])[at]
+            sender = np.repeat(np.arange(len(asked), dtype=np.int32), [len(question["at"]) for _, question in asked])
+            replies = [
+                pack({"at": number[rows], "totals": totals.take(rows, axis=0)})
+                for rows in grouped(sender[at], len(asked))
+            ]
         return pa.table(
             {"shard": pa.array([shard for shard, _ in asked], pa.int32()), "payload": pa.array(replies, pa.binary())}
         )
@@ -133,4 +137,4 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
     messages = shards.mapInArrow(send, _MESSAGES)
     if totals is not None:
         messages = messages.union(totals.select("payload").mapInArrow(send_totals, _MESSAGES))
-    return messages.groupBy("bucket").applyInArrow(answer, "shard int, payload binary")
+    return spread(messages, "bucket", buckets).applyInArrow(answer, "shard int, payload binary")

@@ -53,6 +53,12 @@ def packed(part: str, draws: Array, sizes: list[int], arrays: list[Arrays]) -> d
     return {"part": [part] * len(sizes), "size": sizes, "draw": draws, "payload": [pack(each) for each in arrays]}
 
 
+def _row_numbers(chunk: Array) -> Array:
+    """For lists in order of chunk. A chunk that is cut in two is encoded twice, so only a crowded one is cut."""
+    first, stop = np.searchsorted(chunk, chunk), np.searchsorted(chunk, chunk, "right")
+    return np.where(stop - first <= 2 * ROW_LISTS, first, np.arange(len(chunk))) // ROW_LISTS
+
+
 def rows(piece: Piece, lists: Arrays) -> Iterator[dict[str, object]]:
     lists = lists | piece.outcomes()
     docs = Ragged.load(lists, "docs")
@@ -61,8 +67,8 @@ def rows(piece: Piece, lists: Arrays) -> Iterator[dict[str, object]]:
     for part in np.unique(parts[useful]):
         chosen = np.flatnonzero(useful & (parts == part))
         chosen = chosen[np.lexsort((lists["steps_seen"][chosen], lists["chunk"][chosen]))]
-        each = runs(chosen, np.arange(len(chosen)) // ROW_LISTS)
-        first = chosen[::ROW_LISTS]
+        each = runs(chosen, _row_numbers(lists["chunk"][chosen]))
+        first = [row[0] for row in each]
         yield packed(
             part, mix(keys[first], piece.requests.cutoff[first]), list(map(len, each)), list(batches.split(lists, each))
         )

@@ -18,7 +18,7 @@ from features.kernel.lists import Extra, Featurizer
 from features.kernel.space import Catalogue
 from features.kernel.view import Requests
 from features.shards import Shard, key_lists, numbers
-from infra.frames import arrow_schema, table
+from infra.frames import arrow_schema, spread, table, tasks_of
 from infra.store import unpack
 
 
@@ -107,4 +107,5 @@ def visit(shards: DataFrame, answers: DataFrame, visitor: Visitor, schema: str) 
         found = (columns for piece in pieces(shard, replies["payload"].to_pylist()) for columns in visitor(piece))
         return pa.concat_tables([arrow.empty_table(), *(table(columns, arrow) for columns in found)])
 
-    return shards.groupBy("shard").cogroup(answers.groupBy("shard")).applyInArrow(visit_shard, schema)
+    count = tasks_of(shards)
+    return spread(shards, "shard", count).cogroup(spread(answers, "shard", count)).applyInArrow(visit_shard, schema)

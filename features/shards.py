@@ -16,6 +16,7 @@ from features.kernel.history import History
 from features.kernel.text import keys_of, query_terms, signatures
 from features.kernel.view import Requests
 from features.logs.columns import list_lengths
+from infra.frames import spread
 from infra.parcels import from_bytes, to_bytes
 from infra.store import pack, unpack
 
@@ -156,6 +157,5 @@ def encode(activity: DataFrame, requests: DataFrame, count: int) -> DataFrame:
     history = activity.select("search_key", "user_id", "time", "query", "results", "clicks", shard.alias("shard"))
     # Fresh column identities: both sides usually derive from one frame.
     asked = requests.withColumn("shard", shard)
-    return (
-        history.groupBy("shard").cogroup(asked.toDF(*asked.columns).groupBy("shard")).applyInArrow(encode_shard, SCHEMA)
-    )
+    both = spread(history, "shard", count).cogroup(spread(asked.toDF(*asked.columns), "shard", count))
+    return both.applyInArrow(encode_shard, SCHEMA)

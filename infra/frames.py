@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, GroupedData, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
@@ -20,6 +20,16 @@ def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
     """Enough partitions to bound each one's size, in whole waves of the cores."""
     cores = spark.sparkContext.defaultParallelism
     return max(1, -(-rows // (per_partition * cores))) * cores
+
+
+def spread(rows: DataFrame, label: str, count: int) -> GroupedData:
+    """Groups that are each a good deal of work, in as many tasks. Spark would go by their bytes, and make too few."""
+    return rows.repartition(count, label).groupBy(label)
+
+
+def tasks_of(kept: DataFrame) -> int:
+    """The number of partitions of a `cached` frame."""
+    return int(kept._jdf.queryExecution().logical().rdd().getNumPartitions())
 
 
 def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:

@@ -39,8 +39,11 @@ class RankerConfig:
     members: int = 4
 
 
-def _rows(table: Tensor, index: Tensor) -> Tensor:
-    return F.embedding(index, table, padding_idx=0)
+class _Tanh(nn.Module):
+    """By way of the sigmoid, which is several times faster on a CPU."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return 2 * (2 * values).sigmoid_() - 1
 
 
 class Interests(nn.Module):
@@ -57,20 +60,24 @@ class Interests(nn.Module):
     def forward(self, steps: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Short-term (B, D), long-term (B, D) and attention (B, M)."""
         within = recurrent.run(self.session_gru, steps, batch["session_steps"])
-        across = recurrent.run(self.user_gru, _rows(within, batch["session_ends"]), batch["user_sessions"])
+        ends = within.index_select(0, batch["session_ends"])
+        across = recurrent.run(self.user_gru, ends, batch["user_sessions"])
         earlier = batch["earlier_sessions"]
         if self.attend:
+            query = 2 * self.from_query(batch["query_vectors"])
             at = earlier.flatten().nonzero()[:, 0]  # most of `earlier` is padding
-            joint = (2 * self.from_query(batch["query_vectors"])).index_select(0, at // earlier.shape[1])
-            joint = joint + (2 * self.from_session(across)).index_select(0, earlier.flatten()[at])
-            # tanh(x) is 2·sigmoid(2x) − 1, which is several times faster; the softmax ignores the constant.
-            energy = 2 * self.energy(joint.sigmoid_())[:, 0].float()
+            asker, session = at // earlier.shape[1], earlier.flatten().index_select(0, at)
+            joint = query.index_select(0, asker) + (2 * self.from_session(across)).index_select(0, session)
+            # As in `_Tanh`; the softmax ignores the constant.
+            energy = 2 * self.energy(joint.sigmoid_()).flatten().float()
             absent = torch.full_like(earlier, losses.ABSENT, dtype=torch.float32).flatten()
             attention = absent.scatter(0, at, energy).view_as(earlier).softmax(1)
+            heard = across.index_select(0, session) * attention.flatten().index_select(0, at)[:, None]
+            long = torch.zeros_like(query, dtype=heard.dtype).scatter_add(0, asker[:, None].expand_as(heard), heard)
         else:
             attention = (torch.arange(earlier.shape[1], device=steps.device) == 0).expand_as(earlier).float()
-        long = (attention[:, None] @ _rows(across, earlier))[:, 0]
-        return self.short(_rows(within, batch["last_step"])), self.long(long), attention
+            long = across.index_select(0, earlier[:, 0])
+        return self.short(within.index_select(0, batch["last_step"])), self.long(long), attention
 
 
 class Ranker(Learner):
@@ -87,7 +94,7 @@ class Ranker(Learner):
             self.plain = nn.Parameter(torch.tensor([-0.5, 0.3]))
         else:
             self.columns = [config.features.index(name) for name in PAPER_FEATURES]
-            self.mlp = nn.Sequential(nn.Linear(len(self.columns), 32), nn.Tanh(), nn.Linear(32, 1))
+            self.mlp = nn.Sequential(nn.Linear(len(self.columns), 32), _Tanh(), nn.Linear(32, 1))
 
     def documents(self, vectors: Tensor, ids: Tensor) -> Tensor:
         return vectors + self.ids(ids) if self.full else vectors
@@ -117,13 +124,14 @@ class Ranker(Learner):
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Scores (K, B, C), and the part of them that is plain affinity."""
         short, long, _ = self.user(batch)
-        cosines = self.documents(batch["doc_vectors"], batch["ids"]) @ torch.stack([short, long], 2)
-        affinity = cosines.sum(2)
+        documents = self.documents(batch["doc_vectors"], batch["ids"])
         if not self.full:
+            affinity = (documents * (short + long)[:, None]).sum(2)
             return self.mlp(self.standardise(batch["features"], self.columns))[None, ..., 0] + affinity, affinity
+        cosines = torch.stack([(documents * interest[:, None]).sum(2) for interest in (short, long)], 2)
         # The interests can memorise users, so the scorer is made to do without them half of the time.
         heard = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
-        return self.scorer(self.standardise(batch["features"]), cosines * heard, batch["mask"]), affinity
+        return self.scorer(self.standardise(batch["features"]), cosines * heard, batch["mask"]), cosines.sum(2)
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch)[0].mean(0)

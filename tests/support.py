@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from deltalake import DeltaTable, QueryBuilder
 
+from features.counting import count_before
 from features.kernel import crowd
 from features.kernel.arrays import IdMap, unit
 from features.kernel.history import SECOND, History
@@ -131,9 +132,15 @@ def requests_of(searches, cutoffs=None):
     )
 
 
+def counted(events, key, time):
+    totals, (at, found) = np.zeros((len(key), crowd.TOTALS), np.float32), count_before(events, key, time)
+    totals[at] = found
+    return totals
+
+
 def describe(searches, requests, catalogue, history=None):
     """One user's requests, with the crowd counted from their own searches."""
     whole = History.of(searches)
     key, asked = crowd.lookups(requests)
-    totals = crowd.count_before(crowd.events(whole), key, requests.cutoff[asked])
+    totals = counted(crowd.events(whole), key, requests.cutoff[asked])
     return Featurizer(history or whole, catalogue)(requests, totals)

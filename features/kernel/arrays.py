@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -39,6 +40,12 @@ def spans(start: Array, stop: Array) -> tuple[Array, Array]:
     lengths = stop - start
     owner = np.repeat(np.arange(len(lengths)), lengths)
     return owner, np.arange(len(owner)) + (stop - np.cumsum(lengths))[owner]
+
+
+def grouped(labels: Array, count: int) -> list[Array]:
+    """Where each label from 0 up to `count` stands. NumPy sorts narrow integers in linear time."""
+    order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(labels, minlength=count))[:-1])
 
 
 def total(owner: Array, weights: Array, size: int) -> Array:
@@ -107,15 +114,18 @@ class Ragged:
         return Ragged(self.values[keep], offsets_of(keep)[self.offsets])
 
     def head(self, most: int) -> Ragged:
-        return self.where(self.place < most)
+        return self if self.lengths.max(initial=0) <= most else self.where(self.place < most)
 
     def sum(self, values: Array) -> Array:
         return total(self.owner, values, len(self))
 
+    def weighted_sum(self, table: Array, weights: Array) -> Array:
+        """Of the rows of `table` that each row's values name."""
+        return np.asarray(csr_matrix((weights, self.values, self.offsets), (len(self), len(table))) @ table)
+
     def padded(self, width: int, fill: Any = 0) -> Array:
-        head = self.head(width)
         result = np.full((len(self), width, *self.values.shape[1:]), fill, self.values.dtype)
-        result[head.owner, head.place] = head.values
+        result[np.arange(width) < self.lengths[:, None]] = self.head(width).values
         return result
 
     def ranks(self, scores: Array) -> Array:

@@ -34,7 +34,7 @@ def take(lists: Arrays, rows: Array) -> Arrays:
     ):
         offsets = offsets_of(lists[f"{names[0]}_lengths"])
         index |= dict.fromkeys(names, spans(offsets[at], offsets[at + 1])[1])
-    taken = {name: values[index.get(name, rows)] for name, values in lists.items()}
+    taken = {name: values.take(index.get(name, rows), axis=0) for name, values in lists.items()}
     return taken | {"chunk": chunk.astype(np.int32), "chunk_steps": needed}
 
 
@@ -66,10 +66,10 @@ def candidates(lists: Arrays, catalogue: Catalogue, width: int | None = None) ->
     docs = Ragged.load(lists, "docs")
     at = docs.having(np.arange(len(docs.values))).padded(width or int(docs.lengths.max()), -1)
     mask = at >= 0
-    padded = {name: lists[name][at] for name in PER_CANDIDATE if name in lists}
+    padded = {name: lists[name].take(at, axis=0) for name in PER_CANDIDATE if name in lists}
     if "labels" in padded:
         padded["labels"] *= mask
-    return padded | {"mask": mask, "doc_vectors": catalogue.vectors[padded.pop("docs")]}
+    return padded | {"mask": mask, "doc_vectors": catalogue.vectors.take(padded.pop("docs"), axis=0)}
 
 
 def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
@@ -77,9 +77,9 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     space = catalogue.space
     clicked = Ragged.load(lists, "step_docs")
     width = int(clicked.lengths.max(initial=1))
-    step_vectors = np.hstack(
-        [space.embed_rows(Ragged.load(lists, "step_words")), unit(catalogue.vectors[clicked.padded(width)].sum(axis=1))]
-    )
+    step_vectors = np.zeros((1 + len(clicked), 2 * space.dim), np.float32)
+    step_vectors[1:, : space.dim] = space.embed_rows(Ragged.load(lists, "step_words"))
+    step_vectors[1:, space.dim :] = unit(clicked.weighted_sum(catalogue.vectors, np.ones(len(clicked.values), "f")))
     step_ids = clicked.having(lists["step_ids"]).padded(width)
 
     opens, chunk = lists["step_opens"], lists["chunk"]
@@ -94,7 +94,7 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     earlier = np.where(back < closed[:, None], (first_session[chunk] + closed)[:, None] - back, 0)
     return candidates(lists, catalogue) | {
         "query_vectors": space.embed_rows(Ragged.load(lists, "words")),
-        "step_vectors": np.pad(step_vectors, ((1, 0), (0, 0))),
+        "step_vectors": step_vectors,
         "step_ids": np.pad(step_ids, ((1, 0), (0, 0))),
         "session_steps": session_steps,
         "session_ends": session_offsets,

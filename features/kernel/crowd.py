@@ -75,26 +75,6 @@ def lookups(requests: Requests) -> tuple[Array, Array]:
     return np.concatenate([*keys, mix(typed.values, _TERM), _term_keys(terms, docs.values)]), np.concatenate(asked)
 
 
-def count_before(known: Arrays, key: Array, time: Array) -> Array:
-    """Each counter's totals from strictly before a time, given `events`."""
-    clock, ticks = np.unique(known["time"], return_inverse=True)
-    bits = len(clock).bit_length() + 1
-    keys, slots = np.unique(known["key"], return_inverse=True)
-    slots = slots << bits | ticks
-    order = np.argsort(slots)
-    slots = slots[order]
-    sums = np.zeros((len(order) + 1, TOTALS), np.int64)
-    np.cumsum(known["add"][order], axis=0, out=sums[1:])
-    by_key = np.argsort(key)  # sorted questions are answered several times faster
-    slot = np.searchsorted(keys, key[by_key])
-    found = np.append(keys, 0)[slot] == key[by_key]
-    slot, asked = slot[found] << bits, by_key[found]
-    stop = np.searchsorted(slots, slot | np.searchsorted(clock, time[asked]))
-    totals = np.zeros((len(key), TOTALS), np.float32)
-    totals[asked] = (sums[stop] - sums[np.searchsorted(slots, slot)]) / 64
-    return totals
-
-
 def add_up(key: Array, add: Array) -> Arrays:
     """One row for each key, in order of key."""
     order = np.argsort(key)

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from .arrays import Array, Arrays, IdMap, Ragged, unit
 from .text import key_rows, keys_of, signatures, tokens
@@ -50,8 +49,7 @@ class Space:
         return self.embed_rows(terms.having(self.words(terms.values)))
 
     def embed_rows(self, rows: Ragged) -> Array:
-        shape = (len(rows), len(self.idf))
-        return unit(csr_matrix((self.idf[rows.values], rows.values, rows.offsets), shape) @ self.vectors)
+        return unit(rows.weighted_sum(self.vectors, self.idf[rows.values]))
 
     def describe(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
         """Rows of `clean/documents` as the arrays of a `Catalogue`."""

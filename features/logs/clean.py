@@ -19,7 +19,7 @@ from features.logs.assemble import Assembly
 from features.logs.events import hashed, hashed_together
 from features.logs.shape import DOCUMENT, EVENT
 from infra import clock, parcels
-from infra.frames import arrow_schema, partitions
+from infra.frames import arrow_schema, partitions, spread
 from infra.parcels import Parcel
 from infra.plan import Day, Ledger
 from infra.settings import Settings
@@ -51,8 +51,7 @@ def _each_bucket(
 ) -> DataFrame:
     schema = f"{labels}, {parcels.COLUMNS}"
     arrow = arrow_schema(schema)
-    tasks = dealt.repartition(buckets, "bucket")
-    return tasks.groupBy("bucket").applyInArrow(
+    return spread(dealt, "bucket", buckets).applyInArrow(
         lambda rows: pa.Table.from_pylist(list(work(parcels.unwrap(rows))), arrow), schema
     )
 

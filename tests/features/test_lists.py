@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from features import counting
 from features.kernel import crowd, ranking
 from features.kernel.arrays import Ragged
 from features.kernel.history import SECOND, History
 from features.kernel.lists import feature_names
 from models.hrnn import Ranker, RankerConfig
 from scoring.release import runner
-from tests.support import catalogue_of, describe, requests_of, search
+from tests.support import catalogue_of, counted, describe, requests_of, search
 
 WORDS = ["red", "blue", "shoe", "hat", "bag"]
 CATALOGUE = catalogue_of({f"d{n}": f"{WORDS[n % 2]} {WORDS[2 + n % 3]}" for n in range(12)})
@@ -73,14 +74,16 @@ def test_clicks_and_skips_are_counted_for_each_candidate():
     assert found["skipped"].tolist() == [1, 0, 0]
 
 
-def test_crowd_counters_equal_a_plain_count_of_what_came_strictly_before():
+@pytest.mark.parametrize("at_once", [10, 10**6])
+def test_crowd_counters_equal_a_plain_count_of_what_came_strictly_before(monkeypatch, at_once):
+    monkeypatch.setattr(counting, "AT_ONCE", at_once)
     events = crowd.events(History.of(random_log(4, 60)))
     key, time = events["key"][::7], events["time"][::7]
     plain = [
         events["add"][(events["key"] == k) & (events["time"] < t)].sum(axis=0) / 64
         for k, t in zip(key, time, strict=True)
     ]
-    np.testing.assert_array_equal(crowd.count_before(events, key, time), plain)
+    np.testing.assert_array_equal(counted(events, key, time), plain)
 
 
 def test_a_slate_reorders_only_the_places_of_its_own_documents():
