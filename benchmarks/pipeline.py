@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -11,6 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import torch
 from pyspark.sql import Window
 from pyspark.sql import functions as F
@@ -26,24 +25,22 @@ from features.pieces import Piece
 from infra import stream
 from infra.launch import launch
 from infra.settings import Settings
-from infra.store import pack
+from infra.store import pack, unpack
 from jobs.context import Context
 from jobs.history import History
-from jobs.serve import rerank_file
-from scoring import rerank
 from scoring.training import ranker
-from scoring.training.lessons import School, teach
+from scoring.training.lessons import Lesson, School, teach
 
 FEATURIZED = 20_000
 
 
-def _context(lake: Path) -> Context:
+def context(lake: Path) -> Context:
     return Context(Settings(lake=str(lake), logs=[{"format": "searches", "path": "unused"}]))
 
 
 def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """The features of the log's first days, against Spark SQL with windows and a Python UDF for each user"""
-    run, (plan, model) = _context(lake), release_of(lake)
+    run, (plan, model) = context(lake), release_of(lake)
     times = run.read("clean/searches").select(F.unix_micros("time").alias("time"))
     until = times.orderBy("time").limit(FEATURIZED).agg(F.max("time")).collect()[0][0]
     history = History(run, plan.start, until, [])
@@ -75,9 +72,12 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
 
     def peer() -> None:
         clicks = F.filter("clicks", lambda click: click["doc_id"].isNotNull()).alias("clicks")
-        searches = F.sort_array(F.collect_list(F.struct("time", "query", "results", clicks))).alias("searches")
+        results = F.coalesce("results", F.array()).alias("results")
+        searches = F.sort_array(F.collect_list(F.struct("time", "search_key", "query", results, clicks))).alias(
+            "searches"
+        )
         with run.caches:
-            users = run.keep(history.describer.activity().where("size(results) > 0").groupBy("user_id").agg(searches))
+            users = run.keep(history.describer.activity().groupBy("user_id").agg(searches))
             rows = users.select("user_id", F.explode(F.udf(counted, "array<array<long>>")("searches")).alias("row"))
             before = Window.partitionBy(F.col("row")[0]).orderBy(F.col("row")[1]).rangeBetween(-(2**63), -1)
             totals = [F.coalesce(F.sum(F.col("row")[at]).over(before), F.lit(0)) for at in range(3, 7)]
@@ -86,62 +86,48 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
             described = users.join(gathered, "user_id").select(F.udf(features, "binary")("searches", "answers"))
             described.toDF("payload").write.parquet(f"{scratch}/b", "overwrite")
 
-    ours()
+    def sums(folder: str) -> np.ndarray:
+        payloads = pyarrow.parquet.read_table(scratch / folder)["payload"].to_pylist()
+        return sum(np.abs(unpack(payload)["features"]).sum(axis=0, dtype=float) for payload in payloads)
+
+    ours(), peer()
+    np.testing.assert_allclose(sums("a"), sums("b"), rtol=1e-4, err_msg="The two sides made different features")
     return ours, peer
 
 
-def _in_memory(lake: Path, file: Path) -> float:
+def _epoch(lake: Path, scratch: Path) -> tuple[Context, Lesson]:
+    run, plan = context(lake), release_of(lake)[0]
+    first = ranker.lessons(School(run.spark, run.lake, run.settings, plan), "benchmark", "personal")[0]
     torch.set_num_threads(1)
-    pieces, visitor = pickle.loads(file.read_bytes()), rerank.Visitor(release_of(lake)[1], "slate")
-    list(visitor(replace(pieces[0], _featurizers={})))
-    started = time.perf_counter()
-    for piece in pieces:
-        list(visitor(piece))
-        piece._featurizers.clear()
-    return time.perf_counter() - started
+    schedule = replace(first.schedule, epochs=1)
+    return run, replace(first, valid=None, result=run.place(f"{scratch}/result"), schedule=schedule)
 
 
-def rerank_against_kernel(lake: Path, scratch: Path) -> tuple[Work, Work]:
-    """`rerank` of every logged search, against the kernel and the forward pass alone, in memory (1 is level)"""
-    run, plan = _context(lake), release_of(lake)[0]
-    asked = run.read("clean/searches").where("size(results) > 1").withColumnRenamed("search_id", "request_id")
-    asked.select("request_id", "user_id", "time", "query", "results").write.parquet(f"{scratch}/asked")
-    requests = rerank.requests(asked.withColumns({"file": F.lit(""), "line": F.lit(0), "time": F.unix_micros("time")}))
-    with run.caches:
-        history = History(run, plan.start, run.ledger().until, plan.excluded)
-        saved = history.describe(
-            requests,
-            plan.first,
-            lambda piece: [{"piece": [pickle.dumps(replace(piece, _labels=None))]}],
-            "piece binary",
-        )
-        pieces = [pickle.loads(row[0]) for row in saved.toLocalIterator()]
-    cores = run.spark.sparkContext.defaultParallelism
-    files = [scratch / f"{core}.pickle" for core in range(cores)]
-    for core, file in enumerate(files):
-        file.write_bytes(pickle.dumps(pieces[core::cores]))
-
-    def alone() -> float:
-        with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
-            return max(pool.map(_in_memory, [lake] * cores, files))
-
-    return lambda: rerank_file(run, f"{scratch}/asked", f"{scratch}/answered.parquet"), alone
+def _launched(run: Context, lesson: Lesson, processes: int) -> Work:
+    train = run.settings.train.model_copy(update={"processes": processes})
+    return lambda: launch(run.spark, train, teach, [lesson])[lesson.label]["curve"][0]["seconds"]
 
 
 def two_processes(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """An epoch of the personal ranker on two processes, against one process with one thread"""
-    run, plan = _context(lake), release_of(lake)[0]
-    first = ranker.lessons(School(run.spark, run.lake, run.settings, plan), "benchmark", "personal")[0]
-    lesson = replace(
-        first, valid=None, result=run.place(f"{scratch}/result"), schedule=replace(first.schedule, epochs=1)
-    )
+    run, lesson = _epoch(lake, scratch)
+    return _launched(run, lesson, 2), _launched(run, lesson, 1)
+
+
+def _unheard(lesson: Lesson) -> float:
     torch.set_num_threads(1)
-
-    def epoch(processes: int) -> Work:
-        train = run.settings.train.model_copy(update={"processes": processes})
-        return lambda: launch(run.spark, train, teach, [lesson])[lesson.label]["curve"][0]["seconds"]
-
-    return epoch(2), epoch(1)
+    return teach(torch.device("cpu"), [lesson])[lesson.label]["curve"][0]["seconds"]
 
 
-ALL = (featurize_against_sql, rerank_against_kernel, two_processes)
+def two_processes_against_silence(lake: Path, scratch: Path) -> tuple[Work, Work]:
+    """The same two processes, against two that never talk: the most that these cores allow (1 is level)"""
+    run, lesson = _epoch(lake, scratch)
+
+    def apart() -> float:
+        with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+            return max(pool.map(_unheard, [lesson] * 2)) / 2
+
+    return _launched(run, lesson, 2), apart
+
+
+ALL = (featurize_against_sql, two_processes, two_processes_against_silence)

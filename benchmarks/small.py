@@ -8,7 +8,10 @@ from pathlib import Path
 
 from benchmarks.measure import command, options, slatewise
 
-START = "from infra import session; session.start().range(1).count()"
+STARTS = {
+    "plain PySpark": "from pyspark.sql import SparkSession; SparkSession.builder.getOrCreate().range(1).count()",
+    "our session": "from infra import session; session.start().range(1).count()",
+}
 
 if __name__ == "__main__":
     work = Path(sys.argv[1]).resolve()
@@ -23,7 +26,8 @@ if __name__ == "__main__":
     request = {"user_id": "shopper-1", "time": "2026-07-01T09:00:00Z", "query": "bass", "results": ["d0", "d4", "d8"]}
     (work / "ten.jsonl").write_text("".join(json.dumps(request | {"request_id": n}) + "\n" for n in range(10)))
     files = ["--input", work / "ten.jsonl", "--output", work / "answered.jsonl"]
-    print(f"starting Spark and counting one row: {command(sys.executable, '-c', START).seconds:.1f} s")
+    for name, code in STARTS.items():
+        print(f"starting {name} and counting one row: {command(sys.executable, '-c', code).seconds:.1f} s")
     for name, arguments in {
         "--help": [],
         "status": where,

@@ -13,11 +13,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 
-from benchmarks import comparisons, pipeline
+from benchmarks import comparisons, pipeline, scoring
 from benchmarks.comparisons import seconds
 
 REPEATS = 3
-ALL = {each.__name__: each for each in (*comparisons.ALL, *pipeline.ALL)}
+ALL = {each.__name__: each for each in (*comparisons.ALL, *pipeline.ALL, *scoring.ALL)}
 
 
 def compare(name: str, lake: Path) -> str:

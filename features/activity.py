@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import reduce
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -51,18 +52,12 @@ class Log:
 
         return Log(vetted(self.searches), vetted(self.clicks))
 
-    def concerning(self, since: date, users: DataFrame | None = None) -> Log:
-        """Everything from `since` on, and the whole history of those active then and of `users`."""
+    def concerning(self, rows: DataFrame, since: date, users: DataFrame) -> DataFrame:
+        """Of searches or clicks: all from `since` on, and the whole history of those active then and of `users`."""
         recent = self.where(F.col("day") >= since)
-        active = recent.searches.select("user_id").union(recent.clicks.select("user_id"))
-        wanted = active if users is None else active.union(users.select("user_id"))
+        wanted = reduce(DataFrame.union, (some.select("user_id") for some in (recent.searches, recent.clicks, users)))
         nobody = F.isnull("user_id") & (F.col("day") >= since - timedelta(1))
-        return Log(
-            *(
-                rows.join(wanted, "user_id", "left_semi").select(rows.columns).union(rows.where(nobody))
-                for rows in (self.searches, self.clicks)
-            )
-        )
+        return rows.join(wanted.distinct(), "user_id", "left_semi").select(rows.columns).union(rows.where(nobody))
 
     def activity(self, unlisted: bool = True) -> DataFrame:
         """`unlisted` says whether any click lacks its search; those make searches with null `results`."""

@@ -52,15 +52,6 @@ def _rows(batches: Iterable[pa.RecordBatch]) -> Iterator[dict]:
     return (batch.slice(at, 1).to_pylist()[0] for batch in batches for at in range(len(batch)))
 
 
-def _events(history: History, since: int) -> Arrays:
-    events = crowd.events(history)
-    return (
-        events
-        if events["time"].min(initial=since) >= since
-        else {name: values[events["time"] >= since] for name, values in events.items()}
-    )
-
-
 def _joined(payloads: list[bytes]) -> Arrays:
     return stacked([unpack(payload) for payload in payloads])
 
@@ -71,7 +62,7 @@ def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) ->
 
     def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in _rows(batches):
-            events = _events(History.load(unpack(row["history"])), starts[0])
+            events = crowd.events(History.load(unpack(row["history"])), starts[0])
             events["day"] = (np.searchsorted(starts, events.pop("time"), "right") - 1).astype(np.uint16)
             yield _messages(events, _COUNTS, buckets)
 
@@ -103,7 +94,7 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
     def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in _rows(batches):
             shard = Shard.load(row)
-            yield _messages(_events(shard.history, since), _COUNTS, buckets)
+            yield _messages(crowd.events(shard.history, since), _COUNTS, buckets)
             if len(shard.requests):
                 key, time = map(np.concatenate, zip(*questions(shard), strict=True))
                 yield _messages(

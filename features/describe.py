@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from pyspark.sql import DataFrame
@@ -15,6 +17,12 @@ from features.activity import Log
 from features.candidates import Engine, with_candidates
 from infra import clock
 from infra.frames import cached
+
+
+@dataclass(frozen=True)
+class Shards:
+    rows: DataFrame
+    count: int
 
 
 @dataclass(frozen=True)
@@ -33,33 +41,36 @@ class Describer:
     def buckets(self) -> int:
         return counters.bucket_count(self.searches, self._cores)
 
-    def activity(self) -> DataFrame:
-        return self.log.activity(self.unlisted)
+    @cached_property
+    def whole(self) -> DataFrame:
+        """`Log.activity`, kept from the first time that a job asks for it."""
+        return self.keep(self.log.activity(self.unlisted))
+
+    def activity(self, narrow: Callable[[DataFrame], DataFrame] = lambda rows: rows) -> DataFrame:
+        if "whole" in vars(self):
+            return narrow(self.whole)
+        return Log(narrow(self.log.searches), narrow(self.log.clicks)).activity(self.unlisted)
 
     def keep(self, frame: DataFrame) -> DataFrame:
         return self.caches.enter_context(cached(frame))
 
-    def encode(
-        self, requests: DataFrame, since: date | None, engine: Engine | None = None, count: int = 0
-    ) -> DataFrame:
+    def encode(self, requests: DataFrame, since: date | None, engine: Engine | None = None, count: int = 0) -> Shards:
         """Shards with the requests' users and all that happened from `since` on; with None, everything.
 
         `count` is the number of requests, where they may outnumber the log.
         """
         if engine and self.unlisted:
             requests = with_candidates(requests, self.activity(), engine, self.buckets).where("size(results) > 0")
-        log = self.log
         if since:
             requests = self.keep(requests)
-            log = log.concerning(since, requests)
-        return self.keep(
-            shards.encode(log.activity(self.unlisted), requests, shards.shard_count(self.searches + count, self._cores))
-        )
+        searches = self.activity(lambda rows: self.log.concerning(rows, since, requests) if since else rows)
+        count = shards.shard_count(self.searches + count, self._cores)
+        return Shards(self.keep(shards.encode(searches, requests, count)), count)
 
     def visit(
-        self, encoded: DataFrame, totals: DataFrame | None, since: date, visitor: pieces.Visitor, schema: str
+        self, encoded: Shards, totals: DataFrame | None, since: date, visitor: pieces.Visitor, schema: str
     ) -> DataFrame:
         """No request's cutoff may be before `since`, and `totals` must hold every day before it."""
         earlier = None if totals is None else totals.where(F.col("day") < since)
-        answers = counters.answers(encoded, earlier, clock.midnight(since, self.zone), self.buckets)
-        return pieces.visit(encoded, answers, visitor, schema)
+        answers = counters.answers(encoded.rows, earlier, clock.midnight(since, self.zone), self.buckets)
+        return pieces.visit(encoded.rows, answers, encoded.count, visitor, schema)

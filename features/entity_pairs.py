@@ -144,7 +144,12 @@ def pairs(
 
 
 def matcher_rows(
-    pairs: DataFrame, row_of: Callable[[], dict[str, int]], buckets: int, files: int, seed: int
+    pairs: DataFrame,
+    row_of: Callable[[], dict[str, int]],
+    buckets: int,
+    files: int,
+    seed: int,
+    keep: Callable[[DataFrame], DataFrame],
 ) -> DataFrame:
     """Pairs that pass the filters, repeated by how many people made them, as rows of `stream.SCHEMA`."""
     kind, users = F.col("kind"), F.col("users")
@@ -156,7 +161,7 @@ def matcher_rows(
         | ((kind == QUERY) & (users >= 2))
         | ((kind == RESULT) & (F.col("weight") >= 0.5))
     )
-    weighed = good.withColumn("copies", F.least(F.ceil(F.pow(users, 0.6)), F.lit(200)).cast("int"))
+    weighed = keep(good.withColumn("copies", F.least(F.ceil(F.pow(users, 0.6)), F.lit(200)).cast("int")))
     totals = weighed.groupBy("entity_id").agg(
         F.sum("copies").alias("pairs"), F.max(kind.isin(CLICK, DOCUMENT)).alias("clicked")
     )

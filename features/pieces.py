@@ -18,7 +18,7 @@ from features.kernel.lists import Extra, Featurizer
 from features.kernel.space import Catalogue
 from features.kernel.view import Requests
 from features.shards import Shard, key_lists, numbers
-from infra.frames import arrow_schema, spread, table, tasks_of
+from infra.frames import arrow_schema, spread, table
 from infra.store import unpack
 
 
@@ -98,7 +98,7 @@ def pieces(shard: Shard, replies: Iterable[bytes]) -> Iterator[Piece]:
 Visitor = Callable[[Piece], Iterable[dict[str, object]]]
 
 
-def visit(shards: DataFrame, answers: DataFrame, visitor: Visitor, schema: str) -> DataFrame:
+def visit(shards: DataFrame, answers: DataFrame, count: int, visitor: Visitor, schema: str) -> DataFrame:
     """`visitor` yields columns by name; those that it leaves out are null."""
     arrow = arrow_schema(schema)
 
@@ -107,5 +107,4 @@ def visit(shards: DataFrame, answers: DataFrame, visitor: Visitor, schema: str) 
         found = (columns for piece in pieces(shard, replies["payload"].to_pylist()) for columns in visitor(piece))
         return pa.concat_tables([arrow.empty_table(), *(table(columns, arrow) for columns in found)])
 
-    count = tasks_of(shards)
     return spread(shards, "shard", count).cogroup(spread(answers, "shard", count)).applyInArrow(visit_shard, schema)

@@ -51,8 +51,7 @@ def numbers(column: pa.ChunkedArray | pa.Array, missing: float = 0) -> Array:
     return np.asarray(pc.fill_null(column, missing).to_numpy())
 
 
-def _history(searches: pa.Table, user: Array) -> History:
-    queries, query = _distinct(searches["query"])
+def _history(searches: pa.Table, user: Array, query: Array, terms: Ragged) -> History:
     clicks = _flat(pc.list_flatten(searches["clicks"]))
     search = Ragged(np.zeros(len(clicks)), list_offsets(searches["clicks"])).owner
     on_document = clicks.field("doc_id").is_valid()
@@ -61,8 +60,8 @@ def _history(searches: pa.Table, user: Array) -> History:
         user=user,
         ordinal=np.arange(len(user)) - np.searchsorted(user, user),
         time=numbers(searches["time"]),
-        query=keys_of(queries)[query],
-        terms=query_terms(queries).take(query),
+        query=query,
+        terms=terms,
         shown=key_lists(searches["results"]),
         click_search=search[on_document.to_numpy(zero_copy_only=False)],
         click_doc=keys(clicks.field("doc_id")),
@@ -72,15 +71,15 @@ def _history(searches: pa.Table, user: Array) -> History:
     )
 
 
-def _requests(rows: pa.Table, user: Array) -> Requests:
-    queries, query = _distinct(rows["query"])
+def _requests(rows: pa.Table, user: Array, query: Array, terms: Ragged) -> Requests:
+    queries, which = _distinct(rows["query"])
     return Requests(
         user=user,
         time=numbers(rows["time"]),
         cutoff=numbers(rows["cutoff"]),
-        query=keys_of(queries)[query],
-        terms=query_terms(queries).take(query),
-        signature=signatures(queries)[query],
+        query=query,
+        terms=terms,
+        signature=signatures(queries)[which],
         docs=key_lists(rows["results"]),
     )
 
@@ -104,9 +103,12 @@ class Shard:
         by_time = np.lexsort((numbers(searches["search_key"]), numbers(searches["time"]), users[0]))
         by_cutoff = np.lexsort((numbers(requests["search_key"]), numbers(requests["cutoff"]), users[1]))
         searches, requests = searches.take(by_time), requests.take(by_cutoff)
+        queries, which = _distinct(pa.chunked_array([*searches["query"].chunks, *requests["query"].chunks], "string"))
+        query, terms = keys_of(queries), query_terms(queries)
+        typed, asked = ((query[rows], terms.take(rows)) for rows in np.split(which, [len(searches)]))
         return cls(
-            _history(searches, users[0][by_time]),
-            _requests(requests, users[1][by_cutoff]),
+            _history(searches, users[0][by_time], *typed),
+            _requests(requests, users[1][by_cutoff], *asked),
             requests,
             searches.select(["search_key", "user_id", "query"]),
         )

@@ -12,25 +12,38 @@ from infra.settings import Settings
 HALF_LIFE = 14 * DAY
 
 
-def _best(searches: DataFrame, keys: list[str]) -> DataFrame:
+def _on_nights(searches: DataFrame, nights: list[int]) -> DataFrame:
+    """A row for each night that comes after the search."""
+    nightly = searches.withColumn("night", F.explode(F.array(*(F.lit(night).cast("long") for night in nights))))
+    return nightly.where("time < night")
+
+
+def _best(nightly: DataFrame, keys: list[str]) -> DataFrame:
     """Each query's likelihood on a night, and the last list that the engine gave for it."""
-    earlier = searches.where(
-        (F.col("time") < F.col("night")) & (F.size(F.coalesce("results", activity.clicked_docs())) > 0)
-    )
     # Whole numbers add up the same in any order.
     weight = F.round(1e6 * F.pow(0.5, (F.col("night") - F.col("time")) / HALF_LIFE)).cast("long")
-    last: Column = F.max_by(activity.engine_order(), F.struct(F.col("results").isNotNull(), "time", "search_key"))
-    return earlier.groupBy("night", *keys).agg(F.sum(weight).alias("likelihood"), last.alias("results"))
+    last: Column = F.max_by("results", F.struct("listed", "time", "search_key"))
+    return nightly.groupBy("night", *keys).agg(F.sum(weight).alias("likelihood"), last.alias("results"))
 
 
 def slate_requests(
     searches: DataFrame, settings: Settings, nights: list[int], needed: DataFrame | None = None
 ) -> DataFrame:
-    """Requests whose `cutoff` is a night; with `needed` (night, user_id, query), only those that it looks up."""
-    nightly = searches.withColumn("night", F.explode(F.array(*(F.lit(night).cast("long") for night in nights))))
-    known = nightly.where("user_id is not null")
-    if needed is not None:
-        known = known.join(needed, ["night", "user_id"], "left_semi")
+    """Requests whose `cutoff` is a night; with `needed` (night, user_id, query), only those that it looks up.
+
+    `needed` must be of bounded size.
+    """
+
+    def wanted(rows: DataFrame, *keys: str) -> DataFrame:
+        return rows if needed is None else rows.join(F.broadcast(needed), list(keys), "left_semi")
+
+    usable = searches.where(F.size(F.coalesce("results", activity.clicked_docs())) > 0).select(
+        *("user_id", "query", "time", "search_key"),
+        F.col("results").isNotNull().alias("listed"),
+        activity.engine_order().alias("results"),
+    )
+    # One shuffle by user serves both the sums and the ranks.
+    known = wanted(_on_nights(usable.where("user_id is not null"), nights), "night", "user_id").repartition("user_id")
     likeliest = Window.partitionBy("night", "user_id").orderBy(F.desc("likelihood"), "query")
     own = (
         _best(known, ["user_id", "query"])
@@ -45,14 +58,10 @@ def slate_requests(
         .where(F.col("nth") == settings.min_users)
         .select("query", F.col("time").alias("common_from"))
     )
-    everyone = _best(nightly.join(common, "query", "inner").where("common_from < night"), ["query"])
+    everyone = _best(_on_nights(usable, nights), ["query"]).join(common, "query", "inner").where("common_from < night")
     commonest = Window.partitionBy("night").orderBy(F.desc("likelihood"), "query")
     shared = everyone.withColumn("rank", F.row_number().over(commonest)).where(F.col("rank") <= settings.slate.shared)
-    if needed is not None:
-        own, shared = (
-            own.join(needed, ["night", "user_id", "query"], "left_semi"),
-            shared.join(needed, ["night", "query"], "left_semi"),
-        )
+    own, shared = wanted(own, "night", "user_id", "query"), wanted(shared, "night", "query")
     return own.unionByName(shared, allowMissingColumns=True).select(
         F.xxhash64("night", "user_id", "query").alias("search_key"),
         "user_id",

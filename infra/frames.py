@@ -27,11 +27,6 @@ def spread(rows: DataFrame, label: str, count: int) -> GroupedData:
     return rows.repartition(count, label).groupBy(label)
 
 
-def tasks_of(kept: DataFrame) -> int:
-    """The number of partitions of a `cached` frame."""
-    return int(kept._jdf.queryExecution().logical().rdd().getNumPartitions())
-
-
 def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:
     """Run work that cannot be split, and whose result is of bounded size, as one task."""
     task = map_columns(spark.range(1, numPartitions=1), lambda _: {"result": [pickle.dumps(work())]}, "result binary")

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from infra.errors import BadInput
+from infra.plan import digest
 
 MAVEN = "https://repo1.maven.org/maven2"
 # Maven coordinates, and the SHA-256 of each jar.
@@ -34,10 +35,13 @@ def _version(program: str | None) -> int | None:
     return int(found[1]) if (found := re.search(r'version "(?:1\.)?(\d+)', said)) else None
 
 
+def _program() -> str | None:
+    return f"{home}/bin/java" if (home := os.environ.get("JAVA_HOME")) else shutil.which("java")
+
+
 def find() -> tuple[str, int]:
     """The Java that Spark will start, and its version. One installed by `install` becomes JAVA_HOME."""
-    home = os.environ.get("JAVA_HOME")
-    program = f"{home}/bin/java" if home else shutil.which("java")
+    program = _program()
     if (version := _version(program)) in SUPPORTED:
         return str(program), version
     for installed in sorted((cache() / "java").glob("**/bin/java")):
@@ -77,6 +81,14 @@ def jars(wanted: dict[str, str]) -> list[str]:
                 _fetch(f"{group.replace('.', '/')}/{name}/{version}/{path.name}", checksum, path)
             paths.append(str(path))
     return paths
+
+
+def class_archive() -> Path:
+    """Where `infra.rehearsal` leaves its archive for the Java that `find` chose and this PySpark."""
+    from pyspark.find_spark_home import _find_spark_home
+
+    installed = [Path(program or "").resolve() for program in (_program(), _find_spark_home())]
+    return cache() / "classes" / f"{digest([(str(path), path.stat().st_mtime) for path in installed], DELTA)}.jsa"
 
 
 def _fetch(address: str, checksum: str, path: Path) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import glob
+import math
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,10 @@ from infra.store import Place, hadoop_options
 
 HERE = Path(__file__).parent
 
-SMALL_LOG_BYTES = 100 << 20
+# Below these sizes, planning again after each shuffle and the JVM's optimising compiler cost more than they save.
+TINY_BYTES, SMALL_BYTES = 20 << 20, 100 << 20
+# The JVM would log to standard output, which is the command's own.
+JAVA_OPTIONS = "-XX:+UseParallelGC -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTransparentHugePages -Xlog:disable"
 # The first option alone shrinks the code cache to 48 MB, which a night fills.
 QUICK_COMPILER = " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
 
@@ -66,19 +70,18 @@ LOCAL = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.databricks.delta.snapshotPartitions": "1",
-    "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
 
 
 def start(settings: Settings | None = None) -> SparkSession:
-    return SparkSession.getActiveSession() or _create(settings)
+    return SparkSession.getActiveSession() or create(settings)
 
 
 def is_local(master: str | None) -> bool:
     return str(master).split("[")[0] == "local"
 
 
-def _create(settings: Settings | None) -> SparkSession:
+def create(settings: Settings | None, new_archive: Path | None = None) -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # or each of the JVM's threads keeps freed memory of its own
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has started the JVM
@@ -90,23 +93,24 @@ def _create(settings: Settings | None) -> SparkSession:
         key if key.startswith("spark.") else f"spark.{key}": value
         for key, value in _flat(settings.spark if settings else {})
     }
+    size = _size(settings)
     if submitted:
         SparkContext._ensure_initialized()
         given = dict(SparkConf().getAll())
         _load_into_driver(jars)
     else:
-        small = _is_small(settings)
+        small = size < SMALL_BYTES
         given = {
             "spark.master": "local[*]",
             "spark.driver.memory": "2g" if small else "4g",
             "spark.driver.extraClassPath": os.pathsep.join(jars),
-            "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + QUICK_COMPILER * small,
+            "spark.driver.defaultJavaOptions": JAVA_OPTIONS + QUICK_COMPILER * small + _archive_option(new_archive),
             "spark.ui.showConsoleProgress": "false",
         }
     given |= chosen
     local = is_local(given["spark.master"])
     if local:
-        given = ({} if submitted else {"spark.python.daemon.module": "infra.daemon"}) | given
+        given = _shuffles(size) | ({} if submitted else {"spark.python.daemon.module": "infra.daemon"}) | given
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     else:
         given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *jars]))
@@ -116,11 +120,33 @@ def _create(settings: Settings | None) -> SparkSession:
         return SparkSession.builder.config(map=options).getOrCreate()
 
 
-def _is_small(settings: Settings | None) -> bool:
-    """On a small log, the JVM's optimising compiler uses more processor time than it saves."""
-    paths = [path for log in (settings.logs if settings else ()) for path in glob.glob(log.path)]
-    files = (file for path in map(Path, paths) for file in (path.rglob("*") if path.is_dir() else [path]))
-    return all(size < SMALL_LOG_BYTES for size in accumulate(file.lstat().st_size for file in files))
+def _archive_option(new: Path | None) -> str:
+    """See `infra.rehearsal`."""
+    if new:
+        return " " + shlex.quote(f"-XX:ArchiveClassesAtExit={new}")
+    return " " + shlex.quote(f"-XX:SharedArchiveFile={old}") if (old := java.class_archive()).exists() else ""
+
+
+def _size(settings: Settings | None) -> float:
+    """The bytes of the inputs and of the events already stored, counted only as far as they matter."""
+    if not settings:
+        return TINY_BYTES
+    sources = filter(None, (*settings.logs, settings.documents, settings.entities, settings.relations))
+    patterns = [*(source.path for source in sources), f"{glob.escape(settings.lake)}/events"]
+    if any("://" in pattern for pattern in patterns):
+        return math.inf
+    paths, size = (Path(path) for pattern in patterns for path in glob.glob(pattern)), 0
+    for file in (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])):
+        if (size := size + file.lstat().st_size) >= SMALL_BYTES:
+            break
+    return size
+
+
+def _shuffles(size: float) -> dict[str, str]:
+    """On one machine. A large log needs enough partitions to sort in memory."""
+    if size < TINY_BYTES:
+        return {"spark.sql.shuffle.partitions": "2", "spark.sql.adaptive.enabled": "false"}
+    return {"spark.sql.shuffle.partitions": str((2 if size < SMALL_BYTES else 16) * (os.cpu_count() or 1))}
 
 
 def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -29,7 +29,8 @@ def abtest(run: Context, since: date | None, shares: dict[str, float]) -> dict[s
         )
         if start is None:
             raise BadInput('The log has no variant. Map its column with columns = { variant = "…" }, and ingest again.')
-        satisfied = analysis.satisfied_clicks(history.describer.encode(activity.as_requests(searches.limit(0)), None))
+        encoded = history.describer.encode(activity.as_requests(searches.limit(0)), None)
+        satisfied = analysis.satisfied_clicks(encoded.rows)
         arms = analysis.totals_by_arm(searches.join(satisfied, "search_key", "inner"), start)
     names, control = sorted(name for name in arms if name is not None), run.settings.traffic.control
     if len(names) < 2:

@@ -225,7 +225,7 @@ def init(paths: tuple[str, ...], config: str) -> None:
 
 
 @cli.command()
-@click.option("--install", is_flag=True, help="Download Java 17 if there is none.")
+@click.option("--install", is_flag=True, help="Download Java 17 if there is none, and make Spark start sooner.")
 @CONFIG
 @SET
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:

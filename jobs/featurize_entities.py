@@ -73,5 +73,5 @@ def featurize_entities(run: Context, plan: Plan, history: History) -> None:
             related.withColumns({"kind": F.lit(TAG), "part": F.lit(0), "weight": F.lit(1.0), "users": F.lit(2.0)}), True
         )
     count = partitions(run.spark, len(knowledge.pairs["kind"]), 1_000_000)
-    rows = entity_pairs.matcher_rows(lessons, lambda: files().entity_rows, buckets, count, settings.seed)
+    rows = entity_pairs.matcher_rows(lessons, lambda: files().entity_rows, buckets, count, settings.seed, run.keep)
     plan.versions["matches"] = stream.write(run.lake.table("features/matches"), rows, count)

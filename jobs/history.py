@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from datetime import date, timedelta
-from functools import cached_property
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from features import activity, counters, pieces
 from features.candidates import Engine
-from features.describe import Describer
+from features.describe import Describer, Shards
 from infra import clock
 from infra.plan import Plan, digest
 from jobs.context import Context
@@ -58,9 +57,9 @@ class History:
         whole = {str(day): mark for day, mark in self._day_marks.items() if day < self.last_day and day not in odd}
         (self.run.lake / PLAIN_DAYS).write_json(whole)
 
-    @cached_property
+    @property
     def searches(self) -> DataFrame:
-        return self.run.keep(self.describer.activity())
+        return self.describer.whole
 
     def since(self, instant: int) -> DataFrame:
         day = clock.day_of(instant, self.run.zone)
@@ -78,23 +77,23 @@ class History:
         differing = [day for day in stored.keys() | self._wanted.keys() if stored.get(day) != self._wanted.get(day)]
         return date.fromisoformat(min(differing)) if differing else self.last_day
 
-    def encode(self, requests: DataFrame, since: date, engine: Engine | None, count: int = 0) -> DataFrame:
+    def encode(self, requests: DataFrame, since: date, engine: Engine | None, count: int = 0) -> Shards:
         return self.describer.encode(requests, since if since > self.first_day else None, engine, count)
 
-    def update_totals(self, encoded: DataFrame, first: date) -> None:
+    def update_totals(self, encoded: Shards, first: date) -> None:
         """`encoded` holds all that happened from `first` on."""
         if first >= self.last_day:
             return
         self._marks.write_json({day: mark for day, mark in self._wanted.items() if day < str(first)})
         days = (first + timedelta(n) for n in range((self.last_day - first).days + 1))
         totals = counters.daily_totals(
-            encoded, {day: clock.midnight(day, self.run.zone) for day in days}, self.describer.buckets
+            encoded.rows, {day: clock.midnight(day, self.run.zone) for day in days}, self.describer.buckets
         )
         whole = totals.where(F.col("day") < self.last_day).hint("rebalance", "day")
         self.run.lake.table(CROWD).write(whole, f"day >= '{first}' or day < '{self.start}'", partition=["day"])
         self._marks.write_json(self._wanted)
 
-    def visit(self, encoded: DataFrame, since: date, visitor: pieces.Visitor, schema: str) -> DataFrame:
+    def visit(self, encoded: Shards, since: date, visitor: pieces.Visitor, schema: str) -> DataFrame:
         totals = self.run.read(CROWD).where(F.col("day") >= self.start) if since > self.first_day else None
         return self.describer.visit(encoded, totals, since, visitor, schema)
 

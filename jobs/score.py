@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from features.pieces import Visitor
 from features.slate_requests import slate_requests
 from infra.plan import Plan
 from infra.releases import Staged
@@ -24,28 +28,26 @@ def score(run: Context) -> None:
                 Model.at(run.lake / "models" / plan.release, panel=run.settings.panel),
             )
             if "lists" in plan.versions:
-                _people(run, plan, model, staged)
+                score_people(run, plan, model, staged)
+                staged.write("document_vectors", personal_tables.document_vectors(run.read("clean/documents"), model))
             if plan.entities:
                 _entities(run, plan, model, staged)
             staged.commit()
 
 
-def _people(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
-    history = History.of(run, plan)
-    slates = slate_requests(history.searches, run.settings, [plan.until])
+def visit_people(history: History, plan: Plan, model: Model, visitor: Visitor, schema: str) -> DataFrame:
+    """Run `visitor` over the requests for tonight's slates and profiles."""
+    slates = slate_requests(history.searches, history.run.settings, [plan.until])
     requests = slates.unionByName(personal_tables.profile_requests(history.searches, plan.until))
     encoded = history.describer.encode(requests, None, lambda: model.files().engine, history.describer.searches // 2)
-    rows = run.keep(
-        history.visit(
-            encoded,
-            history.totals_until(),
-            lambda piece: personal_tables.profiles_and_slates(model, piece),
-            personal_tables.SCHEMA,
-        )
-    )
+    return history.visit(encoded, history.totals_until(), visitor, schema)
+
+
+def score_people(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
+    visitor = partial(personal_tables.profiles_and_slates, model)
+    rows = run.keep(visit_people(History.of(run, plan), plan, model, visitor, personal_tables.SCHEMA))
     staged.write("user_profiles", rows.where("query is null"))
     staged.write("slates", rows.where("query is not null"))
-    staged.write("document_vectors", personal_tables.document_vectors(run.read("clean/documents"), model))
 
 
 def _entities(run: Context, plan: Plan, model: Model, staged: Staged) -> None:

@@ -13,10 +13,9 @@ SHOP = Shop(9_000, days=6)
 
 @pytest.fixture(scope="session")
 def spark():
-    # One session runs every night of the suite.
-    return session.start(
-        Settings(lake="unused", logs=[{"format": "clicks", "path": "unused"}], spark={"spark.driver.memory": "5g"})
-    )
+    # One session runs every night of the suite, planning as for a large log. Other processes plan for a tiny one.
+    chosen = {"driver.memory": "5g", "sql.adaptive.enabled": True, "sql.shuffle.partitions": 4}
+    return session.start(Settings(lake="unused", logs=[{"format": "clicks", "path": "unused"}], spark=chosen))
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from .arrays import Array, Arrays, IdMap, Ragged, largest, mix
-from .history import DAY, History, Timeline
+from .history import DAY, NEVER, History, Timeline
 from .view import Requests
 
 TOTALS = 4
@@ -29,39 +29,42 @@ def _term_keys(terms: Ragged, doc: Array) -> Array:
     return mix(mix(terms.values, _TERM), doc[terms.owner])
 
 
-def events(history: History) -> Arrays:
-    """What a history adds to each counter, and when."""
-    shown, click = history.shown.head(COUNTED_RESULTS), history.click_search
-    terms = history.terms.head(COUNTED_TERMS).take(click)
-    typed, top = history.terms.head(COUNTED_TERMS), np.flatnonzero(shown.place < TERM_RESULTS)
-    top_terms = typed.take(shown.owner[top])
-    searched = mix(history.query, _QUERY)
-    view = np.zeros((len(shown.values), TOTALS))
-    view[:, SHOWN], view[:, EXPECTED] = 1, 0.5 / (1 + shown.place)
+def events(history: History, since: int = -NEVER) -> Arrays:
+    """What a history adds to each counter from `since` on, and when."""
+    searches = np.flatnonzero(history.time >= since)
+    time, query = history.time[searches], history.query[searches]
+    shown, typed = history.shown.take(searches).head(COUNTED_RESULTS), history.terms.head(COUNTED_TERMS)
+    top = np.flatnonzero(shown.place < TERM_RESULTS)
+    top_terms = typed.take(searches[shown.owner[top]])
+    # Sixty-fourths add up exactly, so totals do not depend on the order of adding.
+    view = np.zeros((len(shown.values), TOTALS), np.uint8)
+    view[:, SHOWN], view[:, EXPECTED] = 64, 32 // (1 + shown.place)
+
+    clicks = np.flatnonzero(history.click_time >= since)
+    user, doc, click_time = history.click_user[clicks], history.click_doc[clicks], history.click_time[clicks]
+    led_from, terms = history.query[history.click_search[clicks]], typed.take(history.click_search[clicks])
     own = Timeline(history, history.click_user, history.click_doc, history.click_time)
-    ticks = history.tick(history.click_time - FIRST_AGAIN), history.tick(history.click_time)
-    clicked = np.zeros((len(click), TOTALS))
-    clicked[:, CLICKS], clicked[:, FIRSTS] = (1, np.equal(*own.before(history.click_user, history.click_doc, *ticks)))
+    first = np.equal(*own.before(user, doc, history.tick(click_time - FIRST_AGAIN), history.tick(click_time)))
+    clicked = np.zeros((len(clicks), TOTALS), np.uint8)
+    clicked[:, CLICKS], clicked[:, FIRSTS] = 64, 64 * first
     parts = [
-        (searched, history.time, np.eye(TOTALS)[SHOWN]),
-        *((keys, history.time[shown.owner], view) for keys in _doc_keys(history.query[shown.owner], shown.values)),
+        (mix(query, _QUERY), time, 64 * np.eye(TOTALS, dtype=np.uint8)[SHOWN]),
+        *((keys, time[shown.owner], view) for keys in _doc_keys(query[shown.owner], shown.values)),
+        *((keys, click_time, clicked) for keys in (mix(led_from, _QUERY), *_doc_keys(led_from, doc))),
         *(
-            (keys, history.click_time, clicked)
-            for keys in (searched[click], *_doc_keys(history.query[click], history.click_doc))
+            (keys, click_time[terms.owner], clicked.take(terms.owner, axis=0))
+            for keys in (_term_keys(terms, doc), mix(terms.values, _TERM))
         ),
-        (_term_keys(terms, history.click_doc), history.click_time[terms.owner], clicked[terms.owner]),
         (
             _term_keys(top_terms, shown.values[top]),
-            history.time[shown.owner[top]][top_terms.owner],
-            view[top][top_terms.owner],
+            time[shown.owner[top]][top_terms.owner],
+            view.take(top[top_terms.owner], axis=0),
         ),
-        (mix(terms.values, _TERM), history.click_time[terms.owner], clicked[terms.owner]),
     ]
     return {
         "key": np.concatenate([keys for keys, _, _ in parts]),
         "time": np.concatenate([time for _, time, _ in parts]),
-        # Sixty-fourths add up exactly, so totals do not depend on the order of adding.
-        "add": np.concatenate([np.broadcast_to((add * 64).astype(np.uint8), (len(k), TOTALS)) for k, _, add in parts]),
+        "add": np.concatenate([np.broadcast_to(add, (len(keys), TOTALS)) for keys, _, add in parts]),
     }
 
 
@@ -79,7 +82,7 @@ def add_up(key: Array, add: Array) -> Arrays:
     """One row for each key, in order of key."""
     order = np.argsort(key)
     first = np.flatnonzero(np.diff(key[order], prepend=key[order[:1]] - 1))
-    return {"key": key[order[first]], "add": np.add.reduceat(add[order], first, dtype=np.int64)}
+    return {"key": key[order[first]], "add": np.add.reduceat(add.take(order, axis=0), first, dtype=np.int64)}
 
 
 def features(requests: Requests, totals: Array) -> Arrays:

@@ -86,6 +86,14 @@ def test_crowd_counters_equal_a_plain_count_of_what_came_strictly_before(monkeyp
     np.testing.assert_array_equal(counted(events, key, time), plain)
 
 
+def test_the_events_since_an_instant_are_those_of_the_whole_history_from_then_on():
+    history = History.of(random_log(4, 60))
+    since, whole = history.click_time[len(history.click_time) // 2], crowd.events(history)
+    later = whole["time"] >= since
+    assert 0 < later.sum() < len(later)
+    np.testing.assert_equal(crowd.events(history, since), {name: values[later] for name, values in whole.items()})
+
+
 def test_a_slate_reorders_only_the_places_of_its_own_documents():
     assert ranking.apply_slate(["a", "new", "b", "c"], ["c", "gone", "a"]) == ["c", "new", "b", "a"]
     assert ranking.apply_slate(["a", "b"], None) == ["a", "b"]

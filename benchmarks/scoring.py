@@ -1,0 +1,95 @@
+"""`rerank` and `score` in a warm session, against their kernel and forward pass alone, in memory on the same cores.
+
+That side is handed its histories as arrays, and each request's crowd counters already counted.
+"""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from benchmarks.comparisons import Work, release_of
+from benchmarks.pipeline import context
+from features.pieces import Piece, Visitor
+from infra.lake import Lake
+from infra.releases import Staged
+from jobs.context import Context
+from jobs.history import History
+from jobs.score import score_people, visit_people
+from jobs.serve import rerank_file
+from scoring import personal_tables, rerank
+
+
+def _saved(piece: Piece) -> list[dict]:
+    return [{"piece": [pickle.dumps(replace(piece, _labels=None))]}]
+
+
+def _in_memory(visitor: Visitor, file: Path) -> float:
+    torch.set_num_threads(1)
+    pieces = pickle.loads(file.read_bytes())
+    list(visitor(replace(pieces[0], _featurizers={})))
+    started = time.perf_counter()
+    for piece in pieces:
+        list(visitor(piece))
+        piece._featurizers.clear()
+    return time.perf_counter() - started
+
+
+def _alone(run: Context, saved: Callable[[], DataFrame], visitor: Visitor, scratch: Path) -> Work:
+    with run.caches:
+        pieces = [pickle.loads(row[0]) for row in saved().toLocalIterator()]
+    cores = run.spark.sparkContext.defaultParallelism
+    files = [scratch / f"{core}.pickle" for core in range(cores)]
+    for core, file in enumerate(files):
+        file.write_bytes(pickle.dumps(pieces[core::cores]))
+
+    def alone() -> float:
+        with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
+            return max(pool.map(partial(_in_memory, visitor), files))
+
+    return alone
+
+
+def rerank_against_kernel(lake: Path, scratch: Path) -> tuple[Work, Work]:
+    """`rerank` of every logged search, against the kernel and the forward pass alone (1 is level)"""
+    run, (plan, model) = context(lake), release_of(lake)
+    asked = run.read("clean/searches").where("size(results) > 1").withColumnRenamed("search_id", "request_id")
+    asked.select("request_id", "user_id", "time", "query", "results").write.parquet(f"{scratch}/asked")
+    requests = rerank.requests(asked.withColumns({"file": F.lit(""), "line": F.lit(0), "time": F.unix_micros("time")}))
+
+    def saved() -> DataFrame:
+        history = History(run, plan.start, run.ledger().until, plan.excluded)
+        return history.describe(requests, plan.first, _saved, "piece binary")
+
+    ours = partial(rerank_file, run, f"{scratch}/asked", f"{scratch}/answered.parquet")
+    ours()
+    return ours, _alone(run, saved, rerank.Visitor(model, "slate"), scratch)
+
+
+def score_against_kernel(lake: Path, scratch: Path) -> tuple[Work, Work]:
+    """`score`'s profiles and slates, against the kernel and the forward pass alone (1 is level)"""
+    run, (plan, model) = context(lake), release_of(lake)
+    staged = Staged(Lake(run.settings.model_copy(update={"lake": str(scratch)})), plan.release)
+
+    def ours() -> None:
+        with run.caches:
+            score_people(run, plan, model, staged)
+
+    def saved() -> DataFrame:
+        return visit_people(History.of(run, plan), plan, model, _saved, "piece binary")
+
+    ours()
+    return ours, _alone(run, saved, partial(personal_tables.profiles_and_slates, model), scratch)
+
+
+ALL = (rerank_against_kernel, score_against_kernel)
