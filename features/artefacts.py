@@ -16,6 +16,7 @@ from features.kernel.knowledge import Entities, Knowledge
 from features.kernel.lexicon import Index, Texts
 from features.kernel.linking import Linker
 from features.kernel.space import Catalogue, Space
+from infra.frames import lasting
 from infra.store import Place
 
 SPACE, NAMES, CATALOGUE, DOC_IDS = "space.safetensors", "names.json", "catalogue.safetensors", "doc_ids.json"
@@ -77,7 +78,7 @@ class Loaded:
     def _entities(self) -> tuple[Entities, Array]:
         """And each one's clicks."""
         arrays = (self.place / ENTITIES).read_arrays()
-        return Entities.load(arrays), arrays["clicks"]
+        return lasting(Entities.load(arrays)), arrays["clicks"]
 
     @property
     def entities(self) -> Entities:
@@ -106,7 +107,7 @@ class Loaded:
         for at in np.argsort(-self._entities[1][owner], kind="stable").tolist():
             if len(entities := found.setdefault(tags[at], [])) < TAGGED:
                 entities.append(self.entities.ids[owner[at]])
-        return found
+        return lasting(found)
 
     def by_tag(self, texts: Texts) -> list[list[str]]:
         """The most clicked entities that have the text as a tag."""

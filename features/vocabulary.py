@@ -16,7 +16,7 @@ from features.kernel.history import SESSION_GAP
 from features.kernel.space import BLANK_DOCUMENT, Space, traits_of, words_of
 from features.kernel.text import keys_of, query_key, tokens
 from infra.errors import BadInput
-from infra.frames import cached, on_executor
+from infra.frames import cached, lasting, on_executor
 from infra.settings import Settings
 from infra.store import Place, pack, unpack
 
@@ -53,7 +53,7 @@ def skip_gram(sentences: list[list[str]], counts: dict[str, int], dim: int, seed
     """Centred unit vectors in the order of `counts`. One thread, so that a seed fixes them."""
     from gensim.models import Word2Vec
 
-    model = Word2Vec(vector_size=dim, sg=1, min_count=1, workers=1, seed=seed)
+    model = lasting(Word2Vec)(vector_size=dim, sg=1, min_count=1, workers=1, seed=seed)
     model.build_vocab_from_freq(counts)
     model.train(sentences, total_examples=len(sentences), epochs=epochs)
     vectors = model.wv[list(counts)]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql import DataFrame, GroupedData, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -25,6 +27,17 @@ def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
 def spread(rows: DataFrame, label: str, count: int) -> GroupedData:
     """Groups that are each a good deal of work, in as many tasks. Spark would go by their bytes, and make too few."""
     return rows.repartition(count, label).groupBy(label)
+
+
+def lasting(value: Result) -> Result:
+    """Call this on what a worker has just loaded, and will hold from task to task. It must have no reference cycle.
+
+    Spark collects a worker's garbage after every task, and would visit all of Torch and of a catalogue each time.
+    """
+    if TaskContext.get():
+        gc.collect()
+        gc.freeze()
+    return value
 
 
 def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:

@@ -15,6 +15,7 @@ from features.kernel.lexicon import Texts
 from features.kernel.panels import Panels
 from features.kernel.ranking import Network, Ranking, Recipe
 from features.kernel.recall import Recall
+from infra.frames import lasting
 from infra.settings import Panel
 from infra.store import Place
 
@@ -80,22 +81,26 @@ class Loaded:
         from models import files
 
         if name not in self._modules:
-            self._modules[name] = files.load(self.model.weights(name).read()).to(
-                "cuda" if torch.cuda.is_available() else "cpu"
-            )
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+            self._modules[name] = lasting(files.load(self.model.weights(name).read()).to(device))
         return self._modules[name]
 
     def trees(self, name: str) -> Network:
         if name not in self._trees:
-            self._trees[name] = tree_runner(self.files.place / f"{name}.txt")
+            self._trees[name] = lasting(tree_runner(self.files.place / f"{name}.txt"))
         return self._trees[name]
 
     def network(self, name: str) -> Network:
         return self.trees(name) if name == "trees" else runner(self.module(name))
 
     @cached_property
+    def _recipe(self) -> Recipe:
+        return Recipe(**(self.files.place / RECIPE).read_json())
+
+    @property
     def ranking(self) -> Ranking:
-        return Ranking(Recipe(**(self.files.place / RECIPE).read_json()), self.files.catalogue, self.network)
+        """Not kept, since it refers back to this."""
+        return Ranking(self._recipe, self.files.catalogue, self.network)
 
     def entity_vectors(self, name: str) -> Array:
         matcher, entities = self.module(name), self.files.entities
@@ -150,4 +155,4 @@ class Loaded:
 
     @cached_property
     def panels(self) -> Panels:
-        return self.panels_from(self.knowledge)
+        return lasting(self.panels_from(self.knowledge))

@@ -1,10 +1,15 @@
 """The contract that every ranker keeps, through `rerank`."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
+from infra.store import Place
 from jobs import cli
 from scoring.rankers import RANKERS
+from scoring.release import Loaded, Model
 
 NOW = "2026-06-29T12:00:00Z"
 ODD = [
@@ -77,3 +82,17 @@ def test_with_histories_swapped_the_personal_gain_vanishes(knowing_more, tmp_pat
         [1 / (1 + row["doc_ids"].index(clicked[row["request_id"]])) for row in found], (3, -1)
     ).mean(axis=1)
     assert own > nobody + 0.02 and swapped < nobody + 0.005
+
+
+def test_loaded_models_are_freed_without_the_garbage_collector(first_night):
+    """Workers hide them from it, so a cycle would hold every release for good."""
+    (folder,) = (first_night.lake / "models").iterdir()
+    loaded = Loaded(Model.at(Place(str(folder))))
+    assert loaded.ranking.networks("ranker") and loaded.panels(["bass"], 3)
+    held = [weakref.ref(part) for part in (loaded, loaded.module("ranker"), loaded.panels.recall)]
+    gc.disable()
+    try:
+        del loaded
+        assert [part() for part in held] == [None] * 3
+    finally:
+        gc.enable()
