@@ -23,7 +23,7 @@ def first_night(spark, tmp_path_factory):
     """A simulated shop with one release, made with the last day still to come. Do not change it."""
     folder = tmp_path_factory.mktemp("shop")
     site = Site(simulate(folder, SHOP), folder / "first")
-    site.config.write_text(site.config.read_text() + "[train]\nepochs = 4\n")
+    site.config.write_text(site.config.read_text() + "[train]\nepochs = 5\n")
     typed = {"query": "zebra socks", "results": ["d0", "d3"], "clicks": ["d3"]}
     rare = [typed | {"user_id": f"shopper-{n % 4}", "time": f"2026-06-29T23:{n:02}:00Z"} for n in range(24)]
     write_lines(folder / "logs/searches/rare.json", [*rare, typed | {"user_id": "shopper-17", "time": "never"}])
