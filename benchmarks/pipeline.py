@@ -99,24 +99,24 @@ def _epoch(lake: Path, scratch: Path) -> tuple[Context, Lesson]:
     run, plan = context(lake), release_of(lake)[0]
     first = ranker.lessons(School(run.spark, run.lake, run.settings, plan), "benchmark", "personal")[0]
     torch.set_num_threads(1)
-    schedule = replace(first.schedule, epochs=1)
+    schedule = replace(first.schedule, epochs=2)
     return run, replace(first, valid=None, result=run.place(f"{scratch}/result"), schedule=schedule)
 
 
 def _launched(run: Context, lesson: Lesson, processes: int) -> Work:
     train = run.settings.train.model_copy(update={"processes": processes})
-    return lambda: launch(run.spark, train, teach, [lesson])[lesson.label]["curve"][0]["seconds"]
+    return lambda: launch(run.spark, train, teach, [lesson])[lesson.label]["curve"][-1]["seconds"]
 
 
 def two_processes(lake: Path, scratch: Path) -> tuple[Work, Work]:
-    """An epoch of the personal ranker on two processes, against one process with one thread"""
+    """A second epoch of the personal ranker on two processes, against one process with one thread"""
     run, lesson = _epoch(lake, scratch)
     return _launched(run, lesson, 2), _launched(run, lesson, 1)
 
 
 def _unheard(lesson: Lesson) -> float:
     torch.set_num_threads(1)
-    return teach(torch.device("cpu"), [lesson])[lesson.label]["curve"][0]["seconds"]
+    return teach(torch.device("cpu"), [lesson])[lesson.label]["curve"][-1]["seconds"]
 
 
 def two_processes_against_silence(lake: Path, scratch: Path) -> tuple[Work, Work]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -17,13 +18,24 @@ if TYPE_CHECKING:
 
 _GLOB = re.compile(r"[][{}*?\\]")  # Hadoop takes a path for a pattern
 # For tables of binary payloads: row groups of a few MB, however few rows that is.
-LARGE_VALUES = {
-    "parquet.block.size": str(4 << 20),
+_LARGE_VALUES = {
+    "parquet.block.size": str(2 << 20),
     "parquet.page.size.row.check.min": "4",
     "parquet.page.size.row.check.max": "32",
     "parquet.enable.dictionary": "false",
     "parquet.statistics.truncate.length": "16",
 }
+
+
+@contextmanager
+def _set(spark: SparkSession, properties: dict[str, str]) -> Iterator[None]:
+    """Delta drops Parquet's options from a write, but hands on those of the session."""
+    with ExitStack() as undo:
+        for name, value in properties.items():
+            before = spark.conf.get(name, None)
+            undo.callback(spark.conf.unset, name) if before is None else undo.callback(spark.conf.set, name, before)
+            spark.conf.set(name, value)
+        yield
 
 
 @dataclass(frozen=True)
@@ -88,13 +100,17 @@ class Table:
         where: str | None = None,
         append: bool = False,
         partition: Sequence[str] = (),
-        options: dict[str, str] | None = None,
+        large_values: bool = False,
+        new_schema: bool = False,
     ) -> int:
         """Replace the table, or its rows that meet `where`, in one commit. Returns the new version."""
-        writer = frame.write.format("delta").mode("append" if append else "overwrite").options(**(options or {}))
+        writer = frame.write.format("delta").mode("append" if append else "overwrite")
+        if new_schema:
+            writer = writer.option("overwriteSchema", True)
         if where and self.exists():
             writer = writer.option("replaceWhere", where)
-        writer.partitionBy(*partition).save(self.place.url)
+        with _set(frame.sparkSession, _LARGE_VALUES if large_values else {}):
+            writer.partitionBy(*partition).save(self.place.url)
         return self._open().version()
 
     def vacuum(self, keep: Iterable[int] = ()) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow.filesystem
 import pyarrow.parquet
 
-from infra.delta import LARGE_VALUES, Table
+from infra.delta import Table
 from infra.store import Arrays, Place, pack, unpack
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ BUFFER_BYTES = 64 << 20
 def write(table: Table, rows: DataFrame, files: int) -> int:
     """Rows of `SCHEMA`, shuffled by their `draw` into small row groups."""
     shuffled = rows.repartition(files, "draw").sortWithinPartitions("part", "draw")
-    return table.write(shuffled, partition=["part"], options=LARGE_VALUES)
+    return table.write(shuffled, partition=["part"], large_values=True)
 
 
 def write_file(file: Place, rows: Iterable[tuple[int, Arrays]]) -> Stream:

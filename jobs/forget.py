@@ -11,7 +11,6 @@ from pyspark.sql import functions as F
 from features.logs import events
 from features.logs.forgotten import Forgotten
 from infra import parcels
-from infra.delta import LARGE_VALUES
 from infra.errors import BadInput
 from infra.parcels import Parcel
 from infra.releases import Releases, Staged
@@ -58,9 +57,7 @@ def erase(run: Context) -> int:
     forgotten, ledger, releases = Forgotten.load(run.forgotten_file), run.ledger(), Releases(run.lake)
     (run.lake / "features").remove()
     before = _count(run)
-    run.lake.table("events").write(
-        _events_without(run.read("events"), forgotten), partition=["day"], options=LARGE_VALUES
-    )
+    run.lake.table("events").write(_events_without(run.read("events"), forgotten), partition=["day"], large_values=True)
     ledger.dirty_from = min(ledger.days, default=ledger.dirty_from)
     ledger.stale.add("rejected")
     ingest.rebuild(run, ledger)

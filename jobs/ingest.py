@@ -11,7 +11,6 @@ from pyspark.sql import functions as F
 
 from features.logs import clean, events, read, summary
 from infra import clock
-from infra.delta import LARGE_VALUES
 from infra.errors import BadInput
 from infra.lake import FORMAT
 from infra.plan import Ledger
@@ -75,7 +74,7 @@ def _store(run: Context, ledger: Ledger, rows: DataFrame, files: dict[str, dict]
     ledger.save(run.ledger_file)
     quoted = ", ".join("'" + url.replace("\\", "\\\\").replace("'", "\\'") + "'" for url in files)
     run.lake.table("events").write(
-        rows, f"file in ({quoted})" if replaced else None, append=not replaced, partition=["day"], options=LARGE_VALUES
+        rows, f"file in ({quoted})" if replaced else None, append=not replaced, partition=["day"], large_values=True
     )
     ledger.files, ledger.pending = ledger.files | files, [url for url in ledger.pending if url not in files]
     ledger.save(run.ledger_file)
@@ -113,8 +112,9 @@ def migrate(run: Context) -> None:
     ledger, table = run.ledger(), run.lake.table("events")
     if table.exists():
         if "payload" not in run.read("events").columns:
-            options = LARGE_VALUES | {"overwriteSchema": "true"}
-            table.write(events.from_rows(run.read("events"), run.zone), partition=["day"], options=options)
+            table.write(
+                events.from_rows(run.read("events"), run.zone), partition=["day"], large_values=True, new_schema=True
+            )
         _soil(ledger, list(ledger.days))
         rebuild(run, ledger)
     run.lake.mark()

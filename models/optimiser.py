@@ -50,6 +50,8 @@ class Optimiser:
         self.average.lerp_(self.flat, 1 / min(self.averaged_steps, 1 + self.steps.item() / 4))
         each = counts.view(len(touched), collective.size()).long().tolist()
         for table, squares, (rows, values), count in zip(self.tables, self.squares, touched, each, strict=True):
+            if not sum(count):
+                continue
             rows, values = collective.gather(rows, count), collective.gather(values, count)
             squares.index_add_(0, rows, values.square().mean(1))
             table.index_add_(0, rows, values * (-self.table_rate * squares[rows].rsqrt())[:, None])

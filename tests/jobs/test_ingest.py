@@ -191,7 +191,7 @@ def test_a_lake_of_format_1_opens_whole(spark, tmp_path):
             for log in {row["log"] for row in site.rows("events")}
         ),
     )
-    stored.write(rows, partition=["day"], options={"overwriteSchema": "true"})
+    stored.write(rows, partition=["day"], new_schema=True)
     write_lines(site.lake / "lake.json", [{"format": 1}])
     for name in clean.TABLES:  # the log files are gone, so only the lake holds the rows
         (tmp_path / name / "1.jsonl").rename(tmp_path / f"{name}.jsonl")
