@@ -20,10 +20,8 @@ def _count(known: Arrays, key: Array, time: Array) -> tuple[Array, Array]:
     sums = np.zeros((len(counter) - asked + 1, known["add"].shape[1]), np.int64)
     np.cumsum(known["add"].take(order[order >= asked] - asked, axis=0), axis=0, out=sums[1:])
     at = np.flatnonzero(order < asked)
-    start, stop = (
-        offsets_of(np.bincount(counter[asked:], minlength=len(counter)))[slots[at] >> 32],
-        at - np.arange(asked),
-    )
+    first_event = offsets_of(np.bincount(counter[asked:], minlength=len(counter)))
+    start, stop = first_event[slots[at] >> 32], at - np.arange(asked)
     some = np.flatnonzero(stop > start)
     return order[at[some]], (sums.take(stop[some], axis=0) - sums.take(start[some], axis=0)).astype(np.float32) / 64
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from infra.delta import Table
 from infra.errors import BadInput
+from infra.frames import cached
 from infra.store import Place
+
+PARTITION_LINES = 100_000
 
 
 def checked(target: Place, source: str) -> Place:
@@ -23,8 +27,12 @@ def checked(target: Place, source: str) -> Place:
     return target
 
 
-def write_lines(lines: DataFrame, target: Place) -> None:
-    """One plain file from a frame of one column. The driver holds a partition at a time."""
+def write_lines(rows: DataFrame, count: int, order: Sequence[str], line: Column, target: Place) -> None:
+    """One plain file from about `count` rows. The driver holds a partition at a time.
+
+    Rows that fill more than one are read twice, the first time for a sample.
+    """
+    lines = rows.repartitionByRange(1 + count // PARTITION_LINES, *order).sortWithinPartitions(*order).select(line)
     target.write_all(f"{row[0]}\n".encode() for row in lines.toLocalIterator(prefetchPartitions=True))
 
 
@@ -35,14 +43,15 @@ def _cell(name: str, kind: str) -> Column:
     return F.regexp_replace(name, r"^([=+\-@\t\r])", "'$1").alias(name)
 
 
-def write(rows: DataFrame, columns: Iterable[str], target: Place) -> None:
+def write(rows: DataFrame, count: int, columns: Iterable[str], target: Place) -> None:
     """`.jsonl` is one file, in the order of `file` and `line`; `.csv` and `.parquet` are folders; the rest is Delta."""
     chosen = rows.select(*columns)
+    if count < PARTITION_LINES:
+        chosen = chosen.repartition(1)
     if target.name.endswith(".jsonl"):
-        write_lines(
-            rows.orderBy("file", "line").select(F.to_json(F.struct(*chosen.columns), {"ignoreNullFields": "false"})),
-            target,
-        )
+        line = F.to_json(F.struct(*chosen.columns), {"ignoreNullFields": "false"})
+        with cached(rows) if count >= PARTITION_LINES else nullcontext(rows) as ready:
+            write_lines(ready, count, ["file", "line"], line, target)
     elif target.name.endswith(".csv"):
         chosen.select([_cell(*column) for column in chosen.dtypes]).write.csv(
             target.url, "overwrite", header=True, escape='"'

@@ -8,7 +8,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +137,9 @@ def _size(settings: Settings | None) -> float:
         return math.inf
     paths, size = (Path(path) for pattern in patterns for path in glob.glob(pattern)), 0
     for file in (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path])):
-        if (size := size + file.lstat().st_size) >= SMALL_BYTES:
+        with suppress(FileNotFoundError):  # a night may be tidying the lake
+            size += file.lstat().st_size
+        if size >= SMALL_BYTES:
             break
     return size
 

@@ -53,10 +53,8 @@ def judgments(run: Context, kind: str, out: Path) -> None:
         )
     )
     for name in judgment_lines.FILES[kind]:
-        outputs.write_lines(
-            lines.where(F.col("file") == name).orderBy("search_key", "place").select("line"),
-            run.place(str(out.resolve() / name)),
-        )
+        some, file = lines.where(F.col("file") == name), run.place(str(out.resolve() / name))
+        outputs.write_lines(some, some.count(), ["search_key", "place"], F.col("line"), file)
     if kind == "letor":
         (out / "feature_names.txt").write_text(
             "".join(f"{at} {name}\n" for at, name in enumerate(model().ranking.recipe.features, 1))

@@ -19,19 +19,12 @@ from jobs.history import History
 from scoring import entity_tables, rankers, rerank
 from scoring.release import Model
 
-FEW_ROWS = 100_000
-
 
 def _read(run: Context, shape: Shape, path: str) -> tuple[DataFrame, int]:
     source = Source(path=path)
     parsed = inputs.parse(run, shape, source, inputs.files_of(run, source), forget=False)
     read.check_rejects(parsed, source.path, most=0)
     return parsed.rows, parsed.total("kinds").total()
-
-
-def _ready(run: Context, answers: DataFrame, count: int) -> DataFrame:
-    """Sorting samples its input first, unless that is one partition."""
-    return answers.repartition(1) if count <= FEW_ROWS else run.keep(answers)
 
 
 def live_model(run: Context, shared: bool = False) -> tuple[Plan, Model]:
@@ -65,7 +58,7 @@ def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", a
             ranked = ranked.union(
                 history.describe(rerank.requests(rows.where(~trivial)), earliest, visitor, rerank.SCHEMA, count=count)
             )
-        outputs.write(_ready(run, ranked, count), ["request_id", "doc_ids", "scores"], output)
+        outputs.write(ranked, count, ["request_id", "doc_ids", "scores"], output)
 
 
 def recommend_file(run: Context, source: str, target: str, top: int = 10, as_exported: bool = False) -> None:
@@ -77,7 +70,8 @@ def recommend_file(run: Context, source: str, target: str, top: int = 10, as_exp
         rows, count = _read(run, tabular.QUERIES, source)
         found = rows.join(entity_tables.panels(rows.select("query").distinct(), model, top), "query", "inner")
         outputs.write(
-            _ready(run, found.withColumn("query", F.col("typed")), count),
+            found.withColumn("query", F.col("typed")),
+            count,
             ["query", "entity_ids", "scores", "sources"],
             output,
         )
