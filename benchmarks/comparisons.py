@@ -28,14 +28,16 @@ from infra.delta import Table
 from infra.plan import Plan
 from infra.store import Place
 from models.hrnn import Ranker, RankerConfig
-from models.loop import Schedule, fit
+from models.loop import Schedule, _epoch, fit
 from models.matcher import Matcher, MatcherConfig
+from models.optimiser import Optimiser
 from models.seq2slate import Seq2Slate, SlateConfig
 from scoring import vector_index
 from scoring.release import Model, runner
 from scoring.training.ranker import weighted
 
 sys.path.append(str(Path(__file__).parents[1] / ".peers"))
+STEPS_BETWEEN_CHECKS = 25
 Work = Callable[[], Any]  # returns the seconds that count, or None for its whole time
 
 
@@ -203,8 +205,11 @@ def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
         )
 
     trials = {(epochs, grams): trial(epochs, grams) for epochs in (5, 25, 50) for grams in (0, 3)}
-    best = max(trials, key=lambda settings: trials[settings][1])
-    print(f"fastText's best: MRR {trials[best][1]:.3f} with (epochs, n-gram) {best}", file=sys.stderr)
+    goal = max(reached for _, reached in trials.values())
+    best = min((settings for settings in trials if trials[settings][1] > goal - 0.005), key=trials.__getitem__)
+    print(
+        f"fastText's best: MRR {goal:.3f}, and soonest within 0.005 of it with (epochs, n-gram) {best}", file=sys.stderr
+    )
 
     def ours() -> float:
         import faiss
@@ -219,10 +224,12 @@ def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
             for n in range(0, len(train), 512)
         ]
         spent = time.perf_counter() - started
-        for _ in range(20):
-            spent += fit(
-                matcher, lambda _: (collate([each]) for each in packs), None, Schedule(1, 1e-3, 0.1, averaged_steps=1)
-            ).curve[0]["seconds"]
+        optimiser = Optimiser(matcher, 1e-3, 0.1, Schedule.weight_decay, 1)
+        for at in list(range(0, len(packs), STEPS_BETWEEN_CHECKS)) * 20:
+            spent += _epoch(matcher, optimiser, (collate([p]) for p in packs[at : at + STEPS_BETWEEN_CHECKS]))[
+                "seconds"
+            ]
+            matcher.eval()
             entities = runner(matcher, matcher.embed_entities)(collate.entities(np.arange(plan.entities)))
             if (
                 mrr(
@@ -230,12 +237,12 @@ def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
                         runner(matcher)(Texts(test).encoder_inputs(buckets)), entities, 10, faiss.METRIC_INNER_PRODUCT
                     )[1].tolist()
                 )
-                >= trials[best][1]
+                >= goal
             ):
                 return spent
         return float("inf")
 
-    return ours, lambda: trial(*best)[0]
+    return _at_its_best(ours), lambda: trial(*best)[0]
 
 
 def matcher_at_a_million(lake: Path, scratch: Path) -> tuple[Work, Work]:

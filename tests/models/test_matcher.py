@@ -6,7 +6,7 @@ from features.entity_batches import EntityBatches, pack_pairs
 from features.kernel.knowledge import Entities
 from features.kernel.lexicon import Texts
 from models.loop import Schedule, fit
-from models.matcher import Matcher, MatcherConfig
+from models.matcher import Matcher, MatcherConfig, _mean
 from scoring.release import runner
 
 COUNT, BUCKETS = 20, 4096
@@ -56,3 +56,9 @@ def test_a_querys_vector_does_not_depend_on_its_batch():
         for queries in (["red shoe"], ["red shoe", "one two three four"])
     )
     np.testing.assert_allclose(alone, together, atol=1e-6)
+
+
+def test_the_mean_of_a_bag_has_the_gradient_of_a_plain_mean():
+    table = torch.randn(5, 3, dtype=torch.double, requires_grad=True)
+    rows = torch.tensor([[1, 1, 4], [0, 0, 0], [4, 2, 0]])
+    assert torch.autograd.gradcheck(lambda values: _mean(values, rows), table)
