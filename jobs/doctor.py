@@ -32,10 +32,10 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[s
         java.install()
     yield "Java      {1} at {0}".format(*java.find())
     yield f"Delta     {', '.join(java.jars(java.DELTA)) or 'in the Spark installation'}"
-    if install and not java.class_archive().exists():
+    archive = java.class_archive()
+    if install and not archive.exists():
         subprocess.run([sys.executable, "-m", "infra.rehearsal"], check=True)
-    archived = java.class_archive().exists()
-    yield f"classes   {java.class_archive() if archived else 'not archived; with --install, Spark starts sooner'}"
+    yield f"classes   {archive if archive.exists() else 'not archived; with --install, Spark starts sooner'}"
     chosen = settings.load(config, overrides) if Path(config).exists() or config != "slatewise.toml" else None
     yield f"settings  {config + ' is valid' if chosen else 'none here; `slatewise init` writes some'}"
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_matrix
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -118,10 +117,6 @@ class Ragged:
 
     def sum(self, values: Array) -> Array:
         return total(self.owner, values, len(self))
-
-    def weighted_sum(self, table: Array, weights: Array) -> Array:
-        """Of the rows of `table` that each row's values name."""
-        return np.asarray(csr_matrix((weights, self.values, self.offsets), (len(self), len(table))) @ table)
 
     def padded(self, width: int, fill: Any = 0) -> Array:
         result = np.full((len(self), width, *self.values.shape[1:]), fill, self.values.dtype)

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from .arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit
-from .space import Catalogue
+from .space import Catalogue, weighted_sum
 
 PER_CANDIDATE = ("docs", "features", "ids", "labels", "shown_at")
 _PER_STEP = ("step_opens", "step_words_lengths", "step_docs_lengths")
@@ -79,7 +79,7 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     width = int(clicked.lengths.max(initial=1))
     step_vectors = np.zeros((1 + len(clicked), 2 * space.dim), np.float32)
     step_vectors[1:, : space.dim] = space.embed_rows(Ragged.load(lists, "step_words"))
-    step_vectors[1:, space.dim :] = unit(clicked.weighted_sum(catalogue.vectors, np.ones(len(clicked.values), "f")))
+    step_vectors[1:, space.dim :] = unit(weighted_sum(clicked, catalogue.vectors, np.ones(len(clicked.values), "f")))
     step_ids = clicked.having(lists["step_ids"]).padded(width)
 
     opens, chunk = lists["step_opens"], lists["chunk"]

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from .arrays import Array, Arrays, IdMap, Ragged, unit
 from .text import key_rows, keys_of, signatures, tokens
@@ -27,6 +28,11 @@ def traits_of(document: Mapping[str, Any]) -> list[str]:
 def words_of(document: Mapping[str, Any]) -> list[str]:
     text = f"{document.get('title') or ''} {document.get('text') or ''}"
     return tokens(text[: 16 * DOCUMENT_WORDS])[:DOCUMENT_WORDS]
+
+
+def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
+    """Of the rows of `table` that each row's values name."""
+    return np.asarray(csr_matrix((weights, rows.values, rows.offsets), (len(rows), len(table))) @ table)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ class Space:
         return self.embed_rows(terms.having(self.words(terms.values)))
 
     def embed_rows(self, rows: Ragged) -> Array:
-        return unit(rows.weighted_sum(self.vectors, self.idf[rows.values]))
+        return unit(weighted_sum(rows, self.vectors, self.idf[rows.values]))
 
     def describe(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
         """Rows of `clean/documents` as the arrays of a `Catalogue`."""
