@@ -60,7 +60,8 @@ def last_day_map(config: Path, lakes: dict[str, Path]) -> dict[str, float]:
     models = {name: Model.at(Place(f"{lake}/models/{plans[name].release}")) for name, lake in lakes.items()}
     lake, plan = next(iter(lakes.values())), next(iter(plans.values()))
     run = Context(settings.load(config, [f"lake={lake}"]))
-    history = History(run, plan.start, ingest(run), [])
+    ingest(run)
+    history = History(run, plan.start, run.ledger().until, [])
 
     def judged(piece: Piece) -> Iterator[dict]:
         docs, clicked = piece.requests.docs, piece.outcomes()["labels"] > 0

@@ -1,9 +1,11 @@
 """Serve a slate from `slatewise export redis`.
 
 python serve_redis.py redis://localhost:6379 USER QUERY DOC_ID…
+Set SLATEWISE_PREFIX if the export was given --prefix.
 """
 
 import json
+import os
 import sys
 
 import redis
@@ -11,7 +13,8 @@ from slates import apply_slate, query_key
 
 url, user, query, *results = sys.argv[1:]
 store = redis.Redis.from_url(url, decode_responses=True)
+prefix = os.environ.get("SLATEWISE_PREFIX", "slatewise")
 own, shared = store.hmget(
-    f"slatewise:{store.get('slatewise:live')}:slates", [f"{who}\t{query_key(query)}" for who in (user, "")]
+    f"{prefix}:{store.get(f'{prefix}:live')}:slates", [f"{who}\t{query_key(query)}" for who in (user, "")]
 )
 print(*apply_slate(results, json.loads(own or shared or "null")))

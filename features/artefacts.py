@@ -21,6 +21,7 @@ from infra.store import Place
 
 SPACE, NAMES, CATALOGUE, DOC_IDS = "space.safetensors", "names.json", "catalogue.safetensors", "doc_ids.json"
 ENTITIES, KNOWLEDGE = "entities.safetensors", "knowledge.safetensors"
+EDGES = "features/edges.safetensors"  # in the lake, since only training reads it
 TAGGED = 3
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from features.kernel.arrays import Array, offsets_of
+from features.kernel.arrays import Array, Arrays, offsets_of
 from features.kernel.history import SESSION_GAP
 from features.vocabulary import skip_gram
 
@@ -17,19 +17,27 @@ WALK, WALKED_STEPS = 8, 800_000
 
 
 def edges(relations: DataFrame, clicks: DataFrame) -> DataFrame:
-    """(entity_id, related_id): the relations, and entities that two or more people clicked in turn."""
+    """(entity_id, related_id, time): the relations, and entities that two people had clicked in turn by then."""
     in_turn = Window.partitionBy("user_id").orderBy("time", "entity_id")
     turns = clicks.where("user_id is not null").withColumn("next", F.lead(F.struct("entity_id", "time")).over(in_turn))
     together = turns.where(
         (F.col("next.time") - F.col("time") <= SESSION_GAP) & (F.col("next.entity_id") != F.col("entity_id"))
     )
-    people = together.groupBy("entity_id", F.col("next.entity_id").alias("related_id")).agg(
-        F.countDistinct("user_id").alias("people")
+    first = together.groupBy("entity_id", F.col("next.entity_id").alias("related_id"), "user_id").agg(
+        F.min("next.time").alias("time")
     )
-    both = relations.select("entity_id", "related_id", F.lit(1 << 30).alias("people")).union(
-        people.where("people >= 2")
-    )
+    second = F.get(F.sort_array(F.collect_list("time")), 1)
+    people = first.groupBy("entity_id", "related_id").agg(second.alias("time"), F.count("*").alias("people"))
+    given = relations.select("entity_id", "related_id", F.lit(0).alias("time"), F.lit(1 << 30).alias("people"))
+    both = given.union(people.where("people >= 2"))
     return both.orderBy(F.desc("people"), "entity_id", "related_id").limit(MOST_EDGES).drop("people")
+
+
+def graph_before(edges: Arrays, part: int, size: int, seed: int) -> dict[str, Array]:
+    """Each entity's `neighbours` and `degree`, by the edges from the periods of the log before this one."""
+    source, target = (edges[end][edges["part"] < part] for end in ("source", "target"))
+    degree = np.bincount(np.concatenate([source, target]), minlength=size)
+    return {"neighbours": neighbours(source, target, size, seed), "degree": degree}
 
 
 def neighbours(source: Array, target: Array, size: int, seed: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window, WindowSpec
 from pyspark.sql import functions as F
 
 from features import activity
@@ -153,8 +153,16 @@ def matcher_rows(
 ) -> DataFrame:
     """Pairs that pass the filters, repeated by how many people made them, as rows of `stream.SCHEMA`."""
     kind, users = F.col("kind"), F.col("users")
-    pair = Window.partitionBy("query", "entity_id")
-    exposure, clicks = (F.sum(F.when(kind == k, F.col("weight")).otherwise(0)).over(pair) for k in (PANEL, CLICK))
+    pairs = pairs.withColumn("period", F.greatest("part", F.lit(0)))
+
+    def so_far(*keys: str) -> WindowSpec:
+        """A pair is filtered and sampled by its own period and those before, never by clicks that will judge it."""
+        return Window.partitionBy(*keys).orderBy("period").rangeBetween(Window.unboundedPreceding, Window.currentRow)
+
+    exposure, clicks = (
+        F.sum(F.when(kind == k, F.col("weight")).otherwise(0)).over(so_far("query", "entity_id"))
+        for k in (PANEL, CLICK)
+    )
     rated = pairs.withColumn("ignored", clicks < 0.02 * exposure).where("not ignored")
     good = rated.where(
         kind.isin(CLICK, DOCUMENT, TAG)
@@ -162,14 +170,20 @@ def matcher_rows(
         | ((kind == RESULT) & (F.col("weight") >= 0.5))
     )
     weighed = keep(good.withColumn("copies", F.least(F.ceil(F.pow(users, 0.6)), F.lit(200)).cast("int")))
-    totals = weighed.groupBy("entity_id").agg(
+    each = weighed.groupBy("entity_id", "period").agg(
         F.sum("copies").alias("pairs"), F.max(kind.isin(CLICK, DOCUMENT)).alias("clicked")
     )
-    totals = totals.where("clicked or pairs >= 2").crossJoin(F.broadcast(weighed.agg(F.sum("copies").alias("all"))))
-    copies = weighed.join(totals, "entity_id", "inner").withColumn("copy", F.explode(F.sequence(F.lit(1), "copies")))
+    totals = each.withColumns(
+        {"pairs": F.sum("pairs").over(so_far("entity_id")), "clicked": F.max("clicked").over(so_far("entity_id"))}
+    )
+    sums = F.array(*(F.sum(F.when(F.col("period") <= at, F.col("copies"))) for at in range(len(PARTS))))
+    totals = totals.where("clicked or pairs >= 2").crossJoin(F.broadcast(weighed.agg(sums.alias("all"))))
+    copies = weighed.join(totals, ["entity_id", "period"], "inner").withColumns(
+        {"all": F.get("all", F.col("period")), "copy": F.explode(F.sequence(F.lit(1), "copies"))}
+    )
     drawn = copies.withColumn("draw", F.xxhash64("query", "entity_id", "kind", "part", "copy", F.lit(seed)))
     kept = drawn.where(F.pmod("draw", F.lit(1000)) < 1000 * F.sqrt(FREQUENT * F.col("all") / F.col("pairs")))
-    part = F.get(F.lit(list(PARTS)), F.greatest("part", F.lit(0)))
+    part = F.get(F.lit(list(PARTS)), F.col("period"))
     rows = kept.select(
         "query",
         "entity_id",

@@ -14,6 +14,7 @@ from features import entity_graph
 from features.kernel.arrays import Array, Arrays
 from features.kernel.knowledge import CLICK, DOCUMENT, Entities, Knowledge
 from infra.frames import on_executor
+from infra.plan import PARTS
 from infra.settings import Settings
 
 
@@ -65,8 +66,16 @@ def _rows_of(ids: pa.ChunkedArray, entities: Entities) -> Array:
     return np.asarray(pc.fill_null(pc.index_in(ids, pa.array(entities.ids, pa.string())), -1).to_numpy())
 
 
+def edge_arrays(entities: Entities, edges: DataFrame) -> Arrays:
+    """The `source`, `target` and `part` of the edges between known entities. `edges` are capped."""
+    graph = edges.toArrow()
+    source, target = (_rows_of(graph[name], entities).astype(np.int64) for name in ("entity_id", "related_id"))
+    known = (source >= 0) & (target >= 0)
+    return {"source": source[known], "target": target[known], "part": graph["part"].to_numpy()[known]}
+
+
 def make_knowledge(
-    entities: Entities, pairs: DataFrame, queries: DataFrame, edges: DataFrame, settings: Settings
+    entities: Entities, pairs: DataFrame, queries: DataFrame, edges: Arrays, settings: Settings
 ) -> Knowledge:
     marked = pairs.join(
         queries.select("query", (F.col("people") >= settings.min_users).alias("common")), "query", "inner"
@@ -80,13 +89,9 @@ def make_knowledge(
     common = np.zeros(len(typed.dictionary), bool)
     common[columns["query"]] = table["common"].to_numpy()
 
-    graph = edges.toArrow()
-    ends = np.stack([_rows_of(graph[name], entities) for name in ("entity_id", "related_id")])
-    source, target = ends[:, (ends >= 0).all(axis=0)].astype(np.int64)
     size, seed = len(entities), settings.seed
-    neighbours = on_executor(pairs.sparkSession, lambda: entity_graph.neighbours(source, target, size, seed))
-    degree = np.bincount(np.concatenate([source, target]), minlength=size)
-    return Knowledge(entities, typed.dictionary.to_pylist(), common, columns, neighbours, degree)
+    graph = on_executor(pairs.sparkSession, lambda: entity_graph.graph_before(edges, PARTS.index("gate"), size, seed))
+    return Knowledge(entities, typed.dictionary.to_pylist(), common, columns, **graph)
 
 
 def relation_pairs(relations: DataFrame, catalogue: DataFrame) -> DataFrame:

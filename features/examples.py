@@ -37,7 +37,8 @@ def part_of(plan: Plan) -> Column:
 
 def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFrame:
     """Requests to learn from. Some come twice, the second time with a stale view, as a published slate has."""
-    chosen = searches.where((F.col("time") >= plan.since) & activity.rankable() & activity.sampled(plan.sample, seed))
+    unlearned = (F.col("time") >= plan.since) | F.col("day").isin(plan.late)
+    chosen = searches.where(unlearned & activity.rankable() & activity.sampled(plan.sample, seed))
     live = activity.as_requests(chosen, part_of(plan).alias("part"))
     longest = min(3 * DAY, max((plan.last - plan.first) // 5, 1))
     delay = F.pmod(F.xxhash64("search_key"), F.lit(longest))

@@ -3,41 +3,21 @@
 from __future__ import annotations
 
 from datetime import date
-from statistics import median
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from features import activity
+from features import activity, traffic
 from features.kernel.history import DAY
 from infra import clock
-from infra.plan import Day, Ledger, Plan, digest
+from infra.plan import Ledger, Plan, digest
 from infra.settings import Settings
 
 BINS = 20_000
 HELD_OUT, HELD_OUT_WARM = 0.05, 0.15
 FIT_SLICES = (0.47, 0.65, 0.82)
 LEAST_DAYS = 14
-
-
-def days_without_clicks(days: dict[date, Day]) -> list[date]:
-    """Days on which searches got under a third of their usual clicks: a lost click log, or a flood."""
-    usual: list[float] = []
-    bad = []
-    for day, summary in sorted(days.items()):
-        if summary.searches:
-            expected = median(usual[-14:]) * summary.searches if usual else 0
-            if expected >= 30 and summary.clicks < expected / 3:
-                bad.append(day)
-            if summary.searches >= 30:
-                usual.append(summary.clicks / summary.searches)
-    return bad
-
-
-def excluded_days(ledger: Ledger, settings: Settings) -> list[date]:
-    chosen = [day for day in ledger.days if settings.traffic.excludes(day)]
-    return sorted({*chosen, *days_without_clicks(ledger.days)})
 
 
 def outline(ledger: Ledger, settings: Settings, until: int, forgotten: int) -> Plan:
@@ -56,26 +36,45 @@ def outline(ledger: Ledger, settings: Settings, until: int, forgotten: int) -> P
         }
     )
     shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate")]
+    excluded = [d for d in traffic.excluded_days(ledger.days, settings.traffic) if start <= d <= day]
     return Plan(
         release=f"{day}-{digest(until, content, catalogues, chosen)[:8]}",
         date=day,
         until=until,
         start=start,
-        excluded=[d for d in excluded_days(ledger, settings) if start <= d <= day],
-        signature=digest(shape, forgotten, settings.documents and settings.documents.attributes),
+        excluded=excluded,
+        forgotten=forgotten,
+        days={d: counts.digest for d, counts in ledger.days.items() if start <= d <= day and d not in excluded},
+        limits={
+            "min_users": settings.min_users,
+            "per_user": settings.slate.per_user,
+            "shared": settings.slate.shared,
+            "panel": settings.panel.size * settings.panel.queries,
+        },
+        signature=digest(shape, settings.documents and settings.documents.attributes),
         space_date=day,
     )
 
 
+def late_days(plan: Plan, live: Plan) -> list[date]:
+    """The days up to the live release's that now hold something else than it learned from."""
+    return sorted(day for day, content in plan.days.items() if day <= live.date and live.days.get(day) != content)
+
+
 def may_warm_start(plan: Plan, live: Plan, ledger: Ledger, settings: Settings) -> bool:
-    """A live model that fell back for want of data is not worth continuing from."""
-    news = [day for day in ledger.days if live.date < day <= plan.date and day not in plan.excluded]
+    """A live model is not worth continuing from if it fell back for want of data, or most of its data has changed."""
+    news = any(day > live.date for day in plan.days)
+    changed, whole = (sum(ledger.days[day].volume for day in days) for days in (late_days(plan, live), plan.days))
     young = (plan.date - live.space_date).days < settings.train.full_every_days
-    return bool(news) and young and live.signature == plan.signature and not live.facts.get("fell_back")
+    alike = (live.signature, live.forgotten) == (plan.signature, plan.forgotten)
+    return news and young and alike and bool(live.days) and changed <= whole / 2 and not live.facts.get("fell_back")
 
 
-def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int) -> None:
-    """Set the plan's instants from a histogram of `searches`, which are none earlier than `earliest`."""
+def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int, late_lists: int = 0) -> None:
+    """Set the plan's instants from a histogram of `searches`, which are none earlier than `earliest`.
+
+    About `late_lists` earlier ones are learned from as well.
+    """
     width = max((plan.until - earliest) // BINS, 1)
     binned = searches.groupBy(F.floor((F.col("time") - earliest) / width)).agg(
         F.min("time"),
@@ -95,8 +94,9 @@ def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int) ->
 
     share, cap = HELD_OUT_WARM if plan.warm_from else HELD_OUT, int(settings.train.held_out_days * DAY)
     plan.stage, plan.valid, plan.gate = (max(instant(1 - n * share), plan.last - n * cap) for n in (3, 2, 1))
+    plan.gate_searches = int(count[last >= plan.gate].sum())
     plan.slices = [] if plan.warm_from else [instant(part * (1 - 3 * share)) for part in FIT_SLICES]
     # A long log is learned from its latest weeks; the rest is history and crowd statistics.
     enough = first[max(np.searchsorted(np.cumsum(lists), lists.sum() - settings.train.max_searches), 0)]
     plan.since = max(earliest, min(int(enough), plan.last - LEAST_DAYS * DAY))
-    plan.sample = min(1, settings.train.max_searches / max(int(lists[last >= plan.since].sum()), 1))
+    plan.sample = min(1, settings.train.max_searches / max(int(lists[last >= plan.since].sum()) + late_lists, 1))

@@ -10,6 +10,7 @@ from features.kernel.history import DAY
 from infra.settings import Settings
 
 HALF_LIFE = 14 * DAY
+VOTERS = 8
 
 
 def _on_nights(searches: DataFrame, nights: list[int]) -> DataFrame:
@@ -23,7 +24,32 @@ def _best(nightly: DataFrame, keys: list[str]) -> DataFrame:
     # Whole numbers add up the same in any order.
     weight = F.round(1e6 * F.pow(0.5, (F.col("night") - F.col("time")) / HALF_LIFE)).cast("long")
     last: Column = F.max_by("results", F.struct("listed", "time", "search_key"))
-    return nightly.groupBy("night", *keys).agg(F.sum(weight).alias("likelihood"), last.alias("results"))
+    return nightly.groupBy("night", *keys).agg(
+        F.sum(weight).alias("likelihood"), last.alias("results"), F.max("time").alias("time")
+    )
+
+
+def _typical(nightly: DataFrame) -> DataFrame:
+    """Each query's likelihood on a night, and a recent list that no one visitor decides.
+
+    Visitors are dealt into a few groups. Of their last lists, the one that shares most with the others wins.
+    """
+    voter = F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(VOTERS))
+    votes = _best(nightly.withColumn("voter", voter), ["query", "voter"]).groupBy("night", "query")
+    lists = votes.agg(
+        F.sum("likelihood").alias("likelihood"), F.collect_list(F.struct("time", "results")).alias("votes")
+    )
+
+    def standing(vote: Column) -> Column:
+        """A list does not vote for itself, so length alone wins nothing. Ties go to the longer, then to the later."""
+        size = F.coalesce(F.size(vote["results"]), F.lit(0))
+        shared = F.transform("votes", lambda other: F.size(F.array_intersect(vote["results"], other["results"])))
+        support = F.aggregate(F.array_compact(shared), -size, lambda total, more: total + more)
+        return F.struct(support, size, vote["time"], vote["results"].alias("results"))
+
+    return lists.select(
+        "night", "query", "likelihood", F.array_max(F.transform("votes", standing))["results"].alias("results")
+    )
 
 
 def slate_requests(
@@ -37,7 +63,8 @@ def slate_requests(
     def wanted(rows: DataFrame, *keys: str) -> DataFrame:
         return rows if needed is None else rows.join(F.broadcast(needed), list(keys), "left_semi")
 
-    usable = searches.where(F.size(F.coalesce("results", activity.clicked_docs())) > 0).select(
+    later_page = F.coalesce(F.col("first_position") > F.size("results"), F.lit(False))
+    usable = searches.where((F.size(F.coalesce("results", activity.clicked_docs())) > 0) & ~later_page).select(
         *("user_id", "query", "time", "search_key"),
         F.col("results").isNotNull().alias("listed"),
         activity.engine_order().alias("results"),
@@ -58,7 +85,7 @@ def slate_requests(
         .where(F.col("nth") == settings.min_users)
         .select("query", F.col("time").alias("common_from"))
     )
-    everyone = _best(_on_nights(usable, nights), ["query"]).join(common, "query", "inner").where("common_from < night")
+    everyone = _typical(_on_nights(usable, nights)).join(common, "query", "inner").where("common_from < night")
     commonest = Window.partitionBy("night").orderBy(F.desc("likelihood"), "query")
     shared = everyone.withColumn("rank", F.row_number().over(commonest)).where(F.col("rank") <= settings.slate.shared)
     own, shared = wanted(own, "night", "user_id", "query"), wanted(shared, "night", "query")

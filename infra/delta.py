@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 _GLOB = re.compile(r"[][{}*?\\]")  # Hadoop takes a path for a pattern
+# A data file as Spark names it, or Hadoop's checksum of one.
+SPARK_FILE = re.compile(r"\.?part-\d{5,}-[0-9a-f-]{36}[.-]c\d{3}[.\w]*")
 # For tables of binary payloads: row groups of a few MB, however few rows that is.
 _LARGE_VALUES = {
     "parquet.block.size": str(2 << 20),
@@ -41,12 +43,11 @@ def _set(spark: SparkSession, properties: dict[str, str]) -> Iterator[None]:
 @dataclass(frozen=True)
 class Table:
     place: Place
+    guard: Callable[[], None] = field(default=lambda: None, compare=False)  # raises if this run may no longer write
 
     def exists(self) -> bool:
         log = self.place / "_delta_log"
-        return log.fs.isdir(log.path) and any(
-            file.name.endswith(".json") and file.name[0].isdigit() for file in log.children()
-        )
+        return any(file.name.endswith(".json") and file.name[0].isdigit() for file in log.children())
 
     def _open(self, version: int | None = None) -> DeltaTable:
         from deltalake import DeltaTable
@@ -60,19 +61,30 @@ class Table:
         """Differs once the table has been deleted and made again."""
         return str(self._open().metadata().id)
 
+    def partitions(self, column: str) -> list[str]:
+        """The values that a partition column has, apart from null, sorted."""
+        return sorted(filter(None, (each[column] for each in self._open().partitions()))) if self.exists() else []
+
+    def columns(self) -> list[str]:
+        return [column.name for column in self._open().schema().fields]
+
+    def _paths(self, version: int | None) -> set[str]:
+        return set(map(unquote, self._open(version).get_add_actions().column("path").to_pylist()))
+
     def files(self, version: int | None = None, **partition: str) -> list[Place]:
         """The data files of one version, sorted. A folder scan would also find removed ones."""
-        paths = (unquote(path) for path in self._open(version).get_add_actions().column("path").to_pylist())
         wanted = {f"{column}={value}" for column, value in partition.items()}
-        return [self.place / path for path in sorted(paths) if wanted <= set(path.split("/"))]
+        return [self.place / path for path in sorted(self._paths(version)) if wanted <= set(path.split("/"))]
 
-    def scan(self, version: int | None = None, where: Any = None) -> Iterator[dict[str, Any]]:
+    def scan(
+        self, version: int | None = None, where: Any = None, columns: list[str] | None = None
+    ) -> Iterator[dict[str, Any]]:
         """The rows of a table of ours, a few at a time, without Spark and without its partition column."""
         import pyarrow.dataset
 
         if paths := [file.path for file in self.files(version)] if self.exists() else []:
             for batch in pyarrow.dataset.dataset(paths, filesystem=self.place.fs).to_batches(
-                filter=where, batch_size=2048
+                columns=columns, filter=where, batch_size=2048
             ):
                 yield from batch.to_pylist()
 
@@ -85,7 +97,12 @@ class Table:
 
         from infra.frames import empty
 
-        schema = StructType.fromJson(json.loads(self._open(version).schema().to_json()))
+        opened = self._open(version)
+        if "deletionVectors" in (opened.protocol().reader_features or ()) and any(
+            child.name.startswith("deletion_vector_") for child in self.place.children()
+        ):  # another writer has marked rows of these files as deleted
+            return spark.read.format("delta").option("versionAsOf", opened.version()).load(self.place.url)
+        schema = StructType.fromJson(json.loads(opened.schema().to_json()))
         if not (files := [_GLOB.sub(r"\\\g<0>", file.url) for file in self.files(version)]):
             return empty(spark, schema)
         return spark.read.schema(schema).option("basePath", self.place.url).parquet(*files).select(schema.names)
@@ -104,6 +121,7 @@ class Table:
         new_schema: bool = False,
     ) -> int:
         """Replace the table, or its rows that meet `where`, in one commit. Returns the new version."""
+        self.guard()
         writer = frame.write.format("delta").mode("append" if append else "overwrite")
         if new_schema:
             writer = writer.option("overwriteSchema", True)
@@ -113,15 +131,31 @@ class Table:
             writer.partitionBy(*partition).save(self.place.url)
         return self._open().version()
 
-    def vacuum(self, keep: Iterable[int] = ()) -> None:
-        """Delete the data files that neither the latest version nor one in `keep` reads.
+    def vacuum(self, keep: Iterable[int] = (), since: int | None = None) -> None:
+        """Delete the data files that are read neither by the latest version, one in `keep`, nor any from `since` on.
 
         Delta's own vacuum goes by age, which would spare a forgotten user and drop a held release.
         """
-        if not self.exists():
+        if (latest := self.version()) is None:
             return
-        needed = {file.url for version in (None, *set(keep)) for file in self.files(version)}
-        needed |= {f"{url.rpartition('/')[0]}/.{url.rpartition('/')[2]}.crc" for url in needed}
-        for file in self.place.files():
-            if "_delta_log" not in file.url.removeprefix(self.place.url) and file.url not in needed:
-                file.remove()
+        found, live = set(self.place.contents()), self._paths(latest)
+        if unseen := live - found:
+            raise FileNotFoundError(
+                f"A listing of {self.place} lacks its live file {min(unseen)}, so nothing in it has been deleted."
+            )
+        versions = {*keep, *range(latest if since is None else since, latest)}
+        needed = live.union(*map(self._paths, versions))
+        self.guard()
+        for path in found:
+            *folders, name = path.split("/")
+            written_by_us = SPARK_FILE.fullmatch(name) and all("=" in folder for folder in folders)
+            if written_by_us and "/".join([*folders, name.removeprefix(".").removesuffix(".crc")]) not in needed:
+                (self.place / path).remove()
+
+    def drop(self) -> None:
+        """Delete the table: its log, and then the data files. Anything else in its folder stays."""
+        self.guard()
+        (self.place / "_delta_log").remove()
+        for path in self.place.contents():
+            if SPARK_FILE.fullmatch(path.rpartition("/")[2]):
+                (self.place / path).remove()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+import socket
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -14,28 +16,36 @@ import torch
 import torch.distributed as dist
 from pyspark.sql import SparkSession
 
+from infra import devices
 from infra.errors import BadInput
-from infra.session import is_local
+from infra.frames import on_executor
 from infra.settings import Train
 
 Result = TypeVar("Result")
 
 
-def _uses_gpu(train: Train) -> bool:
-    return train.device == "gpu" or (train.device == "auto" and torch.cuda.is_available())
+def _conf(spark: SparkSession) -> dict[str, str]:
+    return dict(spark.sparkContext.getConf().getAll())
 
 
-def _device(gpu: bool) -> torch.device:
-    if gpu and not torch.cuda.is_available():
-        raise BadInput('train.device is "gpu", but Torch finds none here. Set it to "auto".')
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if gpu else torch.device("cpu")
+def check(spark: SparkSession, train: Train) -> None:
+    """Stop now if training could not start."""
+    devices.trains_on_gpu(train, conf := _conf(spark), torch.cuda.device_count())
+    if devices.on_executors(train, conf) and conf.get("spark.submit.pyFiles"):
+        # A trainer is a new Python process, which does not get the files that Spark ships.
+        command = ["-c", f"import {__package__}"]
+        if on_executor(spark, lambda: subprocess.run([sys.executable, "-P", *command], capture_output=True).returncode):
+            raise BadInput("Trainers cannot import code from --py-files. Install Slatewise on the executors.")
 
 
 def _process(function: Callable[..., Result], gpu: bool, timeout: int, *arguments: Any) -> Result:
-    device = _device(gpu)
+    rank, processes = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+    if gpu and not torch.cuda.is_available():
+        raise RuntimeError(f"Spark gave this trainer a GPU, but Torch finds none on {socket.gethostname()}.")
+    device, backend = devices.placement(torch.cuda.device_count() * gpu, rank, processes)
     if gpu:
         torch.cuda.set_device(device)
-    dist.init_process_group("cpu:gloo,cuda:nccl" if gpu else "gloo", timeout=timedelta(seconds=timeout))
+    dist.init_process_group(backend, timeout=timedelta(seconds=timeout))
     try:
         return function(device, *arguments)
     finally:
@@ -44,15 +54,15 @@ def _process(function: Callable[..., Result], gpu: bool, timeout: int, *argument
 
 def launch(spark: SparkSession, train: Train, function: Callable[..., Result], *arguments: Any) -> Result:
     """Call `function(device, *arguments)` in every training process; return the first one's result."""
-    gpu = _uses_gpu(train)
+    gpu = devices.trains_on_gpu(train, conf := _conf(spark), torch.cuda.device_count())
     if train.processes == 1:
         # A core is left for the reader: Torch's threads stall badly when they must share one.
         torch.set_num_threads(max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) - 1)))
-        return function(_device(gpu), *arguments)
+        return function(devices.placement(gpu, 0, 1).device, *arguments)
     from pyspark.ml.torch.distributor import TorchDistributor
 
-    local = is_local(spark.sparkContext.master)
-    distributor = TorchDistributor(train.processes, local_mode=local, use_gpu=gpu and not local)
+    cluster = devices.on_executors(train, conf)
+    distributor = TorchDistributor(train.processes, local_mode=not cluster, use_gpu=gpu and cluster)
     distributor.logger.setLevel(logging.WARNING)
     with redirect_stdout(sys.stderr):
         return distributor.run(_process, function, gpu, train.timeout_seconds, *arguments)  # type: ignore[return-value]

@@ -1,16 +1,21 @@
-"""One writer at a time, on a disk or a bucket.
+"""Who is using a lake: one writer at a time, and any number of readers.
 
-Each holder creates the next numbered file, which only one contender can do, and keeps it fresh.
+A run announces itself with a claim: a file that has a random name and is written once. A writer then lists the claims,
+and goes on only after deleting every other one, which it does only to those of dead runs. So of two claims that both
+exist, at most one belongs to a run that went on. This needs no atomic create, only listings that show what was written.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import random
 import socket
 import threading
 import time
+import uuid
 from contextlib import suppress
+from typing import Any, Self
 
 import psutil
 
@@ -18,67 +23,98 @@ from infra.errors import Busy
 from infra.store import Place
 
 EXPIRES_SECONDS = 300
+ATTEMPTS = 12
 
 
-def _alive(file: Place) -> str | None:
-    """Who holds this lease, if they still do."""
+def _heartbeat(claim: Place) -> Place:
+    """A file of its own, so that a stalled run that renews it does not bring a deleted claim back."""
+    return Place(f"{claim.url}.renewed", claim.storage)
+
+
+def _read(file: Place) -> dict[str, Any]:
     try:
-        holder = json.loads(file.read())
-    except FileNotFoundError:
-        return None
-    except ValueError:  # created this instant, or by a run that died as it did so
-        return "a run that is starting" if time.time() - file.fs.modified(file.path).timestamp() < 5 else None
-    if holder["host"] == socket.gethostname():
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(holder["pid"])
-            if abs(process.create_time() - holder["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE:
-                return f"process {holder['pid']} on this machine"
-        return None
-    return f"process {holder['pid']} on {holder['host']}" if time.time() - holder["renewed"] < EXPIRES_SECONDS else None
+        return dict(json.loads(file.read()))
+    except (FileNotFoundError, ValueError):
+        return {}
 
 
-class Lease:
-    def __init__(self, folder: Place) -> None:
-        self.folder, self._stop = folder, threading.Event()
+def _is_alive(run: dict[str, Any]) -> bool:
+    if "host" not in run:
+        return False
+    if run["host"] != socket.gethostname():
+        return bool(time.time() - run["renewed"] < EXPIRES_SECONDS)
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(run["pid"])
+        return abs(process.create_time() - run["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def live_claims(folder: Place, own: Place | None = None) -> list[dict[str, Any]]:
+    """What the other live runs have announced in this folder. The claims of dead runs are deleted."""
+    live = []
+    for claim in folder.children():
+        if claim.name.isdigit() and claim != own:
+            if _is_alive(run := _read(claim) | _read(_heartbeat(claim))):
+                live.append(run)
+            else:
+                _withdraw(claim)
+    return live
+
+
+def _withdraw(claim: Place) -> None:
+    claim.remove()
+    _heartbeat(claim).remove()
+
+
+class Claim:
+    """Announces this run, and `details`, for as long as it is entered."""
+
+    def __init__(self, folder: Place, **details: Any) -> None:
+        self.folder, self._details, self._stop = folder, details, threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
-    def _record(self) -> bytes:
-        started = psutil.Process().create_time()
-        return json.dumps(
-            {"host": socket.gethostname(), "pid": os.getpid(), "started": started, "renewed": time.time()}
-        ).encode()
+    def _announce(self) -> None:
+        self.file = self.folder / str(uuid.uuid4().int)
+        run = {"host": socket.gethostname(), "pid": os.getpid(), "started": psutil.Process().create_time()}
+        self.file.write_json(run | {"renewed": time.time()} | self._details)
 
-    def _taken(self) -> list[Place]:
-        return [file for file in self.folder.children() if file.name.isdigit()]
-
-    def __enter__(self) -> Lease:
-        earlier = self._taken()
-        holder = _alive(earlier[-1]) if earlier else None
-        self.file = self.folder / f"{int(earlier[-1].name) + 1 if earlier else 1:09}"
-        if not holder:
-            try:
-                self.file.fs.pipe_file(self.file.path, self._record(), mode="create")
-            except FileExistsError:
-                holder = "a run that is starting"
-        if holder:
-            raise Busy(f"The lake is in use by {holder}. Run again when it has finished.")
-        for file in earlier:
-            file.remove()
-        self._renewer.start()
-        return self
+    def _beat(self) -> None:
+        _heartbeat(self.file).write_json({"renewed": time.time(), "working": True})
 
     def _renew(self) -> None:
         while not self._stop.wait(EXPIRES_SECONDS / 10):
-            with suppress(OSError, Busy):  # `check` reports a lost lease where it matters
-                self.check()
-                self.file.write(self._record())
+            with suppress(OSError):  # a writer's `check` reports a lost claim where it matters
+                self._beat()
 
-    def check(self) -> None:
-        """Call before a commit that consumers see: a stalled run may have been taken for dead."""
-        if self._taken()[-1:] != [self.file]:
-            raise Busy("Another run has taken over the lake, so this one stops.")
+    def __enter__(self) -> Self:
+        self._announce()
+        self._renewer.start()
+        return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._renewer.join()
-        self.file.remove()
+        _withdraw(self.file)
+
+
+class Lease(Claim):
+    """The claim of the one run that may write."""
+
+    def _announce(self) -> None:
+        holder = "a run that is starting"
+        for attempt in range(ATTEMPTS):
+            with suppress(FileNotFoundError):  # a run that wrote nothing has just removed the empty folder
+                super()._announce()
+                if not (others := live_claims(self.folder, self.file)):
+                    return self._beat()
+                _withdraw(self.file)
+                holder = f"process {others[0]['pid']} on {others[0]['host']}"
+                if any(other.get("working") for other in others):
+                    break
+            time.sleep(random.uniform(0, 0.02 * (attempt + 1)))  # runs that started together have both stepped back
+        raise Busy(f"The lake is in use by {holder}. Run again when it has finished.")
+
+    def check(self) -> None:
+        """Call before each commit or deletion: a stalled run may have been taken for dead."""
+        if not self.file.exists():
+            raise Busy("Another run has taken over the lake, so this one stops.")

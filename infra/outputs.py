@@ -2,28 +2,54 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
+import pyarrow.parquet
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from infra.delta import Table
+from infra.delta import SPARK_FILE, Table
 from infra.errors import BadInput
 from infra.frames import cached
 from infra.store import Place
 
 PARTITION_LINES = 100_000
+RANKED, PANELS = ["request_id", "doc_ids", "scores"], ["query", "entity_ids", "scores", "sources"]
+LONGEST_LINE = 16 << 20
+_BOOKKEEPING = re.compile(r"\.?_(SUCCESS|temporary/|committed_|started_)")  # of Spark's committers
+
+
+def _columns_of(target: Place) -> list[str] | None:
+    """The columns of what is at `target`: [] if it holds no rows, and None if `write` could not have left it."""
+    if target.name.endswith(".jsonl"):
+        with suppress(IsADirectoryError, ValueError, TypeError, RecursionError), target.fs.open(target.path) as file:
+            return list(dict(json.loads(line))) if (line := file.readline(LONGEST_LINE)) else []
+        return None
+    if target.fs.isfile(target.path):
+        return None
+    if not target.name.endswith((".csv", ".parquet")):
+        return Table(target).columns() if Table(target).exists() else None if target.contents() else []
+    names = [name for name in target.contents() if not _BOOKKEEPING.match(name)]
+    if not all(map(SPARK_FILE.fullmatch, names)):
+        return None
+    for part in (target / name for name in names if not name.startswith(".")):
+        with suppress(ValueError), part.fs.open(part.path) as file:
+            if target.name.endswith(".parquet"):
+                return list(pyarrow.parquet.read_schema(file).names)
+            return file.readline(LONGEST_LINE).decode().strip().split(",")
+        return None
+    return []
 
 
 def checked(target: Place, source: str) -> Place:
-    """Refuse an output whose writing would destroy something that is not an earlier output."""
+    """Refuse an output whose writing would destroy anything but an earlier answer, which is known by its columns."""
     if target.url == source or source.startswith(f"{target}/"):
         raise BadInput(f"--output {target} would overwrite the input. Choose another.")
-    if target.fs.isdir(target.path) and target.children():
-        ours = (target / "_SUCCESS").exists() if target.name.endswith((".csv", ".parquet")) else Table(target).exists()
-        if not ours or target.name.endswith(".jsonl"):
-            raise BadInput(f"--output {target} is a folder that holds other files. Choose another.")
+    if target.exists() and _columns_of(target) not in ([], RANKED, PANELS):
+        raise BadInput(f"--output {target} holds something other than an earlier output. Choose another, or remove it.")
     return target
 
 

@@ -50,5 +50,5 @@ if __name__ == "__main__":
     gateway.proc.communicate()  # it ends, and writes the archive, when its input closes
     if partial.exists():  # not every build of Java can
         partial.replace(archive)
-        for stale in set(archive.parent.iterdir()) - {archive}:
+        for stale in set(archive.parent.glob("[0-9a-f]" * 16 + ".*")) - {archive}:
             stale.unlink()

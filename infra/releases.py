@@ -94,7 +94,6 @@ class Releases:
     def copy(self, spark: SparkSession, release: str, tables: Iterable[str] = TABLES) -> dict[str, int]:
         """Make these published tables hold a staged release; return their new versions."""
         staged = Staged(self.lake, release)
-        self.lake.check_lease()
         return side_by_side(
             lambda name: self.lake.table(f"published/{name}").write(TABLES[name].conform(staged.read(spark, name))),
             tables,
@@ -111,7 +110,6 @@ class Releases:
             for r in self.all
         ]
         frame = spark.createDataFrame(pa.Table.from_pylist(rows, arrow_schema(RELEASES.ddl)))
-        self.lake.check_lease()
         self.table.write(RELEASES.conform(frame).coalesce(1))
 
     def torn(self) -> list[str]:

@@ -130,7 +130,8 @@ RELEASES = Published(
         "reason": ("string", "Why it has this status."),
         "versions": (
             "map<string,bigint>",
-            "Each table's Delta version; empty if it was never published or is no longer kept.",
+            "Each table's Delta version; empty if it was never published or is no longer kept."
+            " After `forget`, a release that is not live lacks the tables that changed.",
         ),
         "entity_index": ("string", "The FAISS file; null without entities."),
         "held": ("boolean", "True from `rollback` until `resume`: nothing replaces this release."),

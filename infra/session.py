@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import AnalysisException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from infra import java
+from infra.errors import BadInput
 from infra.settings import Settings, Storage
 from infra.store import Place, hadoop_options
 
@@ -28,15 +30,27 @@ JAVA_OPTIONS = "-XX:+UseParallelGC -XX:+IgnoreUnrecognizedVMOptions -XX:+UseTran
 # The first option alone shrinks the code cache to 48 MB, which a night fills.
 QUICK_COMPILER = " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m"
 
+DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+DELTA_CATALOG = {"spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog"}
+TABLE_DEFAULTS = "spark.databricks.delta.properties.defaults."
+# The results depend on these, so they override whatever a cluster or the settings say.
 REQUIRED = {
-    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     # No column statistics: the Delta log would keep a user's id after `forget`.
-    "spark.databricks.delta.properties.defaults.dataSkippingNumIndexedCols": "0",
+    f"{TABLE_DEFAULTS}dataSkippingNumIndexedCols": "0",
     # Old versions go by release, not by age.
-    "spark.databricks.delta.properties.defaults.enableExpiredLogCleanup": "false",
-    "spark.databricks.delta.properties.defaults.enableDeletionVectors": "false",
+    f"{TABLE_DEFAULTS}enableExpiredLogCleanup": "false",
+    # A version is a list of plain Parquet files, and a write is one version.
+    f"{TABLE_DEFAULTS}enableDeletionVectors": "false",
+    "spark.databricks.delta.delete.deletionVectors.persistent": "false",
+    "spark.databricks.delta.autoCompact.enabled": "false",
+    "spark.databricks.delta.optimizeWrite.enabled": "false",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.execution.arrow.useLargeVarTypes": "false",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
     "spark.sql.session.timeZone": "UTC",
 }
 DEFAULTS = {
@@ -74,7 +88,44 @@ LOCAL = {
 
 
 def start(settings: Settings | None = None) -> SparkSession:
-    return SparkSession.getActiveSession() or create(settings)
+    try:
+        running = SparkSession.active()
+    except PySparkRuntimeError:
+        return create(settings)
+    return adopt(running, settings)
+
+
+def adopt(running: SparkSession, settings: Settings | None) -> SparkSession:
+    """A session with our settings beside one that is running, whose own settings stay as they are."""
+    spark, theirs = running.newSession(), running.conf.getAll
+    for name, value in (DEFAULTS | DELTA_CATALOG | theirs | _chosen(settings)).items():
+        with suppress(AnalysisException):  # some cannot change once Spark has started
+            spark.conf.set(name, value)
+    if settings:  # Spark hands a session's own properties to Hadoop without this prefix
+        for name, value in hadoop_options(settings.storage).items():
+            if name not in theirs:
+                spark.conf.set(name.removeprefix("spark.hadoop."), value)
+    # Databricks has Delta built in.
+    if DELTA_EXTENSION not in theirs.get("spark.sql.extensions", "") and "DATABRICKS_RUNTIME_VERSION" not in os.environ:
+        raise BadInput(
+            "The Spark session that is running lacks Delta. Start it with Delta's jars and"
+            f" spark.sql.extensions={DELTA_EXTENSION}, or let Slatewise start its own."
+        )
+    return _with_required(spark)
+
+
+def _with_required(spark: SparkSession) -> SparkSession:
+    for name in spark.conf.getAll:
+        if name.startswith(TABLE_DEFAULTS):  # such as column mapping
+            spark.conf.unset(name)
+    for name, value in REQUIRED.items():
+        spark.conf.set(name, value)
+    return spark
+
+
+def _chosen(settings: Settings | None) -> dict[str, str]:
+    given = _flat(settings.spark if settings else {})
+    return {key if key.startswith("spark.") else f"spark.{key}": value for key, value in given}
 
 
 def is_local(master: str | None) -> bool:
@@ -87,12 +138,8 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has started the JVM
     if not submitted:
         java.find()
-    urls = [settings.lake, *(log.path for log in settings.logs)] if settings else []
+    urls = [settings.lake, *(source.path for source in settings.sources)] if settings else []
     jars = java.jars(java.DELTA | (java.S3 if any(Place(url).on_s3 for url in urls) else {}))
-    chosen = {
-        key if key.startswith("spark.") else f"spark.{key}": value
-        for key, value in _flat(settings.spark if settings else {})
-    }
     size = _size(settings)
     if submitted:
         SparkContext._ensure_initialized()
@@ -107,7 +154,10 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
             "spark.driver.defaultJavaOptions": JAVA_OPTIONS + QUICK_COMPILER * small + _archive_option(new_archive),
             "spark.ui.showConsoleProgress": "false",
         }
-    given |= chosen
+    chosen = _chosen(settings)
+    extensions = [*(each.get("spark.sql.extensions", "") for each in (given, chosen)), DELTA_EXTENSION]
+    distinct = dict.fromkeys(name.strip() for name in ",".join(extensions).split(",") if name.strip())
+    given |= chosen | {"spark.sql.extensions": ",".join(distinct)}
     local = is_local(given["spark.master"])
     if local:
         given = _shuffles(size) | ({} if submitted else {"spark.python.daemon.module": "infra.daemon"}) | given
@@ -115,9 +165,9 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
     else:
         given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *jars]))
     storage = hadoop_options(settings.storage if settings else Storage())
-    options: dict[str, Any] = DEFAULTS | (LOCAL if local else {}) | storage | given | REQUIRED
+    options: dict[str, Any] = DEFAULTS | DELTA_CATALOG | (LOCAL if local else {}) | storage | given
     with _quiet_launcher():
-        return SparkSession.builder.config(map=options).getOrCreate()
+        return _with_required(SparkSession.builder.config(map=options).getOrCreate())
 
 
 def _archive_option(new: Path | None) -> str:
@@ -131,8 +181,7 @@ def _size(settings: Settings | None) -> float:
     """The bytes of the inputs and of the events already stored, counted only as far as they matter."""
     if not settings:
         return TINY_BYTES
-    sources = filter(None, (*settings.logs, settings.documents, settings.entities, settings.relations))
-    patterns = [*(source.path for source in sources), f"{glob.escape(settings.lake)}/events"]
+    patterns = [*(source.path for source in settings.sources), f"{glob.escape(settings.lake)}/events"]
     if any("://" in pattern for pattern in patterns):
         return math.inf
     paths, size = (Path(path) for pattern in patterns for path in glob.glob(pattern)), 0

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import os
+import posixpath
+import re
 import tomllib
 from collections.abc import Sequence
 from datetime import date, timedelta
@@ -25,13 +27,34 @@ from pydantic import (
 from infra.errors import BadInput
 
 
-def _located(path: str, info: ValidationInfo) -> str:
-    if "://" in path:
-        return path.removeprefix("file://").rstrip("/")
-    return os.path.abspath(os.path.join((info.context or {}).get("base", ""), os.path.expanduser(path)))
+def located(path: str, base: str | Path = "") -> str:
+    """An absolute path, or a URL in the one spelling that Hadoop, fsspec and delta-rs all read alike."""
+    if url := re.fullmatch(r"([a-zA-Z][a-zA-Z0-9+.-]+):(?://([^/]*)|(?=/))(.*)", path, re.DOTALL):
+        scheme, host, rest = url[1].lower(), url[2], url[3]
+        if scheme != "file":
+            if host is None:
+                advice = f"the mounted folder /dbfs{rest}" if scheme == "dbfs" else f"{scheme}://HOST{rest}"
+                raise ValueError(f"{path} is neither a path nor a whole URL. Write {advice}")
+            return f"{scheme}://{host}{posixpath.normpath('/' + rest.lstrip('/')).rstrip('/')}"
+        if host not in (None, "", "localhost", ".", "..", "~"):
+            raise ValueError(f"{path} names a machine, {host}. Write file:///… or a plain path")
+        path = rest if host in (None, "", "localhost") else host + rest
+    return os.path.abspath(os.path.join(base, os.path.expanduser(path)))
 
 
-Location = Annotated[str, Field(min_length=1), AfterValidator(_located)]
+def _beside_settings(path: str, info: ValidationInfo) -> str:
+    return located(path, (info.context or {}).get("base", ""))
+
+
+def given_path(text: str) -> str:
+    """A path or URL that was typed in a shell, and so is relative to where that shell is."""
+    try:
+        return located(text)
+    except ValueError as error:
+        raise BadInput(f"{error}.") from None
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_beside_settings)]
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -84,8 +107,9 @@ class Log(Source):
         None, "The field that is the user. Default: `user_id`; `client_id` for UBI; `user` for Metarank."
     )
     first_position: Literal[0, 1] | None = option(
-        None, "The top result's position. Default: 0 if the log holds a 0, else 1."
+        None, "The top result's position. Default: 0 if the log holds about as many 0s as 1s, or more; else 1."
     )
+    allow_shrink: bool = option(False, "Let a changed file replace its period even where many rows are lost by it.")
     click_actions: list[str] = option(
         ["click", "click_through", "item_click", "select"],
         "UBI actions and Metarank interaction types that are clicks.",
@@ -116,6 +140,9 @@ class Traffic(Section):
     exclude: list[tuple[date, date]] = option(
         [], "Periods to leave out, as first and last day: `[[2026-03-01, 2026-03-02]]`."
     )
+    usual_from: date | None = option(
+        None, "The day on which traffic changed for good. The gate takes nothing from before it as a yardstick."
+    )
     control: str = option("control", "The `variant` that shows the engine's own order.")
 
     def window_start(self, last_day: date) -> date:
@@ -137,7 +164,9 @@ class Vectors(Section):
 
 class Train(Section):
     processes: int = option(1, "Training processes. More than one runs under TorchDistributor.", gt=0)
-    device: Literal["auto", "cpu", "gpu"] = option("auto", "`auto` takes a GPU where the driver has one.")
+    device: Literal["auto", "cpu", "gpu"] = option(
+        "auto", "For training and scoring. `auto` takes a GPU where the process that does the work has one."
+    )
     epochs: int = option(16, "The most passes over the data; validation stops sooner.", gt=0)
     max_searches: int = option(
         1_000_000, "Searches sampled for a full retrain. All of them still count as history.", gt=0
@@ -183,7 +212,7 @@ class Storage(Section):
 
 
 class Settings(Section):
-    lake: Location = option(..., "The folder or URL that Slatewise writes.")
+    lake: Location = option(..., "What Slatewise writes: a new or empty folder, or an `s3a://` or `s3://` URL.")
     logs: list[Log] = option(..., "One `[[logs]]` section for each log.", min_length=1)
     timezone: str = option("UTC", "Where a day ends, and the zone of times that name none.")
     seed: int = option(0, "Seeds every random choice.", ge=0)
@@ -202,6 +231,16 @@ class Settings(Section):
     storage: Storage = Storage()
     spark: dict[str, Any] = option({}, 'Spark properties, such as `"spark.driver.memory" = "8g"`.')
 
+    @field_validator("lake")
+    @classmethod
+    def _tested_store(cls, lake: str) -> str:
+        if "://" in lake and not re.match("s3a?://[^/]", lake):
+            raise ValueError(
+                f"{lake} cannot hold a lake. Use a folder that every machine has mounted, or s3a://BUCKET/… on S3 or a"
+                " server like it"
+            )
+        return lake
+
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str) -> str:
@@ -212,6 +251,10 @@ class Settings(Section):
                 f"unknown zone '{name}'; did you mean '{nearest(name, sorted(available_timezones()))}'?"
             ) from None
         return name
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for source in (*self.logs, self.documents, self.entities, self.relations) if source]
 
     @property
     def zone(self) -> ZoneInfo:
@@ -227,8 +270,8 @@ def _override(tree: Any, assignment: str) -> None:
     except tomllib.TOMLDecodeError:
         value = text
     *parents, last = key.split(".", 1) if key.startswith("spark.") else key.split(".")
-    if last in ("lake", "path"):  # typed in a shell, so relative to where that shell is
-        value = text if "://" in text else os.path.abspath(os.path.expanduser(text))
+    if last in ("lake", "path"):
+        value = given_path(text)
     try:
         for parent in parents:
             tree = tree[int(parent)] if isinstance(tree, list) else tree.setdefault(parent, {})

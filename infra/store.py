@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,11 @@ class Place:
         return self.url.startswith(("s3a://", "s3://"))
 
     @property
+    def _authority(self) -> str:
+        """A URL's scheme and its bucket or host."""
+        return "/".join(self.url.split("/")[:3])
+
+    @property
     def path(self) -> str:
         return str(self.fs._strip_protocol(self.url))
 
@@ -62,10 +68,10 @@ class Place:
         if "://" not in self.url:
             return fsspec.filesystem("file", auto_mkdir=True)
         client = {"endpoint_url": self.storage.endpoint, "region_name": self.storage.region}
-        options = {"client_kwargs": client, "use_listings_cache": False} if self.on_s3 else {}
+        options = {"client_kwargs": client} if self.on_s3 else {}
         try:
-            return fsspec.filesystem(self.url.split("://")[0], **options)
-        except (ImportError, ValueError) as error:
+            return fsspec.url_to_fs(self._authority + "/", use_listings_cache=False, **options)[0]
+        except (ImportError, ValueError, TypeError, OSError) as error:
             raise BadInput(f"Cannot open {self.url}: {error}") from None
 
     @property
@@ -75,22 +81,33 @@ class Place:
         return {name: value for name, value in options.items() if value and self.on_s3}
 
     def at(self, path: str) -> Place:
-        """Another path of the same file system."""
-        scheme, separator, _ = self.url.partition("://")
-        return Place(f"{scheme}://{path}" if separator else path, self.storage)
+        """Another path of the same bucket or host, as `fs` spells it: some file systems keep the host, some do not."""
+        if "://" not in self.url:
+            return Place(path, self.storage)
+        root = Place(f"{self._authority}/", self.storage).path.strip("/")
+        return Place(f"{self._authority}/{path.lstrip('/').removeprefix(root).lstrip('/')}", self.storage)
 
     def exists(self) -> bool:
         return bool(self.fs.exists(self.path))
 
     def children(self) -> list[Place]:
-        return [self.at(path) for path in sorted(self.fs.ls(self.path, detail=False))] if self.exists() else []
+        try:
+            listed = self.fs.ls(self.path, detail=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        # A file lists as itself, and so does the empty object that marks a folder in a bucket.
+        return [self.at(path) for path in sorted(listed) if path.rstrip("/") != self.path]
 
-    def files(self) -> list[Place]:
-        return [self.at(path) for path in self.fs.find(self.path)]
+    def contents(self) -> list[str]:
+        """The path of every file below this folder, relative to it."""
+        return [path.removeprefix(self.path).lstrip("/") for path in self.fs.find(self.path) if not path.endswith("/")]
 
     def remove(self) -> None:
-        if self.exists():
-            self.fs.rm(self.path, recursive=True)
+        with suppress(FileNotFoundError):
+            if self.fs.isfile(self.path):
+                self.fs.rm_file(self.path)
+            elif self.exists():
+                self.fs.rm(self.path, recursive=True)
 
     def read(self) -> bytes:
         return bytes(self.fs.cat_file(self.path))
@@ -100,7 +117,7 @@ class Place:
 
     def write_all(self, parts: Iterable[bytes]) -> None:
         """A reader sees the old content or the new, whole."""
-        partial = self.at(f"{self.path}.{uuid.uuid4().hex}.partial")
+        partial = Place(f"{self.url}.{uuid.uuid4().hex}.partial", self.storage)
         try:
             with self.fs.open(partial.path, "wb") as file:
                 file.writelines(parts)

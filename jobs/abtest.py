@@ -18,7 +18,7 @@ from scoring import abtest as analysis
 def abtest(run: Context, since: date | None, shares: dict[str, float]) -> dict[str, Any]:
     if not (ledger := run.ledger()).days:
         raise BadInput("Nothing has been ingested. Run `slatewise ingest` first.")
-    with run.caches:
+    with run.reading():
         left_out = [day for day in ledger.days if run.settings.traffic.excludes(day)]
         history = History(run, min(ledger.days), ledger.until, left_out)
         searches = history.searches

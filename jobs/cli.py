@@ -275,12 +275,18 @@ def demo(out: str) -> None:
 @click.argument("kind", type=click.Choice(["scorer", "redis", "opensearch", "trec", "letor"]))
 @OUT
 @click.option("--url", metavar="URL", help="For redis: also load the export into this server.")
+@click.option("--prefix", default="slatewise", show_default=True, help="For redis: what this site's keys begin with.")
+@click.option(
+    "--update-documents",
+    is_flag=True,
+    help="For opensearch: put the vectors into your own index. That erases any field that its _source leaves out.",
+)
 @with_settings
-def export(run: Context, kind: str, out: str, url: str | None) -> None:
+def export(run: Context, kind: str, out: str, **options: Any) -> None:
     """Write the live release's files for the serving side."""
-    from jobs.export import export
+    from jobs.export import Options, export
 
-    click.echo(export(run, kind, Path(out), url))
+    click.echo(export(run, kind, Path(out), Options(**options)))
 
 
 @cli.command()

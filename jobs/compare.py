@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from features import examples
+from collections.abc import Callable
+
+from features import examples, planning
+from features.kernel.lists import Extra
 from infra import clock, stream
 from infra.errors import BadInput
 from infra.plan import Plan
@@ -19,14 +22,19 @@ ENCODERS = ("dnn", "ngram", "bilstm")
 
 
 def compare_all(run: Context, plan: Plan) -> None:
-    if any(run.lake.table(f"features/{name}").version() != version for name, version in plan.versions.items()):
+    nightly = plan.versions.keys() - {"wide", "compared"}
+    if any(run.lake.table(f"features/{name}").version() != plan.versions[name] for name in nightly):
         raise BadInput(
             f"The training rows of {plan.release} have been replaced. Run `evaluate --compare` after the next night."
         )
-    school, history = School(run.spark, run.lake, run.settings, plan), History.of(run, plan)
+    history = History.of(run, plan)
+    school = School(run.spark, run.lake, run.settings, _from_nothing(run, plan, history) if plan.warm_from else plan)
     metrics = reporting.metrics_file(run, plan.release).read_json()
-    if "lists" in plan.versions and len(school.rows("lists", "fit")) and len(school.rows("lists", "stage", "valid")):
-        _rankers(run, school, history)
+    table = "compared" if plan.warm_from else "lists"
+    if "lists" in plan.versions and plan.warm_from:
+        _write_rows(run, school, history, table)
+    if "lists" in plan.versions and len(school.rows(table, "fit")) and len(school.rows(table, "stage", "valid")):
+        _rankers(run, school, history, table)
         judged = judge_ranking(run, plan, history, None, (*NIGHTLY_SYSTEMS, *rankers.COMPARED))[0]
         metrics["ranking"] |= {name: judged[name] for name in ("systems", "slices")}
     if plan.entities:
@@ -35,29 +43,43 @@ def compare_all(run: Context, plan: Plan) -> None:
         judged = judge_entities(run, plan, history, None, ENCODERS)
         metrics["entities"] |= {name: judged[name] for name in ("systems", "slices")}
     reporting.metrics_file(run, plan.release).write_json(metrics)
+    plan.facts["training"] = school.plan.facts.get("training")
     run.save(plan)
-    (run.lake / "features/checkpoints").remove()
+    run.drop_checkpoints()
 
 
-def _rankers(run: Context, school: School, history: History) -> None:
-    plan, model, seed = school.plan, school.model(), run.settings.seed
+def _from_nothing(run: Context, plan: Plan, history: History) -> Plan:
+    """A warm night's held-out periods, and before them all that a full retrain learns from: the rivals start cold."""
+    cold = plan.model_copy(update={"warm_from": None, "late": [], "lists": 0}, deep=True)
+    planning.split(cold, history.searches, run.settings, clock.midnight(history.first_day, run.zone))
+    cold.stage, cold.valid, cold.gate = plan.stage, plan.valid, plan.gate
+    return cold
+
+
+def _write_rows(
+    run: Context, school: School, history: History, table: str, extra: Callable[[], Extra | None] = lambda: None
+) -> None:
+    plan, files = school.plan, school.model().files
+    earliest = clock.midnight(clock.day_of(plan.since, run.zone), run.zone)
+    requests = examples.targets(history.since(plan.since), plan, earliest, run.settings.seed)
+    rows = history.describe(
+        requests,
+        earliest,
+        lambda piece: examples.rows(piece, piece.lists(files().catalogue, extra())),
+        stream.SCHEMA,
+        lambda: files().engine,
+    )
+    count = run.spark.sparkContext.defaultParallelism
+    plan.versions[table] = stream.write(run.lake.table(f"features/{table}"), rows, count)
+
+
+def _rankers(run: Context, school: School, history: History, table: str) -> None:
+    model, seed = school.model(), run.settings.seed
     say("compare: topics, SLTB and PTM")
     catalogue = model.files().catalogue
     words = catalogue.terms.having(catalogue.space.words(catalogue.terms.values))
     (school.folder / rankers.TOPICS).write_arrays({"topics": topics_of(words.values, words.offsets, seed)})
-    earliest = clock.midnight(clock.day_of(plan.since, run.zone), run.zone)
-    requests = examples.targets(history.since(plan.since), plan, earliest, seed)
-    rows = history.describe(
-        requests,
-        earliest,
-        lambda piece: examples.rows(piece, piece.lists(model.files().catalogue, rankers.sltb_of(model)[0])),
-        stream.SCHEMA,
-        lambda: model.files().engine,
-    )
-    plan.versions["wide"] = stream.write(
-        run.lake.table("features/wide"), rows, run.spark.sparkContext.defaultParallelism
-    )
-    run.save(plan)
+    _write_rows(run, school, history, "wide", lambda: rankers.sltb_of(model)[0])
     for name in ("sltb", "sltb_ptm"):
         columns = rankers.tree_columns(name, rankers.sltb_of(model)[1])
         trees = ranker.fit_trees(
@@ -65,4 +87,6 @@ def _rankers(run: Context, school: School, history: History) -> None:
         )
         (school.folder / f"compare/{name}.txt").write(trees)
     say("compare: the paper's networks")
-    school.run([lesson for name in rankers.NETWORKS for lesson in ranker.lessons(school, f"compare/{name}", name)])
+    school.run(
+        [lesson for name in rankers.NETWORKS for lesson in ranker.lessons(school, f"compare/{name}", name, table)]
+    )

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from infra.errors import BadInput
-from infra.lake import Lake
+from infra.lake import FORMAT, Lake
 from infra.plan import Ledger, Plan
 from infra.releases import Releases
 from infra.settings import Settings
@@ -55,10 +55,15 @@ class Context:
     def ledger(self) -> Ledger:
         return Ledger.load(self.ledger_file) or Ledger()
 
+    def save_ledger(self, ledger: Ledger) -> None:
+        self.lake.check_lease()
+        ledger.save(self.ledger_file)
+
     def plan_of(self, release: str) -> Plan:
         return Plan.model_validate_json((self.lake / f"models/{release}/plan.json").read())
 
     def save(self, plan: Plan) -> None:
+        self.lake.check_lease()
         plan.save(self.lake / f"models/{plan.release}/plan.json")
         plan.save(self.plan_file)
 
@@ -66,6 +71,10 @@ class Context:
     def writing(self) -> Iterator[None]:
         """Hold the lease, and first finish what a run that died left half done."""
         with self.lake.writing() as first, self.caches:
+            if first and self.lake.format < FORMAT:
+                from jobs.migrate import migrate
+
+                migrate(self)
             if first and self.forgetting.exists():
                 from jobs import forget
 
@@ -73,6 +82,16 @@ class Context:
             elif first:
                 Releases(self.lake).repair(lambda: self.spark)
             yield
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """For a command that reads the lake while a night may be publishing."""
+        with self.lake.reading(), self.caches:
+            yield
+
+    def drop_checkpoints(self) -> None:
+        for folder in self.lake.release_folders("features/checkpoints"):
+            folder.remove()
 
     def plan_for(self, job: str) -> Plan:
         plan, earlier = Plan.load(self.plan_file), JOBS[JOBS.index(job) - 1]

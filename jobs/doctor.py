@@ -41,13 +41,15 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[s
 
     import torch
 
-    from infra import session, stream
+    from infra import launch, session, stream
     from infra.delta import Table
     from infra.store import Place, pack
 
     yield f"GPU       {torch.cuda.get_device_name() if torch.cuda.is_available() else 'none; training uses the CPU'}"
     spark = session.start(chosen)
     yield f"Spark     {spark.version} on {spark.sparkContext.master}"
+    if chosen:
+        launch.check(spark, chosen.train)
     if not session.is_local(spark.sparkContext.master):
         return
     with tempfile.TemporaryDirectory() as folder:

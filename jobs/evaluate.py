@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from datetime import date
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -39,7 +41,12 @@ def evaluate(run: Context, compare: bool = False) -> dict[str, Any]:
 def _evaluate(run: Context, plan: Plan) -> None:
     history, staged, release = History.of(run, plan), Staged(run.lake, plan.release), Releases(run.lake).live
     live = run.plan_of(release.release) if release else None
+    live = live if live and live.until <= plan.until else None  # a backfill is refused for being one
+    if live and "sizes" not in plan.facts:  # before any slates are withheld
+        plan.facts["sizes"] = gate.sizes(partial(staged.read, run.spark))
+        run.save(plan)
     metrics: dict[str, Any] = {"ranking": None, "entities": None, "examples": {}}
+    metrics["same_searches_as_live"] = bool(live and live.until > plan.last)
     if "lists" in plan.versions:
         metrics["ranking"], metrics["examples"] = judge_ranking(run, plan, history, live, NIGHTLY_SYSTEMS)
         if withheld := [kind for kind, served in plan.facts["served"].items() if not served]:
@@ -52,34 +59,33 @@ def _evaluate(run: Context, plan: Plan) -> None:
         metrics["entities"] = judge_entities(run, plan, history, live)
         metrics["examples"]["panel"] = _example_panel(run, plan, staged)
     metrics["tables"] = side_by_side(lambda name: gate.check_table(name, staged.read(run.spark, name)), TABLES)
-    # Tables may shrink when the settings or a catalogue say so; the catalogue's own check came first.
-    same = live and live.signature == plan.signature and live.facts.get("panel") == run.settings.panel.model_dump()
     plan.facts["panel"] = run.settings.panel.model_dump()
-    sized = {"user_profiles", "query_entities"} | (
-        {"slates"} if live and live.facts.get("served") == plan.facts.get("served") else set()
-    )
-    may_shrink = TABLES.keys() - (sized & staged.folders.keys() if same else set())
-    before = (
-        reporting.metrics_file(run, live.release).read_json()["tables"] if live and live.until <= plan.until else {}
-    )
-    metrics["objections"] = (plan.problems if live else []) + gate.objections(metrics, before, may_shrink)
+    unsound = Model.at(run.lake / "models" / plan.release).not_finite()
+    objections = [f"the {name} has weights that are not finite" for name in unsound] + gate.objections(metrics)
+    if live and live.date >= (run.settings.traffic.usual_from or date.min):
+        objections += gate.missing_figures(metrics, plan, reporting.metrics_file(run, live.release).read_json(), live)
+        theirs = gate.sizes(partial(Staged(run.lake, live.release).read, run.spark))
+        objections += gate.halved(plan.facts["sizes"], plan, theirs, live)
+    metrics["objections"] = (plan.problems if live else []) + objections
     reporting.metrics_file(run, plan.release).write_json(metrics)
 
 
-def _rival(run: Context, plan: Plan, live: Plan | None) -> Model | None:
-    return (
-        Model.at(run.lake / "models" / live.release, panel=run.settings.panel)
-        if live and live.until <= plan.last
-        else None
-    )
+def _rival(run: Context, plan: Plan, live: Plan) -> tuple[Model, int]:
+    """The live release, and the instant from which it has learned nothing.
+
+    Where it has learned from all of the candidate's searches, it is met as it was judged, before its last step.
+    """
+    judged = live.until > plan.last
+    model = Model.of(run.lake / "models" / live.release, run.settings, judged=judged)
+    return model, live.gate if judged else live.until
 
 
 def judge_ranking(
     run: Context, plan: Plan, history: History, live: Plan | None, systems: tuple[str, ...]
 ) -> tuple[dict, dict]:
-    settings, candidate = run.settings, Model.at(run.lake / "models" / plan.release, judged=True)
-    rival = _rival(run, plan, live) if live and "lists" in live.versions else None
-    held = run.keep(ranking.held_out(history.searches, plan, settings, live.until if live else None))
+    settings, candidate = run.settings, Model.of(run.lake / "models" / plan.release, run.settings, judged=True)
+    rival, unseen = _rival(run, plan, live) if live and "lists" in live.versions else (None, plan.until)
+    held = run.keep(ranking.held_out(history.searches, plan, settings, unseen))
     requests, visitor = (
         ranking.requests(held, history.searches, plan, settings),
         ranking.Visitor(candidate, systems, rival),
@@ -117,11 +123,11 @@ def judge_entities(
         activity.sampled(min(1, ranking.MOST_JUDGED / (0.05 * history.describer.searches + 1)), run.settings.seed)
     )
     clicks = run.keep(entity_pairs.entity_clicks(searches, run.read("features/document_entities")))
-    candidate = Model.at(run.lake / "models" / plan.release, judged=True, panel=run.settings.panel)
-    rival = _rival(run, plan, live) if live and live.entities else None
+    candidate = Model.of(run.lake / "models" / plan.release, run.settings, judged=True)
+    rival, unseen = _rival(run, plan, live) if live and live.entities else (None, plan.until)
     if rival and run.settings.entities:  # an entity that has left the catalogue counts for neither
         clicks = clicks.join(run.read("clean/entities"), "entity_id", "left_semi")
-    return entities.judge(clicks, entities.Systems(candidate, rival, encoders), live.until if live else plan.until)
+    return entities.judge(clicks, entities.Systems(candidate, rival, encoders), unseen)
 
 
 def _example_panel(run: Context, plan: Plan, staged: Staged) -> list[dict[str, Any]]:

@@ -4,49 +4,56 @@ from __future__ import annotations
 
 import shutil
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from infra.errors import BadInput
-from infra.releases import Releases
+from infra.releases import Release, Releases
 from jobs.context import Context
 
 MARKER = ".slatewise-export"
 
 
-def export(run: Context, kind: str, out: Path, url: str | None = None) -> str:
+@dataclass(frozen=True)
+class Options:
+    url: str | None = None
+    prefix: str = "slatewise"
+    update_documents: bool = False
+
+
+def _write(run: Context, kind: str, live: Release, folder: Path, options: Options) -> None:
+    if kind == "redis":
+        from scoring.exports import redis
+
+        redis.write(folder, run.lake, live, options.prefix, options.url)
+    elif kind == "opensearch":
+        from scoring.exports import opensearch
+
+        opensearch.write(folder, run.lake, live, options.update_documents)
+    else:
+        from jobs import export_models
+
+        export_models.scorer(run, folder) if kind == "scorer" else export_models.judgments(run, kind, folder)
+
+
+def export(run: Context, kind: str, out: Path, options: Options) -> str:
     """The files are made aside and then moved in, replacing those of an earlier export of this kind."""
-    live, marker = Releases(run.lake).require_live(), out / f"{MARKER}-{kind}"
     if out.is_file():
         raise BadInput(f"--out {out} is a file. Name a folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out) as made, run.caches:
-        if kind in ("redis", "opensearch"):
-            from scoring.exports import stores
-
-            (
-                stores.write_redis(Path(made), run.lake, live, url)
-                if kind == "redis"
-                else stores.write_opensearch(Path(made), run.lake, live)
-            )
-        else:
-            from jobs import export_models
-
-            (
-                export_models.scorer(run, Path(made))
-                if kind == "scorer"
-                else export_models.judgments(run, kind, Path(made))
-            )
-        earlier, names = (
-            marker.read_text().split() if marker.exists() else [],
-            sorted(path.name for path in Path(made).iterdir()),
-        )
-        if clash := next((name for name in names if (out / name).exists() and name not in earlier), None):
-            raise BadInput(f"{out / clash} exists and is not from an earlier export. Choose another --out.")
-        marker.write_text("\n".join({*earlier, *names}))
-        for name in earlier:
-            shutil.rmtree(out / name) if (out / name).is_dir() else (out / name).unlink(missing_ok=True)
-        for name in names:
-            Path(made, name).rename(out / name)
-    return f"Exported {live.release} to {out}: {', '.join(names[:12])}" + (
-        "; Redis has been switched to it." if url and kind == "redis" else ""
-    )
+    with run.reading():
+        live, marker = Releases(run.lake).require_live(), out / f"{MARKER}-{kind}"
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out) as made:
+            _write(run, kind, live, Path(made), options)
+            earlier = marker.read_text().split() if marker.exists() else []
+            names = sorted(path.name for path in Path(made).iterdir())
+            if clash := next((name for name in names if (out / name).exists() and name not in earlier), None):
+                raise BadInput(f"{out / clash} exists and is not from an earlier export. Choose another --out.")
+            marker.write_text("\n".join({*earlier, *names}))
+            for name in earlier:
+                shutil.rmtree(out / name) if (out / name).is_dir() else (out / name).unlink(missing_ok=True)
+            for name in names:
+                Path(made, name).rename(out / name)
+            marker.write_text("\n".join(names))
+    switched = "; Redis has been switched to it." if options.url and kind == "redis" else ""
+    return f"Exported {live.release} to {out}: {', '.join(names[:12])}{switched}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from pyspark.sql import functions as F
@@ -32,14 +33,14 @@ def scorer(run: Context, out: Path) -> None:
             )
             totals = counters.daily_totals(encoded, {plan.start: 0}, history.describer.buckets)
             model.weights(SHARED_CROWD).write_arrays(scorer_files.crowd_snapshot(totals))
-    scorer_files.write(out, model, plan)
+    scorer_files.write(out, replace(model, device="cpu"), plan, run.settings.timezone)
 
 
 def judgments(run: Context, kind: str, out: Path) -> None:
     plan, _ = live_model(run)
     if "lists" not in plan.versions:
         raise BadInput(f"{plan.release} has no ranking to export. {plan.notes['ranking']}")
-    history, model = History.of(run, plan), Model.at(run.lake / "models" / plan.release, judged=True)
+    history, model = History.of(run, plan), Model.of(run.lake / "models" / plan.release, run.settings, judged=True)
     ids = history.describer.log.searches.select("search_key", "search_id")
     held = history.since(plan.gate).where(activity.rankable()).join(ids, "search_key", "left")
     requests = activity.as_requests(held, F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id"))

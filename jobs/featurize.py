@@ -8,7 +8,7 @@ from datetime import datetime
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from features import activity, artefacts, examples, planning, position_bias, vocabulary
+from features import activity, artefacts, examples, planning, position_bias, traffic, vocabulary
 from features.artefacts import Artefacts
 from features.logs.forgotten import Forgotten
 from infra import clock, stream
@@ -23,19 +23,23 @@ from jobs.history import History
 LEAST_CONTROL = 1000
 
 
-def outline(run: Context, until: int | None) -> Plan:
+def outline(run: Context, until: int | None, has_live: bool) -> Plan:
     ledger = run.ledger()
     if not ledger.days or ledger.dirty_from:
         raise BadInput(
             "`clean/` holds nothing from before that time. Run `slatewise ingest`, or choose a later --date or --until."
         )
-    until = min(ledger.until, until or clock.default_until(list(ledger.days), run.zone))
-    return planning.outline(ledger, run.settings, until, len(Forgotten.load(run.forgotten_file).hashes))
+    if until:  # a mistyped year must not outrank every later night
+        until = min(until, clock.end_of(max(ledger.days), run.zone))
+    else:
+        until = traffic.night_of(ledger.days, run.settings.traffic, run.zone, has_live)
+    return planning.outline(ledger, run.settings, min(until, ledger.until), Forgotten.load(run.forgotten_file).times)
 
 
 def featurize(run: Context, until: int | None = None) -> Plan:
     with run.writing():
-        plan, current, releases = outline(run, until), Plan.load(run.plan_file), Releases(run.lake)
+        current, releases = Plan.load(run.plan_file), Releases(run.lake)
+        plan = outline(run, until, bool(releases.live))
         if current and current.release == plan.release and "featurize" in current.seconds:
             return current
         if (known := releases.find(plan.release)) and known.versions:  # published once, so never made again
@@ -62,8 +66,9 @@ def _plan(run: Context, plan: Plan, history: History, live: Plan | None) -> None
     ledger, earliest = run.ledger(), clock.midnight(history.first_day, run.zone)
     if live and planning.may_warm_start(plan, live, ledger, run.settings):
         plan.warm_from, plan.space_date, earliest = live.release, live.space_date, live.until
-        plan.lists, plan.document_clicks = live.lists, live.document_clicks
-    planning.split(plan, history.since(earliest) if plan.warm_from else history.searches, run.settings, earliest)
+        plan.lists, plan.document_clicks, plan.late = live.lists, live.document_clicks, planning.late_days(plan, live)
+    searches = history.since(earliest) if plan.warm_from else history.searches
+    planning.split(plan, searches, run.settings, earliest, sum(ledger.days[day].clicks for day in plan.late))
     if live and plan.warm_from:
         plan.first = live.first
     if plan.date >= datetime.now(run.zone).date():
@@ -72,10 +77,15 @@ def _plan(run: Context, plan: Plan, history: History, live: Plan | None) -> None
         plan.notes["days"] = (
             f"Left out, for missing clicks or by traffic.exclude: {', '.join(map(str, plan.excluded))}."
         )
-    if plan.date in planning.days_without_clicks(ledger.days):
-        plan.problems.append(
-            f"{plan.date} has under a third of the usual clicks: they are missing, or a crawler flooded the day"
+    if plan.late:
+        plan.notes["late rows"] = f"Learned again from the days that have changed: {', '.join(map(str, plan.late))}."
+    if fault := traffic.faulty_days(ledger.days, run.settings.traffic).get(plan.date):
+        lack = (
+            f"only {ledger.days[plan.date].volume:,} searches, far fewer than usual: most of its log is missing"
+            if fault == traffic.THIN
+            else "under a third of the usual clicks: they are missing, or a crawler flooded the day"
         )
+        plan.problems.append(f"{plan.date} has {lack} ({traffic.FOR_GOOD})")
     crawled, shared = (
         sum(row["searches"] for row in history.crawled if row["crawler"] == kind) for kind in (True, False)
     )
@@ -84,7 +94,7 @@ def _plan(run: Context, plan: Plan, history: History, live: Plan | None) -> None
             f"{crawled:,} searches by crawlers were left out, and {shared:,} under shared ids made no profile."
         )
     today = sum(row["searches"] for row in history.crawled if row["crawler"] and row["day"] == plan.date)
-    if today and today > (ledger.days[plan.date].searches + ledger.days[plan.date].orphans) / 2:
+    if today and today > ledger.days[plan.date].volume / 2:
         plan.problems.append(f"crawlers made most of the searches of {plan.date}")
     say(f"featurize: {'warm start from ' + plan.warm_from if plan.warm_from else 'full retrain'}")
 
@@ -143,8 +153,8 @@ def _bias(run: Context, searches: DataFrame) -> position_bias.Bias:
 
 def _ranking(run: Context, plan: Plan, history: History, live: Plan | None) -> None:
     _space(run, plan, history, live)
-    files, since = Artefacts(run.lake / "models" / plan.release), clock.day_of(plan.since, run.zone)
-    searches = history.since(plan.since) if plan.warm_from else history.searches
+    files, since = Artefacts(run.lake / "models" / plan.release), min([clock.day_of(plan.since, run.zone), *plan.late])
+    searches = history.since(clock.midnight(since, run.zone)) if plan.warm_from else history.searches
     requests = examples.targets(searches, plan, clock.midnight(since, run.zone), run.settings.seed)
     stale_from = history.totals_until()
     encoded = history.encode(requests, min(since, stale_from), lambda: files().engine)

@@ -39,7 +39,7 @@ def featurize_entities(run: Context, plan: Plan, history: History) -> None:
     run.lake.table("features/document_entities").write(of_documents)
     of_documents = run.read("features/document_entities")
     clicks = run.keep(entity_pairs.entity_clicks(searches, of_documents).join(known, "entity_id", "left_semi"))
-    panels, slots = searches.where("size(entities) > 0"), position_bias.Bias([], 0)
+    panels, slots = searches.where(f"size(entities) > 0 and time < {plan.stage}"), position_bias.Bias([], 0)
     if panels.head():
         slots = position_bias.estimate(panels, F.col("entities"), F.col("clicks.entity_id"))
     by_tag = (lambda: files().by_tag) if any(entities.tags) else None
@@ -48,7 +48,9 @@ def featurize_entities(run: Context, plan: Plan, history: History) -> None:
     plan.versions["queries"] = run.lake.table("features/queries").write(entity_tables.typed_by(searches))
     pairs = run.read("features/pairs")
 
-    edges = entity_graph.edges(relations, clicks.where(F.col("time") < plan.gate))
+    graph = entity_graph.edges(relations, clicks.where(F.col("time") < plan.gate))
+    edges = entity_tables.edge_arrays(entities, graph.withColumn("part", entity_pairs.period(plan)))
+    (run.lake / artefacts.EDGES).write_arrays(edges)
     knowledge = entity_tables.make_knowledge(entities, pairs, run.read("features/queries"), edges, settings)
     (folder / artefacts.KNOWLEDGE).write_arrays(knowledge.dump())
     plan.facts["pairs"] = np.bincount(knowledge.pairs["kind"], minlength=TAG + 1).tolist()

@@ -21,7 +21,7 @@ class History:
     def __init__(self, run: Context, start: date, until: int, excluded: list[date]) -> None:
         self.run, self.start, self.last_day = run, start, clock.day_of(until, run.zone)
         days = {day: summary for day, summary in run.ledger().days.items() if start <= day <= self.last_day}
-        how = digest(run.settings.traffic.model_dump(exclude={"exclude"}), run.settings.timezone)
+        how = digest(run.settings.traffic.model_dump(exclude={"exclude", "usual_from"}), run.settings.timezone)
         # Only whole days have totals; what is left of the log is counted event by event.
         self._wanted = {
             str(day): f"{how} {day not in excluded and days[day].digest}" for day in days if day < self.last_day
@@ -43,7 +43,7 @@ class History:
             odd = run.keep(activity.odd_traffic(some.searches, some.clicks, run.settings.traffic))
             self.crawled = odd.groupBy("day", "crawler").agg(F.sum("searches").alias("searches")).collect()
         size, unlisted = (
-            sum(day.searches + day.orphans for day in days.values()),
+            sum(day.volume for day in days.values()),
             any(day.orphans for day in days.values()),
         )
         self.describer = Describer(log.people(odd) if self.crawled else log, size, unlisted, run.zone, run.caches)

@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 import time
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Literal
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from features.logs import clean, events, read, summary
+from features.logs import clean, read, summary
 from infra import clock
 from infra.errors import BadInput
-from infra.lake import FORMAT
 from infra.plan import Ledger
 from infra.releases import side_by_side
-from jobs import inputs
+from jobs import event_store, inputs
 from jobs.context import Context, say
 
 MARGIN = timedelta(1)  # a click or a later page belongs to a search at most this far away
+DATED = ("events", "clean/searches", "clean/clicks")
 
 
-def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> int:
-    """Returns the instant that `until` stands for. `clean/` grows to it, and never shrinks."""
+def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> None:
+    """`clean/` grows to `until`, and never shrinks."""
     with run.writing():
-        migrate(run)
         started, ledger = time.perf_counter(), run.ledger()
         new = inputs.new_events(run, ledger)
-        after = ledger.model_copy(update={"files": ledger.files | new.files})
-        touched = [account for url in new.files for account in (new.files[url], ledger.files.get(url)) if account]
-        items = "documents" in ledger.stale or any(account["kinds"].get("document") for account in touched)
+        update = event_store.prepare(run, ledger, new)
+        after = ledger.model_copy(update={"files": update.files})
+        items = "documents" in ledger.stale or update.has_item_events
         snapshots = inputs.new_catalogues(run, ledger, items)
-        inputs.check(run, new, snapshots, after)
+        inputs.check(run, new, snapshots, after, update.fresh)
         days = after.event_days()
         if isinstance(until, str):
             until = clock.end_of(days[-1], run.zone) if until == "all" else clock.default_until(days, run.zone)
@@ -43,41 +42,24 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> i
             )
 
         run.lake.mark()
-        if new.parcels is not None:
-            ledger.stale |= {"rejected", "documents"} if items else {"rejected"}
-            _soil(ledger, [date.fromisoformat(day) for account in touched for day in account["days"]])
-            _store(run, ledger, new.parcels, new.files)
+        zero_based = clean.zero_based_logs(after, run.settings)
+        if (new.settings, zero_based) != (ledger.settings, ledger.zero_based):
+            ledger.soil([*days, *ledger.days])
+        ledger.zero_based = zero_based
+        ledger.stale |= {"documents"} if items else set()
+        event_store.commit(run, ledger, update)
+        ledger.settings = new.settings
         _store_catalogues(run, ledger, snapshots)
         if until > ledger.until:
-            _soil(
-                ledger,
-                [
-                    day
-                    for day in days
-                    if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
-                ],
+            ledger.soil(
+                day
+                for day in days
+                if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
             )
             ledger.until = until
         rebuild(run, ledger)
         run.ingest_seconds = round(time.perf_counter() - started, 1)
         say(f"ingest: done in {run.ingest_seconds} s, with {len(new.files)} new or changed files")
-        return until
-
-
-def _soil(ledger: Ledger, days: list[date]) -> None:
-    ledger.dirty_from = min(filter(None, [ledger.dirty_from, *days]), default=None)
-
-
-def _store(run: Context, ledger: Ledger, rows: DataFrame, files: dict[str, dict]) -> None:
-    replaced = [url for url in files if url in ledger.files or url in ledger.pending]
-    ledger.pending = sorted({*ledger.pending, *files})
-    ledger.save(run.ledger_file)
-    quoted = ", ".join("'" + url.replace("\\", "\\\\").replace("'", "\\'") + "'" for url in files)
-    run.lake.table("events").write(
-        rows, f"file in ({quoted})" if replaced else None, append=not replaced, partition=["day"], large_values=True
-    )
-    ledger.files, ledger.pending = ledger.files | files, [url for url in ledger.pending if url not in files]
-    ledger.save(run.ledger_file)
 
 
 def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
@@ -90,7 +72,7 @@ def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
 def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.Snapshot]) -> None:
     def store(name: str) -> None:
         rows = snapshots[name].rows
-        if name == "documents" and ledger.any("document"):
+        if name == "documents" and ledger.has_item_events():
             rows = run.keep(clean.with_item_events(rows, run.read("events")))
             snapshots[name].account["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
         run.lake.table(f"clean/{name}").write(rows)
@@ -101,33 +83,14 @@ def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.
             _store_rejected(run, name, snapshot.parsed.parcels if snapshot.parsed else run.read("events").limit(0))
         ledger.catalogues[name] = snapshot.account
         ledger.stale.discard(name)
-    ledger.save(run.ledger_file)
-
-
-def migrate(run: Context) -> None:
-    """Format 1 kept `events/` as one row for each event."""
-    if run.lake.format > 1:
-        return
-    say(f"Bringing {run.lake.root} from lake format 1 to {FORMAT}")
-    ledger, table = run.ledger(), run.lake.table("events")
-    if table.exists():
-        if "payload" not in run.read("events").columns:
-            table.write(
-                events.from_rows(run.read("events"), run.zone), partition=["day"], large_values=True, new_schema=True
-            )
-        _soil(ledger, list(ledger.days))
-        rebuild(run, ledger)
-    run.lake.mark()
+    run.save_ledger(ledger)
 
 
 def rebuild(run: Context, ledger: Ledger) -> None:
     """Derive `clean/` again from the first day that changed, and drop days that have left the window."""
-    if "rejected" in ledger.stale:
-        _store_rejected(run, "logs", run.read("events"))
-        ledger.stale.remove("rejected")
     if ledger.dirty_from and clock.midnight(ledger.dirty_from - MARGIN, run.zone) < ledger.until:
         first = ledger.dirty_from - MARGIN
-        ledger.save(run.ledger_file)
+        run.save_ledger(ledger)
         timed = run.read("events").where(F.col("day").between(first - MARGIN, clock.day_of(ledger.until, run.zone)))
         derived = clean.derive(timed, ledger, run.settings, run.keep, ledger.until)
         ledger.days = {day: old for day, old in ledger.days.items() if day < first}
@@ -139,12 +102,17 @@ def rebuild(run: Context, ledger: Ledger) -> None:
             clean.TABLES,
         )
     ledger.dirty_from = None
-    start = run.settings.traffic.window_start(max(ledger.days, default=date.max))
-    if min(ledger.days, default=start) < start:
-        for name in ("events", "clean/searches", "clean/clicks"):
-            run.lake.table(name).write(run.read(name).limit(0), f"day < '{start}'", partition=["day"])
-        ledger.days = {day: kept for day, kept in ledger.days.items() if day >= start}
-    ledger.save(run.ledger_file)
+    start = event_store.window_start(run, ledger)
+    if expired := [name for name in DATED if min(run.lake.table(name).partitions("day"), default="z") < str(start)]:
+        ledger.stale.add("rejected")
+        run.save_ledger(ledger)
+    for name in expired:
+        run.lake.table(name).write(run.read(name).limit(0), f"day < '{start}'", partition=["day"])
+    ledger.days = {day: kept for day, kept in ledger.days.items() if day >= start}
+    if "rejected" in ledger.stale:
+        _store_rejected(run, "logs", run.read("events"))
+        ledger.stale.remove("rejected")
+    run.save_ledger(ledger)
 
 
 if __name__ == "__main__":

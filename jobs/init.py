@@ -10,6 +10,7 @@ from features.logs.files import discover
 from features.logs.guess import guess
 from infra.delta import Table
 from infra.errors import BadInput
+from infra.settings import given_path
 from infra.store import Place
 
 HEAD = """\
@@ -36,16 +37,15 @@ def _quoted(text: str) -> str:
 
 
 def _section(path: str, config: Path) -> str:
-    place = Place(path if "://" in path else os.path.abspath(path))
+    place = Place(given_path(path))
     if not (files := discover(place)):
         raise BadInput(f"{path} does not exist, or holds no data.")
     url, mark = next(iter(files.items()))
     kind, chosen, missing, columns = guess(Table(Place(url)).files()[0] if mark.startswith("delta") else Place(url))
     lines = ["", "[[logs]]" if kind == "logs" else f"[{kind}]"]
     lines += [f'format = "{chosen["format"]}"'] if "format" in chosen else []
-    lines.append(
-        f"path = {_quoted(path if '://' in path or os.path.isabs(path) else os.path.relpath(path, config.parent))}"
-    )
+    relative = "://" not in place.url and not os.path.isabs(path)
+    lines.append(f"path = {_quoted(os.path.relpath(place.url, config.parent) if relative else place.url)}")
     if "columns" in chosen:
         lines.append(
             "columns = { "

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
+from itertools import chain
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -13,11 +16,11 @@ from features.logs.catalogues import CATALOGUES
 from features.logs.files import discover
 from features.logs.forgotten import Forgotten
 from features.logs.parse import Parser
-from features.logs.shape import Shape
 from infra.errors import BadInput
-from infra.plan import Ledger, digest
+from infra.lake import FORMAT
+from infra.plan import Account, Ledger, digest
 from infra.releases import side_by_side
-from infra.settings import Source
+from infra.settings import Log, Source
 from jobs.context import Context, say
 
 MOST_SHRINK = 0.2
@@ -28,16 +31,8 @@ CATALOGUE_KEYS = {
 }
 
 
-def parse(
-    run: Context,
-    shape: Shape,
-    source: Source,
-    files: dict[str, str],
-    known_columns: tuple[str, ...] = (),
-    forget: bool = True,
-) -> read.Parsed:
-    parser = Parser(shape, source, run.zone, Forgotten.load(run.forgotten_file) if forget else Forgotten())
-    parsed = read.read(run.spark, parser, run.place(source.path), files, known_columns)
+def parse(run: Context, parser: Parser, files: dict[str, str], known_columns: Iterable[str] = ()) -> read.Parsed:
+    parsed = read.read(run.spark, parser, run.place(parser.source.path), files, known_columns)
     run.caches.callback(parsed.cache.unpersist)
     return parsed
 
@@ -52,39 +47,48 @@ def files_of(run: Context, source: Source) -> dict[str, str]:
 @dataclass
 class NewEvents:
     parcels: DataFrame | None
-    files: dict[str, dict]
-    by_log: dict[str, read.Parsed]
+    files: dict[str, Account]
+    parsed: list[tuple[Log, read.Parsed]]
+    present: set[str]  # every file that the logs hold now
+    settings: str  # a digest of those that decide how the logs are read
 
 
 def new_events(run: Context, ledger: Ledger) -> NewEvents:
     """The events of each log file that is new or has changed, with the files' accounts."""
-    accounts: dict[str, dict] = {}
-    frames, by_log = [], {}
-    for log in run.settings.logs:
-        earlier = [account for account in ledger.files.values() if account["log"] == log.path]
-        files = discover(run.place(log.path)) if earlier else files_of(run, log)
-        how = digest(log.model_dump(), run.settings.timezone, run.settings.traffic.history_days)
+    settings, logs_with_rows = run.settings, {account.log for account in ledger.files.values()}
+    found = [
+        discover(run.place(log.path)) if log.path in logs_with_rows else files_of(run, log) for log in settings.logs
+    ]
+    shared = (settings.timezone, settings.traffic.history_days, FORMAT)
+    read_with: dict[str, str] = {}  # a file may be in several logs
+    digests = [digest(log.model_dump(exclude={"allow_shrink"}), shared) for log in settings.logs]
+    for how, files in zip(digests, found, strict=True):
+        read_with |= {url: read_with.get(url, "") + how for url in files}
+    new = NewEvents(None, {}, [], set(read_with), digest(digests))
+    forgotten = Forgotten.load(run.forgotten_file)
+    contents = {url: content for files in found for url, content in files.items()}
+    unfinished = tuple(
+        a.unfinished for url, a in ledger.files.items() if a.unfinished and a.content != contents.get(url)
+    )
+    for log, files in zip(settings.logs, found, strict=True):
         changed = {
-            url: mark
-            for url, mark in files.items()
-            if url in ledger.pending or ledger.files.get(url, {}).get("fingerprint") != f"{mark} {how}"
+            url: content
+            for url, content in files.items()
+            if not (stored := ledger.files.get(url)) or (stored.content, stored.settings) != (content, read_with[url])
         }
         if not files:
             say(f"ingest: {log.path} holds no files now; its earlier rows are kept")
-        if changed:
-            known = tuple(
-                name
-                for url, account in ledger.files.items()
-                if account in earlier and url not in changed
-                for name in account["columns"]
-            )
-            by_log[log.path] = parsed = parse(run, read.LOGS[log.format], log, changed, known)
-            frames.append(parsed.parcels.withColumn("log", F.lit(log.path)))
-            accounts |= {
-                url: account | {"log": log.path, "fingerprint": f"{changed[url]} {how}"}
-                for url, account in parsed.accounts.items()
-            }
-    return NewEvents(reduce(DataFrame.union, frames) if frames else None, accounts, by_log)
+        if not changed:
+            continue
+        known = (a.columns for url, a in ledger.files.items() if a.log == log.path and url not in changed)
+        parser = Parser(read.LOGS[log.format], log, run.zone, forgotten, unfinished)
+        new.parsed.append((log, parsed := parse(run, parser, changed, chain.from_iterable(known))))
+        labelled = parsed.parcels.withColumn("log", F.lit(log.path))
+        new.parcels = labelled if new.parcels is None else new.parcels.union(labelled)
+        for url, account in parsed.accounts.items():
+            account.log, account.content, account.settings = log.path, changed[url], read_with[url]
+            new.files[url] = read.merged(new.files[url], account) if url in new.files else account
+    return new
 
 
 @dataclass
@@ -98,7 +102,7 @@ def _snapshot(
     run: Context, spark: SparkSession, name: str, files: dict[str, str], fingerprint: str, earlier: dict
 ) -> Snapshot:
     shape, source = CATALOGUES[name], getattr(run.settings, name)
-    parsed = parse(run, shape, source, files) if source else None
+    parsed = parse(run, Parser(shape, source, run.zone, Forgotten.load(run.forgotten_file)), files) if source else None
     every = parsed.rows if parsed else read.nothing(spark, shape)
     rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in shape.fields]))
     kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
@@ -107,7 +111,7 @@ def _snapshot(
             f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with"
             f" --set {name}.allow_shrink=true."
         )
-    kinds = parsed.total("kinds") if parsed else {"row": 0, "rejected": 0}
+    kinds = parsed.kinds if parsed else {"row": 0, "rejected": 0}
     counts = {
         "read": kinds["row"] + kinds["rejected"],
         "kept": kept,
@@ -129,10 +133,16 @@ def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[s
     return side_by_side(lambda name: changed[name](), changed)
 
 
-def check(run: Context, events: NewEvents, snapshots: dict[str, Snapshot], ledger: Ledger) -> None:
+def check(
+    run: Context,
+    events: NewEvents,
+    snapshots: dict[str, Snapshot],
+    ledger: Ledger,
+    fresh: Mapping[str, Counter[str]] | None = None,
+) -> None:
     """Stop if too much was rejected, or if there is nothing at all. `ledger` includes the new files."""
-    for path, parsed in events.by_log.items():
-        read.check_rejects(parsed, path)
+    for log, parsed in events.parsed:
+        read.check_rejects(parsed, log.path, fresh=fresh)
     for name, snapshot in snapshots.items():
         if snapshot.parsed:
             read.check_rejects(snapshot.parsed, getattr(run.settings, name).path)

@@ -10,12 +10,14 @@ from jobs.featurize import featurize
 from jobs.ingest import ingest
 from jobs.publish import publish
 from jobs.score import score
-from jobs.train import train
+from jobs.train import check_cluster, train
 
 
 def nightly(run: Context, until: int | None = None) -> dict[str, Any]:
     with run.writing():
-        featurize(run, ingest(run, until or "last night"))
+        check_cluster(run)
+        ingest(run, until or "last night")
+        featurize(run, until)
         train(run)
         score(run)
         evaluate(run)

@@ -6,9 +6,9 @@ from typing import Any
 
 from infra import clock
 from infra.errors import BadInput, Refused
+from infra.lake import OWN_TABLES, InUse
 from infra.plan import Plan
 from infra.releases import Release, Releases, now
-from infra.schemas import TABLES
 from jobs import reporting
 from jobs.context import Context
 
@@ -27,7 +27,7 @@ def publish(run: Context) -> dict[str, Any]:
         if not known or waited or returned:
             with run.timed("publish", plan):
                 _decide(run, plan, releases)
-        tidy(run, releases, plan.release)
+        tidy(run, releases, plan.release, run.lake.in_use())
         return reporting.write_report(run, plan)
 
 
@@ -64,22 +64,23 @@ def _decide(run: Context, plan: Plan, releases: Releases) -> None:
     releases.commit(run.spark)
 
 
-def tidy(run: Context, releases: Releases, current: str | None) -> None:
-    """Delete what no kept release needs."""
+def tidy(run: Context, releases: Releases, current: str | None, in_use: InUse) -> None:
+    """Delete what Slatewise wrote, and neither a kept release nor a running command needs."""
     kept = [release for release in releases.all if release.versions]
-    wanted = {current, *(release.release for release in kept)}
-    for folder, names in (
+    wanted = {current, *in_use.releases, *(release.release for release in kept)}
+    run.lake.check_lease()
+    for parent, names in (
         ("models", wanted),
         ("staged", wanted),
         ("reports", wanted | {release.release for release in releases.all}),
     ):
-        for child in (run.lake / folder).children():
-            if child.name not in names:
-                child.remove()
-    for name in TABLES:
-        run.lake.table(f"published/{name}").vacuum(release.versions[name] for release in kept)
-    for place in (run.lake / "events", *(run.lake / "clean").children(), *(run.lake / "features").children()):
-        run.lake.table(place.url.removeprefix(f"{run.lake.root}/")).vacuum()
+        for folder in run.lake.release_folders(parent):
+            if folder.name not in names:
+                folder.remove()
+    for path in OWN_TABLES:
+        name = path.removeprefix("published/")
+        versions = (release.versions[name] for release in kept if name in release.versions)
+        run.lake.table(path).vacuum(versions, in_use.since.get(path))
 
 
 def rollback(run: Context, name: str | None) -> str:

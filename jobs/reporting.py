@@ -21,12 +21,13 @@ def write_report(run: Context, plan: Plan) -> dict[str, Any]:
     file, releases, ledger = metrics_file(run, plan.release), Releases(run.lake), run.ledger()
     metrics, decided = file.read_json(), releases.find(plan.release)
     days = {
-        str(day): summary.model_dump(exclude={"digest"})
+        str(day): summary.model_dump(exclude={"digest", "last"})
         for day, summary in sorted(ledger.days.items())
         if plan.start <= day <= plan.date
     }
     kinds, reasons = (
-        sum((Counter(account[name]) for account in ledger.files.values()), Counter()) for name in ("kinds", "reasons")
+        sum((getattr(account, name) for account in ledger.files.values()), Counter[str]())
+        for name in ("kinds", "reasons")
     )
     metrics.setdefault("data", {"rows": kinds.total(), "rejected": dict(reasons.most_common()), "days": days})
     metrics |= {
@@ -46,13 +47,16 @@ def write_report(run: Context, plan: Plan) -> dict[str, Any]:
             for name in ("bias", "validation", "slate_gain", "position_weight", "training", "index")
         },
     }
-    trend = [
-        release.model_dump(include={"date", "figures", "status"})
-        for release in releases.all
-        if release.date <= plan.date
-    ]
-    page = run.lake / f"reports/{plan.release}/report.html"
-    if file.read_json() != metrics or not page.exists():
-        page.write(report.render(metrics, trend[-60:]).encode())
+    if file.read_json() != metrics or not (run.lake / f"reports/{plan.release}/report.html").exists():
+        write_page(run, metrics)
         file.write_json(metrics)
     return dict(metrics)
+
+
+def write_page(run: Context, metrics: dict[str, Any]) -> None:
+    trend = [
+        release.model_dump(include={"date", "figures", "status"})
+        for release in Releases(run.lake).all
+        if str(release.date) <= metrics["date"]
+    ]
+    (run.lake / f"reports/{metrics['release']}/report.html").write(report.render(metrics, trend[-60:]).encode())

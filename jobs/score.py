@@ -25,7 +25,7 @@ def score(run: Context) -> None:
         with run.timed("score", plan):
             staged, model = (
                 Staged(run.lake, plan.release),
-                Model.at(run.lake / "models" / plan.release, panel=run.settings.panel),
+                Model.of(run.lake / "models" / plan.release, run.settings),
             )
             if "lists" in plan.versions:
                 score_people(run, plan, model, staged)

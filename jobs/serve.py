@@ -5,14 +5,16 @@ from __future__ import annotations
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from features import planning
+from features import traffic
 from features.logs import read, tabular
+from features.logs.parse import Parser
 from features.logs.shape import Shape
 from infra import outputs
 from infra.errors import BadInput
 from infra.plan import Plan
 from infra.releases import Releases
-from infra.settings import Source
+from infra.settings import Source, given_path
+from infra.store import Place
 from jobs import inputs
 from jobs.context import Context
 from jobs.history import History
@@ -21,29 +23,33 @@ from scoring.release import Model
 
 
 def _read(run: Context, shape: Shape, path: str) -> tuple[DataFrame, int]:
-    source = Source(path=path)
-    parsed = inputs.parse(run, shape, source, inputs.files_of(run, source), forget=False)
+    source = Source(path=given_path(path))
+    parsed = inputs.parse(run, Parser(shape, source, run.zone), inputs.files_of(run, source))
     read.check_rejects(parsed, source.path, most=0)
-    return parsed.rows, parsed.total("kinds").total()
+    return parsed.rows, parsed.kinds.total()
 
 
 def live_model(run: Context, shared: bool = False) -> tuple[Plan, Model]:
     plan = run.plan_of(Releases(run.lake).require_live().release)
-    return plan, Model.at(
-        run.lake / "models" / plan.release, shared=shared, panel=run.settings.panel.model_validate(plan.facts["panel"])
-    )
+    panel = run.settings.panel.model_validate(plan.facts["panel"])
+    return plan, Model.of(run.lake / "models" / plan.release, run.settings, shared=shared, panel=panel)
+
+
+def _output(run: Context, source: str, target: str) -> Place:
+    return outputs.checked(run.place(given_path(target)), given_path(source))
 
 
 def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", as_exported: bool = False) -> None:
-    plan, model = live_model(run, as_exported)
-    output = outputs.checked(run.place(Source(path=target).path), Source(path=source).path)
-    if "lists" not in plan.versions and ranker not in ("logged", "personal", "slate"):
-        raise BadInput(f"{plan.release} has no ranking models. {plan.notes['ranking']}")
-    if ranker in rankers.COMPARED and not model.weights(f"compare/{rankers.NETWORKS[-1]}").exists():
-        raise BadInput(f"{ranker} has not been trained for {plan.release}. Run `slatewise evaluate --compare` first.")
-    if as_exported and not model.weights(rerank.SHARED_CROWD).exists():
-        raise BadInput("--as-exported needs the export's crowd statistics. Run `slatewise export scorer` first.")
-    with run.caches:
+    with run.reading():
+        (plan, model), output = live_model(run, as_exported), _output(run, source, target)
+        if "lists" not in plan.versions and ranker not in ("logged", "personal", "slate"):
+            raise BadInput(f"{plan.release} has no ranking models. {plan.notes['ranking']}")
+        if ranker in rankers.COMPARED and not model.weights(f"compare/{rankers.NETWORKS[-1]}").exists():
+            raise BadInput(
+                f"{ranker} has not been trained for {plan.release}. Run `slatewise evaluate --compare` first."
+            )
+        if as_exported and not model.weights(rerank.SHARED_CROWD).exists():
+            raise BadInput("--as-exported needs the export's crowd statistics. Run `slatewise export scorer` first.")
         rows, count = _read(run, tabular.REQUESTS, source)
         trivial = F.lit(ranker == "logged" or "lists" not in plan.versions) | (F.size("results") < 2)
         ranked, earliest = (
@@ -52,26 +58,20 @@ def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", a
         )
         if earliest is not None:
             ledger = run.ledger()
-            start = run.settings.traffic.window_start(max(ledger.days))
-            history = History(run, start, ledger.until, planning.excluded_days(ledger, run.settings))
+            start = run.settings.traffic.window_start(traffic.last_ordinary_day(ledger.days, run.settings.traffic))
+            history = History(run, start, ledger.until, traffic.excluded_days(ledger.days, run.settings.traffic))
             visitor = rerank.Visitor(model, ranker)
             ranked = ranked.union(
                 history.describe(rerank.requests(rows.where(~trivial)), earliest, visitor, rerank.SCHEMA, count=count)
             )
-        outputs.write(ranked, count, ["request_id", "doc_ids", "scores"], output)
+        outputs.write(ranked, count, outputs.RANKED, output)
 
 
 def recommend_file(run: Context, source: str, target: str, top: int = 10, as_exported: bool = False) -> None:
-    plan, model = live_model(run, as_exported)
-    output = outputs.checked(run.place(Source(path=target).path), Source(path=source).path)
-    if not plan.entities:
-        raise BadInput(f"{plan.release} has no entities. {plan.notes['entities']}")
-    with run.caches:
+    with run.reading():
+        (plan, model), output = live_model(run, as_exported), _output(run, source, target)
+        if not plan.entities:
+            raise BadInput(f"{plan.release} has no entities. {plan.notes['entities']}")
         rows, count = _read(run, tabular.QUERIES, source)
         found = rows.join(entity_tables.panels(rows.select("query").distinct(), model, top), "query", "inner")
-        outputs.write(
-            found.withColumn("query", F.col("typed")),
-            count,
-            ["query", "entity_ids", "scores", "sources"],
-            output,
-        )
+        outputs.write(found.withColumn("query", F.col("typed")), count, outputs.PANELS, output)

@@ -10,6 +10,7 @@ import tomli_w
 from features.simulator import formats, stock
 from features.simulator.shop import Shop
 from infra import session
+from infra.delta import SPARK_FILE
 from infra.errors import BadInput
 from infra.frames import cached
 
@@ -33,8 +34,16 @@ def is_simulation(out: Path) -> bool:
     return (out / "slatewise.toml").exists() and "\nsimulated = true" in (out / "slatewise.toml").read_text()
 
 
+def _is_replaceable(out: Path) -> bool:
+    """Whether the folder is new or empty, or a simulation to whose logs nobody has added a file."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return True
+    logs = (file.name for file in (out / "logs").rglob("*") if file.is_file() and "_temporary" not in file.parts)
+    return is_simulation(out) and all(SPARK_FILE.fullmatch(name) or "_SUCCESS" in name for name in logs)
+
+
 def simulate(out: Path, shop: Shop, log_format: str = "searches") -> Path:
-    if out.exists() and (out.is_file() or any(out.iterdir())) and not is_simulation(out):
+    if not _is_replaceable(out):
         raise BadInput(f"{out} holds files that are not a simulation's. Choose an empty folder for --out.")
     with cached(formats.searches(session.start(), shop)) as rows:
         logs = formats.as_format(rows, log_format)

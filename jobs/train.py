@@ -5,11 +5,20 @@ from __future__ import annotations
 from jobs.context import Context
 
 
+def check_cluster(run: Context) -> None:
+    """Stop in the first seconds of a night whose training could not start."""
+    if run.settings.train.processes > 1 or run.settings.train.device == "gpu":
+        from infra import launch
+
+        launch.check(run.spark, run.settings.train)
+
+
 def train(run: Context) -> None:
     with run.writing():
         plan = run.plan_for("train")
         if "train" in plan.seconds:
             return
+        check_cluster(run)
         with run.timed("train", plan):
             from scoring.training import entities, ranker, slate
             from scoring.training.lessons import School
@@ -19,7 +28,7 @@ def train(run: Context) -> None:
                 slate.train_slate(school, ranker.train_ranker(school))
             if plan.entities:
                 entities.train_entities(school)
-        (run.lake / "features/checkpoints").remove()
+        run.drop_checkpoints()
 
 
 if __name__ == "__main__":

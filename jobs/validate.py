@@ -21,6 +21,7 @@ _ODD = {"by_crawlers": True, "under_shared_ids": False}
 
 def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
     """The account, and the reason that `ingest` would stop, if there is one."""
+    run.lake.check_owned()
     with run.caches:
         new, snapshots = inputs.new_events(run, Ledger()), inputs.new_catalogues(run, Ledger())
         ledger, problem = Ledger(files=new.files), None
@@ -29,11 +30,11 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
         except BadInput as error:
             problem = error
         assert new.parcels is not None
-        derived = clean.derive(new.parcels.where("day is not null"), ledger, run.settings, run.keep)
+        derived = clean.derive(new.parcels, ledger, run.settings, run.keep)
         searches, clicks = (run.keep(derived.rows(table)) for table in clean.TABLES)
         documents = (
             clean.with_item_events(snapshots["documents"].rows, new.parcels)
-            if run.settings.documents or ledger.any("document")
+            if run.settings.documents or ledger.has_item_events()
             else None
         )
         found = summary.understood(
@@ -41,7 +42,7 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
         )
         odd = activity.odd_traffic(searches, clicks, run.settings.traffic).groupBy("crawler").sum("searches").collect()
         found["searches"] |= {name: sum(row[1] for row in odd if row[0] == crawler) for name, crawler in _ODD.items()}
-        parsed = [*new.by_log.values(), *(s.parsed for s in snapshots.values() if s.parsed)]
+        parsed = [*(each for _, each in new.parsed), *(s.parsed for s in snapshots.values() if s.parsed)]
         lists = (
             clicks.where("doc_id is not null and (shown or search_key is null and query is not null)")
             .select("search_id", "user_id", "query")

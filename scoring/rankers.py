@@ -42,6 +42,12 @@ class Scores:
     def lists(self) -> Arrays:
         return self.piece.lists(self.loaded.files.catalogue)
 
+    def as_shipped(self) -> Scores:
+        """The same piece under the weights that the release has after its last step."""
+        shipped = Scores(self.model, self.piece)
+        shipped.loaded, shipped.lists = self.loaded.shipped, self.lists
+        return shipped
+
     @cached_property
     def _wide(self) -> Array:
         return self.piece.lists(self.loaded.files.catalogue, sltb_of(self.model)[0])["features"]

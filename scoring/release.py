@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +16,14 @@ from features.kernel.panels import Panels
 from features.kernel.ranking import Network, Ranking, Recipe
 from features.kernel.recall import Recall
 from infra.frames import lasting
-from infra.settings import Panel
+from infra.settings import Panel, Settings
 from infra.store import Place
 
 if TYPE_CHECKING:
     from features.kernel.knowledge import Knowledge
 
 RECIPE, INDEX = "recipe.json", "entities.faiss"
+NETWORKS = ("ranker", "slate", "matcher", "panel")
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,30 @@ class Model:
     judged: bool = False  # as it was before its last step, in which it learned from the held-out rows
     shared: bool = False  # without the queries that few people typed
     panel: Panel = Panel()
+    device: str = "auto"  # as `train.device`
 
     @classmethod
     def at(cls, place: Place, **options: Any) -> Model:
         return cls(Artefacts(place), **options)
+
+    @classmethod
+    def of(cls, place: Place, settings: Settings, **options: Any) -> Model:
+        return cls.at(place, **{"panel": settings.panel, "device": settings.train.device} | options)
 
     def __call__(self) -> Loaded:
         return _loaded.get(self.files.place, self, lambda: Loaded(self))
 
     def weights(self, name: str) -> Place:
         return self.files.place / ("judged/" * self.judged + name + ("" if "." in name else ".safetensors"))
+
+    def not_finite(self) -> list[str]:
+        """The networks that hold a NaN or an infinity."""
+        stored = (name for name in NETWORKS if self.weights(name).exists())
+        return [
+            name
+            for name in stored
+            if not all(np.isfinite(each).all() for each in self.weights(name).read_arrays().values())
+        ]
 
 
 _loaded: Slots[Loaded] = Slots()
@@ -75,14 +90,18 @@ class Loaded:
         self._vectors: Arrays = {}
         self._trees: dict[str, Network] = {}
 
-    def module(self, name: str) -> Any:
-        import torch
+    @cached_property
+    def shipped(self) -> Loaded:
+        """The same release after its last step."""
+        return Loaded(replace(self.model, judged=False))
 
+    def module(self, name: str) -> Any:
+        from infra.devices import scoring_device
         from models import files
 
         if name not in self._modules:
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-            self._modules[name] = lasting(files.load(self.model.weights(name).read()).to(device))
+            network = files.load(self.model.weights(name).read())
+            self._modules[name] = lasting(network.to(scoring_device(self.model.device)))
         return self._modules[name]
 
     def trees(self, name: str) -> Network:
@@ -139,11 +158,11 @@ class Loaded:
         known = known.where(known.pairs["part"] < 3) if self.model.judged else known
         return known.shared() if self.model.shared else known
 
-    def panels_from(self, knowledge: Knowledge, ranked: bool = True) -> Panels:
+    def panels_from(self, recall: Recall, ranked: bool = True) -> Panels:
         matcher, options = self.module("matcher"), self.model.panel
         ranker = runner(self.module("panel")) if ranked and self.model.weights("panel").exists() else None
         return Panels(
-            Recall(knowledge),
+            recall,
             self.index,
             matcher.config.buckets,
             runner(matcher),
@@ -155,4 +174,4 @@ class Loaded:
 
     @cached_property
     def panels(self) -> Panels:
-        return lasting(self.panels_from(self.knowledge))
+        return lasting(self.panels_from(Recall(self.knowledge)))

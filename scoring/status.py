@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from infra.lake import Lake
-from infra.releases import Releases, now
+from infra.releases import Release, Releases, now
 from scoring.tables import number, text_table
 
 _FIGURES = {
@@ -16,12 +16,14 @@ _FIGURES = {
 }
 
 
+def _age_hours(release: Release) -> float:
+    """Since the end of the log that it learned from. A new release of the same log is no younger."""
+    return round((now() - min(release.trained_until, release.created)).total_seconds() / 3600, 2)
+
+
 def status(lake: Lake) -> dict[str, Any]:
     releases = Releases(lake)
-    rows = [
-        r.model_dump(mode="json") | {"age_hours": round((now() - r.created).total_seconds() / 3600, 2)}
-        for r in reversed(releases.all)
-    ]
+    rows = [r.model_dump(mode="json") | {"age_hours": _age_hours(r)} for r in reversed(releases.all)]
     live = releases.live
     return {
         "live": live and live.release,

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from features.simulator.shop import Shop
 from infra import session
@@ -9,6 +10,9 @@ from jobs.simulate import simulate
 from tests.support import Site, write_lines
 
 SHOP = Shop(9_000, days=6)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

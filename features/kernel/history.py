@@ -27,6 +27,12 @@ _PER_SEARCH = ("user", "ordinal", "time", "query")
 _PER_CLICK = ("click_doc", "click_time", "click_dwell", "click_grade")
 
 
+def epoch_micros(numbers: Array) -> Array:
+    """From seconds, milliseconds, microseconds or nanoseconds: whichever makes a date before the year 5000."""
+    units = [numbers < 10**11, numbers < 10**14, numbers < 10**17]
+    return np.select(units, [numbers * 10**6, numbers * 1000, numbers], numbers // 1000)
+
+
 @dataclass(frozen=True)
 class History:
     """Searches sorted by user and time, and their clicks sorted by search."""

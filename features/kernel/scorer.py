@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load, load_file
 
+from . import given
 from .arrays import Array, Arrays
 from .crowd import Snapshot
 from .history import History
@@ -22,14 +23,8 @@ from .panels import Panels
 from .ranking import Network, Ranking, Recipe
 from .recall import Recall
 from .space import Catalogue, Space
-from .text import key_rows, keys_of, query_key, query_terms, signatures
+from .text import key_rows, keys_of, query_terms, signatures
 from .view import Requests
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def _micros(time: datetime | str) -> int:
-    return ((datetime.fromisoformat(time) if isinstance(time, str) else time) - _EPOCH) // timedelta(microseconds=1)
 
 
 class Scorer:
@@ -37,6 +32,7 @@ class Scorer:
         self.folder = Path(folder)
         self.facts = json.loads((self.folder / "scorer.json").read_text())
         self.release: str = self.facts["release"]
+        self._zone: str = self.facts.get("timezone", "UTC")
         self._networks: dict[str, Network] = {}
 
     def _arrays(self, name: str) -> Arrays:
@@ -66,24 +62,10 @@ class Scorer:
         return Ranking(Recipe(**self.facts["recipe"]), catalogue, self._network), Snapshot(self._arrays("crowd"))
 
     def _history(self, state: bytes | None, session: Sequence[Mapping[str, Any]], now: int) -> History:
-        searches = [
-            {
-                **search,
-                "time": _micros(search["time"]),
-                "clicks": [{**click, "time": _micros(click["time"])} for click in search.get("clicks") or ()],
-            }
-            for search in session
-        ]
-        for search in searches:  # as in `clean/`
-            search["results"] = list(dict.fromkeys(search["results"]))
-            search["clicks"].sort(key=lambda click: (click["time"], click["doc_id"]))
+        searches = (given.search(each, self._zone) for each in session or ())
         today = History.of(
-            sorted(
-                (search for search in searches if self.facts["until"] <= search["time"] < now),
-                key=lambda search: search["time"],
-            )
+            sorted((each for each in searches if self.facts["until"] <= each["time"] < now), key=itemgetter("time"))
         )
-        today = replace(today, click_time=np.maximum(today.click_time, today.time[today.click_search]))
         if not state:
             return today
         arrays = load(state)
@@ -97,22 +79,28 @@ class Scorer:
         self,
         query: str,
         results: Sequence[str],
-        time: datetime | str,
+        time: datetime | str | float,
         state: bytes | None = None,
         session: Sequence[Mapping[str, Any]] = (),
     ) -> list[str]:
-        """`results`, best first. Times carry a zone.
+        """`results`, best first. A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
 
         `state` is the user's from `user_profiles`. `session` holds their searches since the release:
         `time`, `query`, `results`, and `clicks` with `doc_id`, `time` and optionally `dwell_seconds` and `grade`.
         """
-        now, key = np.array([_micros(time)]), query_key(query)
+        now, key = np.array([given.instant(time, self._zone)]), given.query(query)
         history = self._history(state, session, int(now[0]))
         if len(results) < 2 or "recipe" not in self.facts:
             return list(results)
         ranking, crowd = self._ranking
         request = Requests(
-            np.zeros(1, np.int64), now, now, keys_of([key]), query_terms([key]), signatures([key]), key_rows([results])
+            np.zeros(1, np.int64),
+            now,
+            now,
+            keys_of([key]),
+            query_terms([key]),
+            signatures([key]),
+            key_rows([map(given.identifier, results)]),
         )
         lists = Featurizer(history, ranking.catalogue)(request, crowd(request))
         return [results[at] for at in np.argsort(-ranking.slate(lists, ranking.personal(lists)), kind="stable")]
@@ -140,5 +128,6 @@ class Scorer:
         if "panel" not in self.facts:
             return []
         return [
-            self._panels.recall.knowledge.entities.ids[item.entity] for item in self._panels([query_key(query)], top)[0]
+            self._panels.recall.knowledge.entities.ids[item.entity]
+            for item in self._panels([given.query(query)], top)[0]
         ]

@@ -54,7 +54,7 @@ def trigrams(words: Sequence[str]) -> list[str]:
 @lru_cache(maxsize=1 << 18)
 def key_of(text: str) -> int:
     """A 64-bit key that is the same in every process; 0 for no text."""
-    digest = blake2b(text.encode(), digest_size=8).digest()
+    digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True) if text else 0
 
 

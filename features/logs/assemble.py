@@ -136,7 +136,7 @@ class Assembly:
     def _span(self) -> tuple[Array, Array]:
         """The first and last position of each page; 0 for one made of impressions."""
         (place, size), logged = self._places, self.logged[self.parts]
-        first = -largest(self.page[logged], -place[logged], self.pages, -LAST_PLACE)
+        first = -largest(self.page[logged], -np.maximum(place[logged], 1), self.pages, -LAST_PLACE)
         return first * (first < LAST_PLACE), largest(self.page[logged], (place + size - 1)[logged], self.pages)
 
     @cached_property
@@ -204,7 +204,7 @@ class Assembly:
         found |= {
             "results": columns.listed(shown if len(kept) == len(shown) else shown.take(kept), owner[kept], len(top)),
             "listed_twice": np.bincount(np.delete(owner, kept), minlength=len(top)) > 0,
-            "first_position": np.where(lists, np.append(place, 1)[_first(search[used], used, len(top))], 1),
+            "first_position": np.where(lists, np.append(place.clip(1), 1)[_first(search[used], used, len(top))], 1),
             "engine_results": columns.listed(items.take(once), listed_in[once], len(top), null_if_empty=True),
         }
         return table(found, pa.schema(SEARCHES))
@@ -234,6 +234,7 @@ class Assembly:
         first = np.append(searches["first_position"].to_numpy(), 1)[search]
         place = np.minimum(np.where(in_list > 0, in_list + first - 1, in_panel), LAST_PLACE)
         shown = (in_list > 0) | (in_panel > 0)
-        found["position"] = pc.coalesce(pa.array(place, pa.int32(), mask=~shown), found["position"])
+        logged = pc.if_else(pc.greater(found["position"], 0), found["position"], None)  # positions count from 1 here
+        found["position"] = pc.coalesce(pa.array(place, pa.int32(), mask=~shown), logged)
         found |= {"search_key": take_or_null(searches["search_key"], search), "time": time, "shown": shown}
         return table(found, pa.schema(CLICKS))

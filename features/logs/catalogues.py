@@ -15,7 +15,7 @@ from features.logs.records import Record
 from features.logs.rows import Rows
 from features.logs.shape import DOCUMENT, TEXTS, Part, Shape
 
-_MARKUP = re.compile(r"<(script|style)\b[^<]*</\1>|<!--[^>]*-->|</?[a-z][a-z0-9]*(\s[^<>]*)?/?>", re.IGNORECASE)
+_MARKUP = re.compile(r"<(script|style)\b[^<]*</\1>|<!--[^<>]*-->|</?[a-z][a-z0-9]*(\s[^<>]*)?/?>", re.IGNORECASE)
 
 
 def prose(value: Any) -> str | None:

@@ -19,8 +19,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from features.kernel.arrays import Array
-from features.kernel.history import DAY
+from features.kernel.history import DAY, epoch_micros
 from features.kernel.text import query_key
 from infra.clock import micros
 from infra.errors import BadInput
@@ -28,15 +27,20 @@ from infra.settings import Source
 
 QUERY_LIMIT = 2_000
 LIST_LIMIT = 10_000
+ID_LIMIT = 10_000
+TIME_LIMIT = 100
+PYTHON_LIST_LIMIT = 400_000  # characters; its parser takes hundreds of bytes for each
+LONG_ID = f"an id longer than {ID_LIMIT:,} characters"
 EARLIEST = 631_152_000_000_000  # 1990
 
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True) | dict.fromkeys(
     ("0", "0.0", "false", "f", "no", "n", ""), False
 )
+_NO_TIME = "time is not ISO 8601, an epoch number or in time_format"
 _NO_NUMBER = {"", "null", "na", "n/a", "nan", "none", "\\n", "-"}
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?([/.-])\d\d?\1\d\d")
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)")
-_NUMERIC = re.compile(r"-?\d+([.,]\d*)?([eE]\+?\d+)?")
+_NUMERIC = re.compile(r"-?\d+([.,]\d*)?([eE]\+?\d{1,2})?")
 _query_key = lru_cache(maxsize=1 << 16)(query_key)
 
 
@@ -59,7 +63,9 @@ def text(value: Any) -> str | None:
 def identifier(value: Any) -> str | None:
     if isinstance(value, float) and abs(value) > 2**53:
         raise Reject("an id stored as a floating-point number has lost digits")
-    return (text(value) or "").strip() or None
+    if len(found := (text(value) or "").strip()) > ID_LIMIT:
+        raise Reject(LONG_ID)
+    return found or None
 
 
 def query(value: Any) -> str | None:
@@ -74,12 +80,6 @@ def flag(value: Any) -> bool:
     if word not in _FLAGS and not word.isdigit():
         raise Reject("clicked is not 1/0, true/false or yes/no")
     return _FLAGS.get(word, True)
-
-
-def epoch_micros(numbers: Array) -> Array:
-    """From seconds, milliseconds, microseconds or nanoseconds: whichever makes a date before the year 5000."""
-    units = [numbers < 10**11, numbers < 10**14, numbers < 10**17]
-    return np.select(units, [numbers * 10**6, numbers * 1000, numbers], numbers // 1000)
 
 
 def too_many(column: str) -> str:
@@ -112,6 +112,8 @@ class Cells:
             return micros(value if isinstance(value, datetime) else datetime(*value.timetuple()[:3]), self.zone)
         if not (written := (text(value) or "").strip()):
             raise Reject("no time")
+        if len(written) > TIME_LIMIT:
+            raise Reject(_NO_TIME)
         try:
             if pattern := getattr(self.source, "time_format", None):
                 return micros(datetime.strptime(written, pattern), self.zone)
@@ -128,9 +130,9 @@ class Cells:
         with suppress(ValueError):
             return micros(datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", padded)), self.zone)
         if not re.search(r"[\d ][AP]M\b", padded):  # the parser of mail dates ignores AM and PM
-            with suppress(ValueError):
+            with suppress(ValueError, OverflowError, IndexError):
                 return micros(parsedate_to_datetime(written), self.zone)
-        raise Reject("time is not ISO 8601, an epoch number or in time_format")
+        raise Reject(_NO_TIME)
 
     def number(self, value: Any, column: str) -> float | None:
         if isinstance(value, str):
@@ -175,9 +177,11 @@ class Cells:
 
 
 def _bracketed(written: str) -> list[Any] | str:
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return list(parse(written))
-        except (ValueError, SyntaxError, TypeError, RecursionError):
-            continue
+    with suppress(ValueError, RecursionError):
+        return list(json.loads(written))
+    # Python's parser says that it is out of memory when an expression is too deep for it.
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if len(written) <= PYTHON_LIST_LIMIT:
+            return list(ast.literal_eval(written))
+        raise Reject(f"a list that is not JSON, of more than {PYTHON_LIST_LIMIT:,} characters")
     return written[1:-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -17,7 +18,7 @@ from features.kernel.history import NEVER
 from features.logs import assemble
 from features.logs.assemble import Assembly
 from features.logs.events import hashed, hashed_together
-from features.logs.shape import DOCUMENT, EVENT
+from features.logs.shape import DOCUMENT, EVENT, TIMED
 from infra import clock, parcels
 from infra.frames import arrow_schema, partitions, spread
 from infra.parcels import Parcel
@@ -25,10 +26,24 @@ from infra.plan import Day, Ledger
 from infra.settings import Settings
 
 BUCKET_BYTES = 64 << 20
+FEW_POSITIONS = 20  # among more, a single 0 is an odd row
 TABLES = {"searches": assemble.SEARCHES, "clicks": assemble.CLICKS}
 _ASSEMBLED = ["kind", "key", *(name for name, _ in EVENT if name != "document")]
 # `named`: searches with an id. `typed`: clicks with only a query. `later`: pages past the first.
 _COUNTS = ("rows", "orphans", "digest", "named", "typed", "later")
+
+
+def zero_based_logs(ledger: Ledger, settings: Settings) -> list[str]:
+    """The logs whose top result has position 0. In those, 0 is about as common as 1 or more so."""
+    seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for account in ledger.files.values():
+        seen[account.log].update(account.positions)
+    first = {
+        log: 0 if count["zero"] > count["one"] / 2 and (count["zero"] > 1 or count.total() < FEW_POSITIONS) else 1
+        for log, count in seen.items()
+    }
+    first |= {log.path: log.first_position for log in settings.logs if log.first_position is not None}
+    return sorted(log for log, position in first.items() if position == 0)
 
 
 def _from_one(events: pa.Table) -> pa.Table:
@@ -78,9 +93,11 @@ def derive(
     Events are dealt into buckets by their search's id, or with none by user and query. Where that may have parted a
     search from its later pages or from its clicks, they are dealt again, all by the user and query of their search.
     """
-    declared, zone = {log.path: log.first_position for log in settings.logs}, settings.zone
-    zero_based = {log for log, first in declared.items() if first == 0}
-    zero_based |= {log for log in ledger.any("position_zero") if declared.get(log) is None}
+    events, zone, zero_based = (
+        events.where(F.col("kind").isin(*TIMED)),
+        settings.zone,
+        zero_based_logs(ledger, settings),
+    )
     owners = any(log.format == "ubi" and log.user for log in settings.logs)
     size = events.agg(F.sum("bytes")).collect()[0][0] or 0
     buckets = 1 if size < BUCKET_BYTES // 4 else partitions(events.sparkSession, size, BUCKET_BYTES)
@@ -108,13 +125,15 @@ def derive(
             days, digests = clock.days_of(table["time"].to_numpy(), zone), hashed_together(table.columns) >> 40
             for day, some in parcels.by_label(table.append_column("day", [days]).append_column("_", [digests]), days):
                 counts = {"orphans": some["search_key"].null_count, "digest": pc.sum(some["_"]).as_py()}
+                counts["last"] = pc.max(some["time"]).as_py()
                 yield {"table": name, "day": day} | counts | loose | parcels.wrap(some.drop(["_"]))
                 loose = {}
 
     def counted(dealt: DataFrame) -> tuple[DataFrame, list]:
-        labels = "table string, day date, " + ", ".join(f"{name} long" for name in _COUNTS[1:])
+        labels = "table string, day date, last long, " + ", ".join(f"{name} long" for name in _COUNTS[1:])
         made = keep(_each_bucket(dealt, buckets, assembled, labels))
-        return made, made.groupBy("table", "day").agg(*(F.sum(name).alias(name) for name in _COUNTS)).collect()
+        sums = (F.sum(name).alias(name) for name in _COUNTS)
+        return made, made.groupBy("table", "day").agg(F.max("last").alias("last"), *sums).collect()
 
     dealt = parcels.make(events.select("log", "payload"), deal, "bucket int")
     made, totals = counted(dealt)
@@ -129,6 +148,7 @@ def derive(
         day = days[row["day"]]
         setattr(day, row["table"], row["rows"])
         day.orphans, day.digest = day.orphans + row["orphans"], day.digest + row["digest"]
+        day.last = max(day.last, row["last"])
     return Derived(made, days)
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from features.kernel.arrays import Array, Ragged, mix, offsets_of
 from features.logs.columns import as_list, list_lengths, present
-from features.logs.parse import ENVELOPE
-from features.logs.shape import EVENT, TIMED
+from features.logs.shape import EVENT, NOT_UNDERSTOOD, TIMED
 from infra import clock, parcels
 from infra.parcels import Parcel
 
@@ -49,10 +49,10 @@ def hashed_together(columns: Iterable[pa.Array | pa.ChunkedArray]) -> Array:
 
 
 def keyed(events: pa.Table) -> pa.Table:
-    """The key is made from content, so a repeated row repeats it. What was not understood has only its place."""
-    unused = events["kind"][0].as_py() == "unused"
-    names = ("file", "line") if unused else ("kind", *(name for name, _ in EVENT))
-    return events.append_column("key", pa.array(hashed_together(events[name] for name in names)))
+    """The key is made from content, so a repeated row repeats it. What was not understood has only its text."""
+    if events["kind"][0].as_py() in NOT_UNDERSTOOD:
+        return events.append_column("key", events["origin"])
+    return events.append_column("key", [hashed_together(events[name] for name in ("kind", *dict(EVENT)))])
 
 
 def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[Parcel]:
@@ -64,20 +64,19 @@ def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[Parce
                 yield from (labels | {"payload": raw.encode()} for raw in as_list(rows["raw"].combine_chunks()))
                 continue
             rows = keyed(rows) if "search_id" in rows.column_names else rows
-            days: Iterable[tuple[date | None, pa.Table]] = [(None, rows)]
-            if labels["kind"] in TIMED:
-                days = parcels.by_label(rows, clock.days_of(rows["time"].to_numpy(), zone))
-            yield from (labels | {"day": day} | parcels.wrap(some, "zstd") for day, some in days)
+            yield from (labels | {"day": day} | parcels.wrap(some, "zstd") for day, some in by_day(rows, zone))
 
 
-def from_rows(rows: DataFrame, zone: ZoneInfo) -> DataFrame:
-    """The parcels of a table that has one row for each event, and its `log`."""
-    schema = pa.schema(ENVELOPE + EVENT)
+def by_day(rows: pa.Table, zone: ZoneInfo) -> Iterable[tuple[date | None, pa.Table]]:
+    """Rows of one kind. Those of a catalogue, and those with no time, have no day."""
+    if rows["kind"][0].as_py() not in (*TIMED, *NOT_UNDERSTOOD) or "time" not in rows.column_names:
+        return [(None, rows)]
+    if not rows["time"].null_count:
+        return parcels.by_label(rows, clock.days_of(rows["time"].to_numpy(), zone))
+    timed = rows.filter(rows["time"].is_valid())
+    return [(None, rows.filter(rows["time"].is_null())), *(by_day(timed, zone) if len(timed) else ())]
 
-    def wrap(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
-        for table in parcels.gathered(pa.Table.from_batches([batch]) for batch in batches):
-            for _, some in parcels.by_label(table, hashed(table["log"])):
-                parsed = some.select(schema.names).cast(schema).to_batches()
-                yield from ({"log": some["log"][0].as_py()} | parcel for parcel in wrapped(parsed, zone))
 
-    return parcels.make(rows, wrap, f"{LABELS}, log string")
+def with_days(stored: DataFrame, otherwise: date) -> DataFrame:
+    """Gives a day to the rejected rows that have none, so that they too leave the history window."""
+    return stored.withColumn("day", F.coalesce("day", F.when(F.col("kind") != "document", F.lit(otherwise))))

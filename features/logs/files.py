@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import glob
+import zlib
+from contextlib import suppress
 
 from infra.delta import Table
 from infra.store import Place
@@ -22,8 +24,16 @@ def discover(place: Place) -> dict[str, str]:
         for path in fs.find(root.path):
             info = fs.info(path) | {"size": fs.size(path)}
             if info["size"] and not any(map(_is_marker, path.removeprefix(root.path).split("/"))):
-                found[root.at(path).url] = f"{info['size']} {info.get('ETag') or info.get('mtime')}"
+                stamp = f"{info['size']} {info.get('ETag') or info.get('mtime')}"
+                # Rotation keeps a file's time, so two of one size and time can swap names.
+                found[root.at(path).url] = stamp if "://" in root.url else f"{stamp} {_first_bytes(path)}"
     return dict(sorted(found.items()))
+
+
+def _first_bytes(path: str) -> int:
+    with suppress(OSError), open(path, "rb") as file:  # the parser says what is wrong with a file that cannot be read
+        return zlib.crc32(file.read(4096))
+    return 0
 
 
 def _is_marker(name: str) -> bool:

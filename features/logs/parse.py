@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,22 +10,26 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from features.logs.cells import Cells, list_separator
+from features.kernel.arrays import Array
+from features.logs.cells import EARLIEST, Cells, list_separator
 from features.logs.columns import Values, as_list, coalesce
 from features.logs.forgotten import Forgotten
 from features.logs.records import Block, Records, plain
 from features.logs.rows import Rows
-from features.logs.shape import TIMED, Shape
+from features.logs.shape import EVENT, Shape
+from features.logs.tally import Tally
 from infra.errors import BadInput
 from infra.frames import table
+from infra.plan import Account, Unfinished
 from infra.settings import Source
 from infra.store import Place
 
 RAW_KEPT, COLUMNS_KEPT = 4_000, 1_000
 _ID_LISTS = ("results", "clicks", "entities", "engine_results", "entity_ids")
-ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [("line", pa.int64())]
+ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [
+    (name, pa.int64()) for name in ("line", "origin")
+]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Parser:
     source: Source
     zone: ZoneInfo
     forgotten: Forgotten = Forgotten()
+    unfinished: tuple[Unfinished, ...] = ()  # of the files read earlier
 
     @property
     def schema(self) -> pa.Schema:
@@ -46,26 +50,28 @@ class Parser:
 
     def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
         """Ends with a row of kind `account`, whose `raw` is JSON; a fatal error is reported there."""
-        account, cells, lines = Account(), None, 0
+        tally, cells = Tally(), None
+        account = tally.account
         try:
             for block in blocks:
                 columns = self._columns(block, account)
                 cells = cells or self._cells(file, columns, blocks)
                 rows = Rows(columns, np.arange(len(block.raw)), cells, dict(block.unreadable))
-                for batch in self._parsed(rows, block, lines):
+                for batch in self._parsed(rows, block, tally):
                     kept = self.forgotten.removed_from(batch) if self.forgotten.hashes else batch
                     account.kinds += Counter(forgotten=len(batch) - len(kept))
                     if len(kept):
-                        account.count(kept)
+                        tally.count(kept)
                         yield kept
-                lines += len(rows)
+                tally.pass_over(block, self.unfinished)
             if not cells:
                 self._cells(file, {}, blocks)
         except BadInput as error:
-            account.error = str(error)
+            account.error = _printable(str(error))
         if isinstance(blocks, Records) and blocks.header:
             account.columns = list(blocks.header)
-        yield self._batch(1, {"kind": "account", "file": file, "raw": json.dumps(vars(account))})
+        account.columns = list(map(_printable, account.columns))
+        yield self._batch(1, {"kind": "account", "file": file, "raw": account.model_dump_json()})
 
     def _columns(self, block: Block, account: Account) -> Mapping[str, Values]:
         """By our names. The rows of a JSON file may each spell a name their own way."""
@@ -96,40 +102,40 @@ class Parser:
         }
         return cells
 
-    def _parsed(self, rows: Rows, block: Block, lines: int) -> Iterator[pa.RecordBatch]:
+    def _parsed(self, rows: Rows, block: Block, tally: Tally) -> Iterator[pa.RecordBatch]:
         """A batch for each kind of row, the rejected ones last."""
-        for some, parsed in list(self.shape.parse(rows)):
-            if len(some):
-                batch = self._batch(
-                    len(some), {"kind": "row", "file": rows.cells.file, "line": some.at + lines + 1} | parsed
+        origins, file = block.origins(), rows.cells.file
+
+        def envelope(kind: str, at: Array) -> dict[str, Any]:
+            return {"kind": kind, "file": file, "line": at + tally.lines + 1, "origin": origins[at]}
+
+        parts = [(some.at, parsed) for some, parsed in self.shape.parse(rows) if len(some)]
+        bad, good = np.array(sorted(rows.reasons), int), np.zeros(len(rows), bool)
+        times, users = np.zeros(len(rows), np.int64), dict[int, str | None]()
+        for at, parsed in parts:
+            batch, good[at] = self._batch(len(at), envelope("row", at) | parsed), (sound := ~np.isin(at, bad))
+            if self.shape.fields == EVENT:
+                times[at] = batch["time"].fill_null(0).to_numpy()
+                users |= dict(
+                    zip(at[~sound].tolist(), batch["user_id"].filter(pa.array(~sound)).to_pylist(), strict=True)
                 )
-                yield batch.filter(~np.isin(some.at, list(rows.reasons))) if rows.reasons else batch
-        if bad := sorted(rows.reasons):
-            raws = [block.written(at)[:RAW_KEPT].encode(errors="replace").decode() for at in bad]
-            rejected = {"kind": "rejected", "file": rows.cells.file, "line": np.add(bad, lines + 1), "raw": raws}
-            yield self._batch(len(bad), rejected | {"reason": [rows.reasons[at] for at in bad]})
+            yield batch if sound.all() else batch.filter(sound)
+        tally.note_gaps(good, bad)
+        dated = tally.dated(np.where((times >= EARLIEST) & (times <= rows.cells.latest), times, 0))[bad]
+        if len(bad):
+            # A rejected row keeps its user for `forget`, and a time so that it leaves the lake with its neighbours.
+            rejected = {
+                "raw": [_printable(block.written(at)[:RAW_KEPT]) for at in bad.tolist()],
+                "reason": [rows.reasons[at] for at in bad.tolist()],
+                "user_id": list(map(users.get, bad.tolist())),
+                "time": pa.array(dated, mask=dated == 0),
+            }
+            yield self._batch(len(bad), envelope("rejected", bad) | rejected)
 
     def _batch(self, size: int, parsed: dict[str, Any]) -> pa.RecordBatch:
         columns = {name: pa.repeat(value, size) if isinstance(value, str) else value for name, value in parsed.items()}
         return table(columns, self.schema).to_batches()[0]
 
 
-class Account:
-    """What one file held. It is kept in the lake, so it quotes no row."""
-
-    def __init__(self) -> None:
-        self.kinds: Counter[str] = Counter()
-        self.reasons: Counter[str] = Counter()
-        self.columns: list[str] = []
-        self.error: str | None = None
-        self.position_zero = False
-
-    def count(self, rows: pa.RecordBatch) -> None:
-        """Rows of one kind."""
-        kind = rows["kind"][0].as_py()
-        self.kinds[kind] += len(rows)
-        if kind == "rejected":
-            self.reasons.update(as_list(rows["reason"]))
-        elif kind in TIMED:
-            positions = rows["clicks"].flatten().field("position") if kind == "click" else rows["position"]
-            self.position_zero |= pc.min(positions).as_py() == 0
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import gc
-import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -18,12 +17,13 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from features.logs import events, nested, tabular
 from features.logs.parse import Parser
 from features.logs.records import Block
-from features.logs.shape import Shape
+from features.logs.shape import TIMED, Shape
 from infra import parcels
 from infra.delta import Table
 from infra.errors import BadInput
 from infra.frames import empty
 from infra.parcels import Parcel
+from infra.plan import Account
 from infra.store import Place
 
 LOGS = {
@@ -34,6 +34,7 @@ LOGS = {
     "metarank": nested.METARANK,
 }
 MOST_REJECTED = 0.05
+LEAST_GAP = 5
 _PLACE = [("file", pa.string()), ("line", pa.int64())]
 
 
@@ -41,7 +42,7 @@ _PLACE = [("file", pa.string()), ("line", pa.int64())]
 class Parsed:
     cache: DataFrame  # parcels
     shape: Shape
-    accounts: dict[str, dict[str, Any]]  # by file
+    accounts: dict[str, Account]  # by file
 
     @property
     def parcels(self) -> DataFrame:
@@ -52,8 +53,9 @@ class Parsed:
         """Of a catalogue, or of a command's input."""
         return parcels.expand(self.cache.where("kind = 'row'"), _PLACE + self.shape.fields)
 
-    def total(self, field: str) -> Counter[str]:
-        return sum((Counter(account[field]) for account in self.accounts.values()), Counter())
+    @property
+    def kinds(self) -> Counter[str]:
+        return sum((account.kinds for account in self.accounts.values()), Counter())
 
 
 def read(
@@ -82,15 +84,16 @@ def read(
         )
     cache = reduce(DataFrame.union, frames).persist()
     told = F.when(F.col("kind") == "account", F.col("payload"))
+    timed = F.when(F.col("kind").isin(*TIMED), F.col("day"))
     accounts = {
-        file: reduce(_merge, map(json.loads, each)) | {"days": sorted(map(str, days))}
-        for file, each, days in cache.groupBy("file").agg(F.collect_list(told), F.collect_set("day")).collect()
+        file: reduce(merged, map(Account.model_validate_json, each)).model_copy(update={"days": sorted(days)})
+        for file, each, days in cache.groupBy("file").agg(F.collect_list(told), F.collect_set(timed)).collect()
     }
     parsed = Parsed(cache, parser.shape, accounts)
     try:
-        if errors := [account["error"] for _, account in sorted(accounts.items()) if account["error"]]:
+        if errors := [account.error for _, account in sorted(accounts.items()) if account.error]:
             raise BadInput(errors[0])
-        if found := [*known_columns, *(name for account in accounts.values() for name in account["columns"])]:
+        if found := [*known_columns, *(name for account in accounts.values() for name in account.columns)]:
             parser.shape.check(parser.source, parser.source.path, dict.fromkeys(found))
     except BadInput:
         cache.unpersist()
@@ -98,18 +101,18 @@ def read(
     return parsed
 
 
-def _merge(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
-    """The accounts of two partitions of one Delta table."""
-    return {name: left[name] or right[name] for name in left} | {
-        "kinds": Counter(left["kinds"]) + Counter(right["kinds"]),
-        "reasons": Counter(left["reasons"]) + Counter(right["reasons"]),
-    }
+def merged(left: Account, right: Account) -> Account:
+    """One account from those of two parts of a Delta table, or of one file as two logs read it."""
+    added = {name: getattr(left, name) + getattr(right, name) for name in ("kinds", "reasons", "positions", "finishes")}
+    either = {name: getattr(left, name) or getattr(right, name) for name in ("columns", "error")}
+    wider = {"days": sorted({*left.days, *right.days}), "longest_gap": max(left.longest_gap, right.longest_gap)}
+    return left.model_copy(update=added | either | wider)
 
 
 def rejected(parsed: DataFrame) -> DataFrame:
     """The rejected rows of some parcels."""
     fields = [*_PLACE, ("reason", pa.string()), ("raw", pa.string())]
-    return parcels.expand(parsed.where("day is null and kind = 'rejected'"), fields)
+    return parcels.expand(parsed.where("kind = 'rejected'"), fields)
 
 
 def reject_examples(parsed: DataFrame) -> list[dict[str, Any]]:
@@ -119,19 +122,43 @@ def reject_examples(parsed: DataFrame) -> list[dict[str, Any]]:
     return [row.asDict(True) for row in reasons.orderBy(F.desc("rows"), "reason").limit(20).collect()]
 
 
-def check_rejects(parsed: Parsed, path: str, most: float = MOST_REJECTED) -> None:
-    kinds = parsed.total("kinds")
+def _unusable(parsed: DataFrame, what: str) -> BadInput:
+    reasons = "; ".join(
+        f"{r['reason']} ({r['rows']:,}, such as row {r['example']['line']} of {r['example']['file']}:"
+        f" {r['example']['row']!r})"
+        for r in reject_examples(parsed)[:3]
+    )
+    return BadInput(f"{what}: {reasons}. Correct the rows or the settings.")
+
+
+def check_rejects(
+    parsed: Parsed, path: str, most: float = MOST_REJECTED, fresh: Mapping[str, Counter[str]] | None = None
+) -> None:
+    """Stop if too much is rejected: of all the rows, of the new ones, of one file, or of one day.
+
+    `fresh` has the kinds of each file's rows that the lake does not hold yet. By default that is all of them.
+    """
+    kinds, limit = parsed.kinds, f", which is over {most:.0%}" if most else ""
     if kinds["rejected"] > most * kinds.total():
-        reasons = "; ".join(
-            f"{r['reason']} ({r['rows']:,}, such as row {r['example']['line']} of {r['example']['file']}:"
-            f" {r['example']['row']!r})"
-            for r in reject_examples(parsed.parcels)[:3]
+        raise _unusable(
+            parsed.parcels, f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}"
         )
-        limit = f", which is over {most:.0%}" if most else ""
-        raise BadInput(
-            f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}: {reasons}. Correct the"
-            " rows or the settings."
+    fresh = {file: (fresh or {}).get(file, account.kinds) for file, account in parsed.accounts.items()}
+    new = sum(fresh.values(), Counter[str]())
+    if new["rejected"] > max(1, most * new.total()):
+        raise _unusable(
+            parsed.parcels, f"{new['rejected']:,} of {new.total():,} new rows of {path} cannot be used{limit}"
         )
+    for file, account in sorted(parsed.accounts.items()):
+        bad, (gap, line) = fresh[file]["rejected"], account.longest_gap
+        good = account.kinds.total() - account.kinds["rejected"]
+        if bad > good or bad > max(1, fresh[file].total() / 2):
+            what = f"{bad:,} of {fresh[file].total():,} new rows of {file} cannot be used"
+        elif bad >= gap >= max(LEAST_GAP, good / max(len(account.days), 1) / 2):
+            what = f"From row {line:,} of {file}, {gap:,} rows in turn cannot be used, which is half a day's or more"
+        else:
+            continue
+        raise _unusable(parsed.parcels.where(F.col("file") == file), what)
 
 
 def nothing(spark: SparkSession, shape: Shape) -> DataFrame:

@@ -6,19 +6,23 @@ import csv
 import io
 import json
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from hashlib import blake2b
 from itertools import chain, filterfalse, islice, zip_longest
-from typing import Any, TextIO
+from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
+from features.kernel.arrays import Array, mix
 from features.logs.cells import Reject
 from features.logs.columns import Values
+from features.logs.quoting import split
 from infra.errors import BadInput
 from infra.settings import Source
 from infra.store import Place
@@ -29,8 +33,11 @@ BLOCK_ROWS, BLOCK_BYTES = 8192, 2 << 20
 _TOO_LONG = f"row longer than {ROW_LIMIT:,} characters"
 _decode = msgspec.json.Decoder().decode
 _COMPRESSION = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_SPACE = re.compile(r"\s*")
 
 Record = dict[str, Any]
+Item = TypeVar("Item")
 
 
 class Fields(Mapping[str, Values]):
@@ -52,12 +59,18 @@ class Fields(Mapping[str, Values]):
         return len(self.names)
 
 
+def origins_of(rows: Iterable[str]) -> Array:
+    """A key for each row's text, which no setting changes."""
+    texts = np.array([row.rstrip("\r\n") for row in rows], object)
+    return np.asarray(pd.util.hash_array(texts, categorize=False).view(np.int64))
+
+
 @dataclass(frozen=True)
 class Block:
     """Some rows of a file."""
 
     columns: Mapping[str, Values]
-    raw: list[Any] | pa.RecordBatch  # each row as it stood
+    raw: list[str] | pa.RecordBatch  # each row as it stood
     unreadable: dict[int, str]
 
     @classmethod
@@ -65,7 +78,7 @@ class Block:
         return cls(dict(zip(batch.schema.names, batch.columns, strict=True)), batch, {})
 
     @classmethod
-    def of_json(cls, values: list[Any], raw: list[Any]) -> Block:
+    def of_json(cls, values: list[Any], raw: list[str]) -> Block:
         unreadable = {
             at: str(value) if isinstance(value, Reject) else "not a JSON object"
             for at, value in enumerate(values)
@@ -74,8 +87,16 @@ class Block:
         return cls(Fields([{} if at in unreadable else value for at, value in enumerate(values)]), raw, unreadable)
 
     def written(self, at: int) -> str:
-        raw = self.raw[at] if isinstance(self.raw, list) else self.raw.slice(at, 1).to_pylist()[0]
-        return raw.rstrip("\r\n") if isinstance(raw, str) else json.dumps(raw, default=str, ensure_ascii=False)
+        if isinstance(self.raw, list):
+            return self.raw[at].rstrip("\r\n")
+        return json.dumps(self.raw.slice(at, 1).to_pylist()[0], default=str, ensure_ascii=False)
+
+    def origins(self) -> Array:
+        """What tells that a row has been read before, under any file name, compression or settings."""
+        if isinstance(self.raw, list):
+            return origins_of(self.raw)
+        whole = np.frombuffer(blake2b(self.raw.serialize(), digest_size=8).digest(), np.int64)
+        return mix(whole, np.arange(len(self.raw)))
 
 
 @lru_cache(maxsize=4096)
@@ -103,31 +124,49 @@ class Records:
                     return
                 unpacked = pa.input_stream(stream, _COMPRESSION.get((suffixes or [""])[-1]))
                 encoding = "utf-8-sig" if plain(self.source.encoding) == "utf8" else self.source.encoding
-                yield from self._text(io.TextIOWrapper(unpacked, encoding, newline=""))
+                text = io.TextIOWrapper(unpacked, encoding, "surrogateescape", newline="")
+                yield from self._decoded(self._text(iter(partial(text.readline, ROW_LIMIT + 1), "")))
         except UnicodeError:
             advice = 'Set encoding = "…" for it, such as "cp1252", "gbk" or "utf-16".'
             raise BadInput(f"{self.file} is not {self.source.encoding} text. {advice}") from None
-        except (OSError, pa.ArrowInvalid) as error:
+        except csv.Error as error:
+            raise BadInput(f"{self.file} is not a table, JSON or Parquet ({error}). Replace or remove it.") from None
+        except (OSError, pa.ArrowException) as error:
             raise BadInput(f"{self.file} cannot be read to its end ({error}). Replace or remove it.") from None
 
-    def _text(self, text: TextIO) -> Iterator[Block]:
-        head = list(islice(text, HEADER_LINES))
+    def _decoded(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Rejects the odd row that has broken bytes. Raises where so many have that the encoding must be another."""
+        rows = whole = broken = 0
+        for block in blocks:
+            rows += len(block.raw)
+            for at, raw in enumerate(() if all(map(str.isascii, block.raw)) else block.raw):
+                if _UNDECODED.search(raw):
+                    block.unreadable[at], broken = f"not {self.source.encoding} text", broken + 1
+                    block.raw[at] = raw.encode(errors="surrogateescape").decode(errors="backslashreplace")
+                else:
+                    whole += not raw.isascii()
+            yield block
+        if broken > whole and broken > min(2, rows / 20):
+            raise UnicodeError
+
+    def _text(self, pieces: Iterator[str]) -> Iterator[Block]:
+        """`pieces` are lines, cut where they pass the limit."""
+        head = next(_in_blocks(islice(pieces, HEADER_LINES), len), [])
         start = "".join(line[:80] for line in head).lstrip()
         if not start:
             return
+        if _UNDECODED.match(start) and "\0" in start:  # the byte order mark of UTF-16
+            raise UnicodeError
         if self.source.header is None and re.match(r"\[\s*[{\]]", start):
-            try:
-                items = json.loads("".join(chain(head, text)))
-            except ValueError as error:
-                raise BadInput(f"{self.file} is not a valid JSON array: {error}.") from None
-            for some in (items[at : at + BLOCK_ROWS] for at in range(0, len(items), BLOCK_ROWS)):
-                yield Block.of_json(some, some)
-        elif self.source.header is None and (start[0] == "{" or ".json" in self.file.name):
-            for some in chain([head + text.readlines(BLOCK_BYTES)], iter(lambda: text.readlines(BLOCK_BYTES), [])):
-                written = list(filterfalse(str.isspace, some))
+            for items in _in_blocks(_array_items(chain(head, pieces), self.file), lambda item: len(item[1])):
+                yield Block.of_json([value for value, _ in items], [raw for _, raw in items])
+            return
+        lines = _lines(chain(head, pieces))
+        if self.source.header is None and (start[0] == "{" or ".json" in self.file.name):
+            for written in _in_blocks(filterfalse(str.isspace, lines), len):
                 yield Block.of_json(list(map(_json, written)), written)
         else:
-            yield from self._delimited(head, text)
+            yield from self._delimited(list(islice(lines, HEADER_LINES)), lines)
 
     def _delimited(self, head: list[str], rest: Iterator[str]) -> Iterator[Block]:
         csv.field_size_limit(ROW_LIMIT)
@@ -143,8 +182,10 @@ class Records:
         else:
             at, self.delimiter, self.header = max(options, key=lambda o: (self.fit(o[2]), self.fit(o[2]) or len(o[2])))
             first, quoted = at + 1, head[at].startswith('"')
-        rows = _checked(_split(chain(head[first:], rest), self.delimiter, len(self.header), quoted), self.header)
-        while some := list(islice(rows, BLOCK_ROWS)):
+        if _UNDECODED.search("".join(self.header)):
+            raise UnicodeError
+        rows = _checked(split(chain(head[first:], rest), self.delimiter, len(self.header), quoted), self.header)
+        for some in _in_blocks(rows, lambda row: len(row[1])):
             unreadable = {at: cells for at, (cells, _) in enumerate(some) if isinstance(cells, str)}
             columns = zip_longest(*([] if isinstance(cells, str) else cells for cells, _ in some))
             yield Block(dict(zip(self.header, map(list, columns), strict=False)), [raw for _, raw in some], unreadable)
@@ -187,43 +228,51 @@ def _json(line: str) -> Any:
         return Reject("not valid JSON")
 
 
-def _split(lines: Iterator[str], delimiter: str, width: int, quoted: bool) -> Iterator[tuple[list[str] | None, str]]:
-    """`csv.reader`, except that a stray quote costs one row at most, and in a TSV is text."""
-    again: deque[str] = deque()
-    taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, ""):
-            taken.append(line)
-            yield line
-
-    def reader() -> Iterator[list[str]]:
-        return csv.reader(feed(), delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
-
-    rows = reader()
-    while True:
-        taken.clear()
-        try:
-            cells: list[str] | None = next(rows)
-        except StopIteration:
-            return
-        except csv.Error:
-            cells = None
-        bare = delimiter == "\t" and not quoted and '"' in taken[0] and _quote_is_text(taken, cells, width)
-        if bare or cells is None:
-            again.extendleft(reversed(taken[1:]))
-            rows = reader()
-            yield taken[0].rstrip("\r\n").split("\t") if bare else None, taken[0]
-        else:
-            yield cells, "".join(taken)
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """Of a line that is past the limit, only the first piece."""
+    cut = False
+    for piece in pieces:
+        if not cut:
+            yield piece
+        cut = len(piece) > ROW_LIMIT and piece[-1] not in "\r\n"
 
 
-def _quote_is_text(lines: list[str], cells: list[str] | None, width: int) -> bool:
-    """Whether a TSV row's quotes were typed, rather than added by a writer that needed them."""
-    if cells is None or len(cells) != width:
-        return True
-    if len(lines) > 1:
-        return all(line.count("\t") == width - 1 for line in lines)
-    return lines[0].count("\t") == width - 1 and not any(
-        re.search('[",;]', cell[1:-1]) for cell in lines[0].rstrip("\r\n").split("\t") if cell.startswith('"')
-    )
+def _in_blocks(rows: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
+    held, total = [], 0
+    for row in rows:
+        held.append(row)
+        if (total := total + size(row)) >= BLOCK_BYTES or len(held) == BLOCK_ROWS:
+            yield held
+            held, total = [], 0
+    if held:
+        yield held
+
+
+def _array_items(pieces: Iterable[str], file: Place) -> Iterator[tuple[Any, str]]:
+    """Each item of one JSON array, and its text. Little more than the longest row is held at a time."""
+    chunks, decode = map("".join, _in_blocks(pieces, len)), json.JSONDecoder().raw_decode
+    text, at, expected, count = "", 0, "[", 0
+
+    def skip_space() -> str:
+        nonlocal text, at
+        while True:
+            at = _SPACE.match(text, at).end()  # type: ignore[union-attr]
+            if len(text) - at > ROW_LIMIT or (chunk := next(chunks, None)) is None:
+                return text[at : at + 1]
+            text, at = text[at:] + chunk, 0
+
+    try:
+        while (mark := skip_space()) == expected:
+            at, expected = at + 1, ","
+            if skip_space() != "]":
+                value, end = decode(text, at)
+                yield Reject(_TOO_LONG) if end - at > ROW_LIMIT else value, text[at:end]
+                at, count = end, count + 1
+        at += 1
+        if mark != "]" or skip_space():
+            raise ValueError("expecting a comma, or the end of the array and of the file")
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+        raise BadInput(
+            f"{file} is not a valid JSON array of rows up to {ROW_LIMIT:,} characters: at row {count + 1:,}, {cause}."
+        ) from None

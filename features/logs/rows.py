@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from features.kernel.arrays import Array
+from features.kernel.history import epoch_micros
 from features.logs import cells, columns
 from features.logs.cells import Cells, Reject
 from features.logs.columns import Values, holds, typed
@@ -76,6 +77,7 @@ class Rows:
         if isinstance(values, list) or not holds(values, pa.types.is_string, pa.types.is_integer):
             return self.each(name, cells.identifier, pa.string())
         trimmed = pc.utf8_trim_whitespace(values.cast(pa.string()))
+        self.reject(columns.true(pc.greater(pc.binary_length(trimmed), cells.ID_LIMIT)), cells.LONG_ID)
         empty = pc.equal(trimmed, "")
         return pc.if_else(empty, None, trimmed) if columns.true(empty).any() else trimmed
 
@@ -111,7 +113,7 @@ class Rows:
 
     def _micros(self, times: pa.Array) -> pa.Array:
         if times.type == pa.int64():
-            return pa.array(cells.epoch_micros(np.maximum(times.to_numpy(), 0)))
+            return pa.array(epoch_micros(np.maximum(times.to_numpy(), 0)))
         zoned = times if times.type.tz else pc.assume_timezone(times, self.cells.zone.key, ambiguous="earliest")
         return zoned.cast(pa.int64())
 

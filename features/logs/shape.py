@@ -35,6 +35,7 @@ CLICK = [
 # One for each row of a log. Its `kind` is `search` (a list, or the part of one from `position` on),
 # `impression` (the same, used only where no `search` has the list), `click`, `document` or `unused`.
 TIMED = ("search", "impression", "click")
+NOT_UNDERSTOOD = ("rejected", "unused")
 EVENT = [
     ("search_id", pa.string()),
     ("user_id", pa.string()),

@@ -42,7 +42,10 @@ class Systems:
         recall, prior = panels.recall, panels.recall.priors["popularity"]
         signals, _ = recall.signals(queries, texts)
         words = signals["name_words"] + signals["led_words"] + 0.3 * signals["about"]
+        shipped = loaded.shipped.panels_from(recall)  # the same recall, which has not seen these clicks
         found = {
+            "shipped panel": [[item.entity for item in panel] for panel in shipped(queries, DEPTH)],
+            "shipped matcher": shipped.index.search(shipped.vectors(texts), DEPTH)[1].tolist(),
             "panel": [[item.entity for item in panel] for panel in panels(queries, DEPTH)],
             "matcher alone": panels.index.search(panels.vectors(texts), DEPTH)[1].tolist(),
             "popularity": [recall.popular[:DEPTH].tolist()] * len(queries),
@@ -107,13 +110,17 @@ def judge(clicks: DataFrame, systems: Systems, live_until: int) -> dict[str, Any
         return {
             system: row
             for system, row in figures.table(name, "past clicks, then bm25", "mrr").items()
-            if system != "live release"
+            if not system.startswith(("live release", "shipped"))
         }
 
     return {
         "searches": int(figures.totals("panel", "all", "mrr")[1].sum()),
         "systems": table("all"),
         "slices": {name: table(name) for name in figures.slices if name not in ("all", "since live")},
+        "last_step": {
+            "entity MRR": figures.gain("shipped panel", "panel", "all", "mrr"),
+            "the matcher's MRR": figures.gain("shipped matcher", "matcher alone", "all", "mrr"),
+        },
         "against_popularity": figures.gain("panel", "popularity", "all", "mrr"),
         "against_live_release": figures.gain("panel", "live release", "since live", "mrr"),
     }

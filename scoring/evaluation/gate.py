@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from features.traffic import FOR_GOOD
+from infra.plan import Plan
 from infra.schemas import TABLES
+from scoring.evaluation.figures import Figure
 
 # A comparison on fewer searches or users than this says nothing.
 LEAST_SEARCHES, LEAST_USERS = 30, 5
 LEAST_ROWS_TO_COMPARE = 100
+LEAST_EXPECTED = 5  # searches to judge; where fewer are expected, there may be none by chance
+NEGLIGIBLE = 0.01  # two models that have learned from the same searches differ by this much MAP or MRR by chance
 
 
 def check_table(name: str, rows: DataFrame) -> dict[str, int]:
@@ -36,36 +43,85 @@ def check_table(name: str, rows: DataFrame) -> dict[str, int]:
     }
 
 
-def _comparisons(metrics: dict[str, Any]) -> dict[str, Any]:
+def _comparisons(metrics: dict[str, Any]) -> Iterator[tuple[str, Figure | None, float]]:
+    """Each claim of a loss, its figure, and the loss that is let pass even where it is significant."""
     ranking, entities = metrics.get("ranking") or {}, metrics.get("entities") or {}
     systems, live = ranking.get("systems", {}), ranking.get("against_live_release", {})
-    return {
-        "live MAP is below the logged order's": systems.get("slate", {}).get("gain"),
-        "MAP as published is below the logged order's": systems.get("published", {}).get("gain"),
-        "live MAP is below the live release's": live.get("live"),
-        "MAP as published is below the live release's": live.get("as_published"),
-        "entity MRR is below popularity's": entities.get("against_popularity"),
-        "entity MRR is below the live release's": entities.get("against_live_release"),
-    }
+    allowed = NEGLIGIBLE if metrics.get("same_searches_as_live") else 0
+    yield "live MAP is below the logged order's", systems.get("slate", {}).get("gain"), 0
+    yield "MAP as published is below the logged order's", systems.get("published", {}).get("gain"), 0
+    yield "live MAP is below the live release's", live.get("live"), allowed
+    yield "MAP as published is below the live release's", live.get("as_published"), allowed
+    yield "entity MRR is below popularity's", entities.get("against_popularity"), 0
+    yield "entity MRR is below the live release's", entities.get("against_live_release"), allowed
+    for part in (ranking, entities):
+        for figure, gain in part.get("last_step", {}).items():
+            yield f"the last step of training lowered {figure}", gain, NEGLIGIBLE
 
 
-def is_loss(gain: dict[str, Any] | None) -> bool:
-    return bool(gain and gain["count"] >= LEAST_SEARCHES and gain["groups"] >= LEAST_USERS and gain["high"] < -1e-9)
+def is_loss(gain: Figure | None, allowed: float = 0) -> bool:
+    if not gain or gain["count"] < LEAST_SEARCHES or gain["groups"] < LEAST_USERS:
+        return False
+    return not (gain["high"] >= -1e-9 or gain["value"] >= -allowed)  # so NaN is a loss
 
 
-def objections(metrics: dict[str, Any], live_tables: dict[str, dict[str, int]], may_shrink: set[str]) -> list[str]:
-    found = [
+def objections(metrics: dict[str, Any]) -> list[str]:
+    """Significant losses, and faults in the tables."""
+    losses = [
         f"{claim} by {-gain['value']:.4f} (95% interval {-gain['high']:.4f} to {-gain['low']:.4f}, on {gain['count']:,}"
         " searches)"
-        for claim, gain in _comparisons(metrics).items()
-        if is_loss(gain)
+        for claim, gain, allowed in _comparisons(metrics)
+        if gain and is_loss(gain, allowed)
     ]
-    for name, checks in metrics["tables"].items():
-        found += [f"{name} has {count:,} {fault}" for fault, count in checks.items() if count and fault != "rows"]
-        before = live_tables.get(name, {}).get("rows", 0)
-        if name not in may_shrink and before >= LEAST_ROWS_TO_COMPARE and checks["rows"] < before / 2:
-            found.append(f"{name} has shrunk from {before:,} to {checks['rows']:,} rows")
-    return found
+    return losses + [
+        f"{name} has {count:,} {fault}"
+        for name, checks in metrics["tables"].items()
+        for fault, count in checks.items()
+        if count and fault != "rows"
+    ]
+
+
+def missing_figures(metrics: dict[str, Any], plan: Plan, live_metrics: dict[str, Any], live: Plan) -> list[str]:
+    """The figures that the live release has and the candidate lacks, unless too few searches were held out for one."""
+    scale = plan.gate_searches / live.gate_searches if live.gate_searches else 1
+    ours, theirs = headline(metrics), headline(live_metrics)
+    return [
+        f"there is no {label} to judge it by, though the live release has one ({FOR_GOOD})"
+        for figure, part, label in (("map_live", "ranking", "MAP"), ("entity_mrr", "entities", "entity MRR"))
+        if figure in theirs
+        and figure not in ours
+        and (not metrics[part] or not plan.gate_searches or scale * live_metrics[part]["searches"] >= LEAST_EXPECTED)
+    ]
+
+
+def sizes(read: Callable[[str], DataFrame]) -> dict[str, int]:
+    """The rows that a release has for users and queries, given its tables by name."""
+    slates = F.when(F.isnull("user_id"), "shared slates").otherwise("personal slates")
+    named = (read(name).select(F.lit(name)) for name in ("user_profiles", "query_entities"))
+    every = reduce(DataFrame.union, named, read("slates").select(slates.alias("name")))
+    return {name: count for name, count in every.groupBy("name").count().collect()}
+
+
+def halved(ours: dict[str, int], plan: Plan, theirs: dict[str, int], live: Plan) -> list[str]:
+    """What has under half of the live release's rows, after allowing for settings that ask for fewer."""
+    limits = plan.limits | live.limits
+    days = len(live.days.keys() & plan.days.keys()) / len(live.days) if live.days else 1
+    as_common = plan.limits["min_users"] <= limits["min_users"]
+
+    def share(limit: str) -> float:
+        return min(1, plan.limits[limit] / max(limits[limit], 1))
+
+    expected = {
+        "user_profiles": 1,
+        "personal slates": share("per_user"),
+        "shared slates": share("shared") * as_common,
+        "query_entities": share("panel") * as_common,
+    }
+    return [
+        f"{name} has shrunk from {before:,} to {ours.get(name, 0):,} rows ({FOR_GOOD})"
+        for name, before in sorted(theirs.items())
+        if before >= LEAST_ROWS_TO_COMPARE and ours.get(name, 0) < before * days * expected[name] / 2
+    ]
 
 
 def headline(metrics: dict[str, Any]) -> dict[str, float]:

@@ -48,7 +48,7 @@ def nights(plan: Plan, settings: Settings) -> list[int]:
     return sorted({*later, *(start for start in (plan.valid, plan.gate) if not later or start < later[0])})
 
 
-def held_out(searches: DataFrame, plan: Plan, settings: Settings, live_until: int | None) -> DataFrame:
+def held_out(searches: DataFrame, plan: Plan, settings: Settings, live_until: int) -> DataFrame:
     """The validation and gate searches as requests, each with its `night` and its `slices`."""
     share = min(1, MOST_JUDGED / max(0.1 * plan.lists, 1))
     chosen = searches.where(
@@ -61,7 +61,7 @@ def held_out(searches: DataFrame, plan: Plan, settings: Settings, live_until: in
     slices = [
         F.when(gate, "all").otherwise("validation"),
         F.when(gate & (F.col("variant") == settings.traffic.control), "control arm"),
-        F.when(gate & (F.col("time") >= (live_until or plan.until)), "since live"),
+        F.when(gate & (F.col("time") >= live_until), "since live"),
     ]
     return activity.as_requests(chosen, night.alias("night"), F.array_compact(F.array(*slices)).alias("slices"))
 
@@ -111,6 +111,9 @@ class Visitor:
         scores, docs, count = Scores(self.candidate, piece), piece.requests.docs, len(piece.requests)
         common = {name: piece.request_rows[name] for name in ("role", "search_key", "user_id", "query", "cutoff")}
         systems = {name: scores(name) for name in {"live": self.systems, "stale": ("dot",), "slate": ("slate",)}[role]}
+        if role != "slate":
+            name = "slate" if role == "live" else "dot"
+            systems[f"shipped {name}"] = scores.as_shipped()(name)
         if self.live and role != "stale":
             systems["live release"] = Scores(self.live, piece)("slate")
         if role != "slate":
@@ -217,7 +220,7 @@ def summarise(figures: Figures) -> dict[str, Any]:
                 "p_improve": (better - worse) / pairs if pairs else None,
             }
             del row["hit"]
-        return {system: row for system, row in rows.items() if not system.startswith("live release")}
+        return {system: row for system, row in rows.items() if not system.startswith(("live release", "shipped"))}
 
     count = figures.totals("logged", "all", "hit")[1].sum()
     hidden = ("all", "since live", "personal slate", "shared slate", "no slate")
@@ -232,6 +235,10 @@ def summarise(figures: Figures) -> dict[str, Any]:
         "systems": table(within),
         "slices": {
             name: table(name) for name in figures.slices if name not in hidden and not name.startswith("validation")
+        },
+        "last_step": {
+            "live MAP": figures.gain("shipped slate", "slate", "all", "map"),
+            "the MAP of the dot product": figures.gain("shipped dot", "dot", "all", "map"),
         },
         "against_live_release": {
             "live": figures.gain("slate", "live release", "since live", "map"),

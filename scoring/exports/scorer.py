@@ -153,9 +153,9 @@ def _entity_files(model: Model) -> dict[str, bytes]:
     return files
 
 
-def write(out: Path, model: Model, plan: Plan) -> None:
+def write(out: Path, model: Model, plan: Plan, timezone: str) -> None:
     """`model` is the shared one, and has its crowd snapshot."""
-    facts: dict[str, Any] = {"release": plan.release, "until": plan.until}
+    facts: dict[str, Any] = {"release": plan.release, "until": plan.until, "timezone": timezone}
     files: dict[str, bytes] = {}
     if "lists" in plan.versions:
         facts["recipe"] = asdict(model().ranking.recipe)

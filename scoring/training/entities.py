@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from features.artefacts import Artefacts
+from features import entity_graph
+from features.artefacts import EDGES, Artefacts
 from features.entity_batches import EntityBatches
 from features.kernel import panels
 from features.kernel.arrays import Array, Arrays, Ragged, mix, stacked
-from features.kernel.knowledge import CLICK, DOCUMENT
+from features.kernel.knowledge import CLICK, DOCUMENT, Knowledge
 from features.kernel.lexicon import Texts, row_sums
 from features.kernel.recall import Recall
 from features.kernel.text import keys_of
@@ -65,16 +67,19 @@ def matcher_lessons(school: School, name: str, encoder: str) -> list[Lesson]:
         school.rows("matches", "stage", "valid"),
         school.rows("matches", *PARTS[1:]),
     )
-    frequency = np.zeros(plan.entities)
-    for entities in school.rows("matches", *PARTS).batches(
-        100_000, lambda packs: {"entity": np.concatenate([p["entity"] for p in packs])}
-    ):
-        frequency += np.bincount(entities["entity"], minlength=plan.entities)
-    collate = MatcherBatches(artefacts, buckets, frequency, school.settings.seed)
+
+    def batches_of(rows: stream.Stream) -> MatcherBatches:
+        """Negatives come from the batch, so they are drawn by the frequencies of the rows that are being learned."""
+        frequency = np.zeros(plan.entities)
+        for some in rows.batches(100_000, lambda packs: {"entity": np.concatenate([p["entity"] for p in packs])}):
+            frequency += np.bincount(some["entity"], minlength=plan.entities)
+        return MatcherBatches(artefacts, buckets, frequency, school.settings.seed)
+
     schedule = Schedule(
         min(school.settings.train.epochs, 3), rate=1e-3, table_rate=0.1, patience=1 if len(streams[0]) > 50_000 else 6
     )
-    return school.lessons(name, network, streams, collate, (64, 512), schedule)
+    first, last = school.lessons(name, network, streams, batches_of(streams[0]), (64, 512), schedule)
+    return [first, replace(last, collate=batches_of(streams[2]))]
 
 
 @dataclass(frozen=True)
@@ -99,14 +104,24 @@ def exercises(queries: int, entities: int, cores: int, warm: bool) -> list[Exerc
     ]
 
 
-def _rows(model: Model, exercise: Exercise) -> Iterator[dict[str, object]]:
-    known = model.files().knowledge
+def graphs(known: Knowledge, edges: Arrays, seed: int) -> Callable[[int], Knowledge]:
+    """For a cut, the knowledge with the graph as it was then. A later graph holds the clicks to be predicted."""
+
+    @cache
+    def before(part: int) -> Knowledge:
+        return replace(known, **entity_graph.graph_before(edges, part, len(known.entities), seed))  # type: ignore[arg-type]
+
+    # Cuts with no edge between them share a graph.
+    return lambda cut: before(int(later.min())) if len(later := edges["part"][edges["part"] >= cut]) else known
+
+
+def _rows(model: Model, exercise: Exercise, known: Knowledge) -> Iterator[dict[str, object]]:
     part, fold = known.pairs["part"], keys_of(known.queries)[known.pairs["query"]] % FOLDS
     recalled_from = known.where((part < exercise.cut) & (fold != exercise.fold))
     # The matcher has learned from the fit period, so its say is honest only on later clicks.
     honest = exercise.cut == 1 and exercise.fold is None
-    finder = model().panels_from(recalled_from, ranked=False) if honest else None
-    recall = finder.recall if finder else Recall(recalled_from)
+    recall = Recall(recalled_from)
+    finder = model().panels_from(recall, ranked=False) if honest else None
     for target in exercise.parts:
         asked = known.where(
             (part == target)
@@ -162,12 +177,13 @@ def train_entities(school: School) -> None:
     write_index(school.spark, model, settings.matcher.exact_below, settings.seed)
     earlier, cores = school.inherited("panel.safetensors"), school.spark.sparkContext.defaultParallelism
     work = exercises(len(model.files().knowledge.queries), plan.entities, cores, bool(earlier))
+    edges = school.lake / EDGES
 
     def make_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        known_at = graphs(model.files().knowledge, edges.read_arrays(), settings.seed)
         for task in (task for batch in batches for task in batch["id"].to_pylist()):
-            yield from (
-                pa.RecordBatch.from_pylist(list(_rows(model, each)), stream.ARROW) for each in work[task::cores]
-            )
+            for each in work[task::cores]:
+                yield pa.RecordBatch.from_pylist(list(_rows(model, each, known_at(each.cut))), stream.ARROW)
 
     rows = school.spark.range(cores, numPartitions=cores).mapInArrow(make_rows, stream.SCHEMA)
     plan.versions["panels"] = stream.write(school.lake.table("features/panels"), rows, settings.train.processes)

@@ -82,7 +82,7 @@ class School:
         return self.lake / "models" / self.plan.release
 
     def model(self, judged: bool = False) -> Model:
-        return Model.at(self.folder, judged=judged, panel=self.settings.panel)
+        return Model.of(self.folder, self.settings, judged=judged)
 
     def inherited(self, name: str) -> Place | None:
         """The live release's file of this name, on a night that starts from it."""

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import json
+import tracemalloc
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from features.logs import records
 from features.logs.catalogues import CATALOGUES
 from features.logs.files import discover
 from features.logs.parse import Parser
@@ -36,7 +38,7 @@ def parse(tmp_path):
         parser = Parser((LOGS | CATALOGUES)[format], source, ZoneInfo(zone))
         *rows, account = pa.Table.from_batches(parser.batches(name, parser.records(Place(str(file))))).to_pylist()
         return json.loads(account["raw"])["error"] or [
-            {k: v for k, v in row.items() if k not in ("file", "line") and v is not None}
+            {k: v for k, v in row.items() if k not in ("file", "line", "origin") and v is not None}
             for row in sorted(rows, key=lambda row: row["line"])
         ]
 
@@ -340,3 +342,75 @@ def test_metarank_comes_as_lines_or_as_one_array(parse):
         TEN,
     )
     assert parse(json.dumps(events, indent=2), "m.json", "metarank") == rows
+
+
+def outcomes(rows):
+    return [row.get("reason") or row["query"] for row in rows]
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_two_stray_quotes_do_not_merge_the_rows_between_them(parse, delimiter):
+    rows = (f"u{n},2026-03-04T10:0{n}:00Z,{query},a|b,\n" for n, query in enumerate(['"red shoe', "hat", 'tv 24"']))
+    found = parse((HEAD + "".join(rows)).replace(",", delimiter))
+    assert outcomes(found) == ["a quote is not closed", "hat", 'tv 24"']
+
+
+def test_a_description_with_line_breaks_and_commas_stays_one_cell(parse):
+    (row,) = parse('doc_id,title,text\n12,Hat,"Sizes:\nsmall, medium, large\nred, green, blue"\n', format="documents")
+    assert row["text"] == "Sizes: small, medium, large red, green, blue"
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.jsonl"])
+def test_a_truncated_character_costs_one_row(parse, name):
+    head, row = {
+        "log.csv": (HEAD, "u,2026-03-04,{},a,\n"),
+        "log.jsonl": ("", '{{"user_id": "u", "time": "2026-03-04", "query": "{}", "results": []}}\n'),
+    }[name]
+    content = (head + "".join(map(row.format, ["hat"] * 30 + ["café"]))).encode().replace(b"\xa9", b"")
+    assert outcomes(parse(content, name)) == ["hat"] * 30 + ["not utf-8 text"]
+
+
+def test_another_encoding_stops_the_run_even_where_few_rows_show_it(parse):
+    content = HEAD + "u,2026-03-04,hat,a,\n" * 500 + "u,2026-03-04,café,a,\n" * 3
+    assert "Set encoding" in parse(content.encode("cp1252")) and "Set encoding" in parse(TIDY.encode("utf-16"))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"time": "1e9999999999999999999999"}, "time is not ISO 8601"),
+        ({"time": "-" * 100_000}, "time is not ISO 8601"),
+        ({"results": "[" + "-" * 100_000 + "1]"}, "an id longer than"),
+        ({"results": "[" * 100_000 + "]" * 100_000}, "an id longer than"),
+        ({"results": "[" + "'a'," * 500_000 + "]"}, "a list that is not JSON"),
+    ],
+    ids=["exponent", "signs in a time", "signs in a list", "brackets", "long list"],
+)
+def test_a_cell_that_would_exhaust_a_parser_is_one_rejected_row(parse, change, reason):
+    row = {"user_id": "u", "time": TEN, "query": "q", "results": []}
+    bad, good = outcomes(parse(f"{json.dumps(row | change)}\n{json.dumps(row)}", "log.jsonl"))
+    assert bad.startswith(reason) and good == "q"
+
+
+def test_a_json_array_that_is_too_deep_or_cut_short_is_named(parse):
+    assert "at row 2, it is nested too deeply" in parse(
+        '[{}, {"a": ' + "[" * 100_000 + "]" * 100_000 + "}]", "log.json"
+    )
+    assert "not a valid JSON array" in parse('[{"a": 1}, {"a": 2}', "log.json")
+
+
+@pytest.mark.parametrize("start", [b"{", b'[{"a": "', HEAD.encode()], ids=["lines", "array", "table"])
+def test_a_line_of_any_length_is_refused_in_bounded_memory(parse, start):
+    content = gzip.compress(start) + gzip.compress(b"x" * (1 << 20)) * 200
+    tracemalloc.start()
+    found, peak = parse(content, "log.gz"), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "4,000,000 characters" in str(found) and peak < 100 << 20
+
+
+def test_a_json_array_is_read_across_the_pieces_that_it_is_held_in(parse, monkeypatch):
+    rows = [{"user_id": n, "time": TEN, "query": "], " * (n % 7), "results": [n]} for n in range(300)]
+    whole = parse("\n".join(map(json.dumps, rows)), "log.jsonl")
+    monkeypatch.setattr(records, "ROW_LIMIT", 200)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 50)
+    assert parse(json.dumps(rows), "log.json") == parse(json.dumps(rows, indent=1), "log.json") == whole

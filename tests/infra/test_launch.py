@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.jobs.test_ingest import searched, site_with
+
 SCRIPT, ROOT = Path(__file__).with_name("two_processes.py"), Path(__file__).parents[2]
 
 
@@ -19,14 +21,18 @@ def installed(tmp_path_factory):
     return folder / "site"
 
 
-def run(installed, folder, master, mode="live"):
+def python(installed, folder, *arguments):
     environment = os.environ | {
         "PYTHONPATH": str(installed),
         "SPARK_SCALA_VERSION": "2.13",
         "SPARK_WORKER_DIR": str(folder / "work"),
     }
-    command = [sys.executable, SCRIPT, folder / "table", master, mode]
+    command = [sys.executable, *arguments]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+
+
+def run(installed, folder, master, mode="live"):
+    return python(installed, folder, SCRIPT, folder / "table", master, mode)
 
 
 def test_on_separate_executors_unequal_shards_are_read_once_and_weights_stay_equal(installed, tmp_path):
@@ -49,3 +55,14 @@ def test_a_dead_process_fails_the_job_instead_of_hanging_it(installed, tmp_path)
 
 def test_the_wheel_holds_the_reports_template(installed):
     assert (installed / "scoring/report/report.html").exists()
+
+
+def test_a_night_under_dynamic_allocation_stops_before_it_reads_anything(installed, tmp_path):
+    site = site_with(tmp_path, searches=[searched("s", 0)])
+    chosen = ["master=local-cluster[2,1,1024]", "dynamicAllocation.enabled=true"]
+    options = [f"--set={option}" for option in ("train.processes=2", *(f"spark.{each}" for each in chosen))]
+    done = python(installed, tmp_path, "-m", "jobs.cli", "nightly", *options)
+    assert (done.returncode, site.lake.exists()) == (
+        2,
+        False,
+    ) and "spark.dynamicAllocation.enabled=false" in done.stderr

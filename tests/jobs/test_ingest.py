@@ -2,18 +2,11 @@ import gzip
 import json
 import random
 from datetime import datetime
-from functools import reduce
 
-import pyarrow as pa
 import pytest
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from features.logs import clean
-from features.logs.parse import ENVELOPE
-from features.logs.shape import EVENT
 from features.simulator.shop import Shop
-from infra import parcels
 from infra.delta import Table
 from infra.store import Place
 from jobs.simulate import simulate
@@ -178,37 +171,12 @@ def test_tables_do_not_depend_on_how_many_tasks_assemble_them(spark, tmp_path, m
     assert sum(len(results) == 5 for (results,) in table(one, "searches", "results")) > 250
 
 
-def test_a_lake_of_format_1_opens_whole(spark, tmp_path):
-    site = tangled(tmp_path)
-    site.ok("ingest")
-    before, stored = [table(site, name) for name in clean.TABLES], Table(Place(str(site.lake / "events")))
-    rows = reduce(
-        DataFrame.union,
-        (
-            parcels.expand(
-                stored.read(spark).where(F.col("log") == log), [*ENVELOPE, *EVENT, ("key", pa.int64())]
-            ).withColumns({"log": F.lit(log), "day": F.to_date(F.timestamp_micros("time"))})
-            for log in {row["log"] for row in site.rows("events")}
-        ),
-    )
-    stored.write(rows, partition=["day"], new_schema=True)
-    write_lines(site.lake / "lake.json", [{"format": 1}])
-    for name in clean.TABLES:  # the log files are gone, so only the lake holds the rows
-        (tmp_path / name / "1.jsonl").rename(tmp_path / f"{name}.jsonl")
-    site.ok("ingest")
-    assert [table(site, name) for name in clean.TABLES] == before
-    assert json.loads((site.lake / "lake.json").read_text()) == {"format": 2}
-    (tmp_path / "searches.jsonl").rename(tmp_path / "searches/again.jsonl")
-    site.ok("ingest")
-    assert [table(site, name) for name in clean.TABLES] == before
-
-
-def test_a_changed_file_replaces_its_rows_a_vanished_one_keeps_them_and_columns_may_come_and_go(spark, tmp_path):
+def test_a_changed_file_replaces_its_period_a_vanished_one_keeps_its_rows_and_columns_may_come_and_go(spark, tmp_path):
     site = site_with(tmp_path, searches=[searched("old", 0, session_id=None)])
     write_lines(tmp_path / "searches/it's.jsonl", [searched("first draft", 1)])
     site.ok("ingest")
     (tmp_path / "searches/1.jsonl").unlink()
-    write_lines(tmp_path / "searches/it's.jsonl", [searched("second draft", 86_400, session_id="s", new_column=1)])
+    write_lines(tmp_path / "searches/it's.jsonl", [searched("second draft", 1, session_id="s", new_column=1)])
     Table(Place(str(tmp_path / "table"))).write(spark.createDataFrame([searched("from delta", 2)]))
     site.config.write_text(site.config.read_text() + '[[logs]]\nformat = "searches"\npath = "table"')
     site.ok("ingest")

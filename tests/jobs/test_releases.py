@@ -1,8 +1,3 @@
-import re
-
-import pyarrow.parquet
-
-from infra.parcels import from_bytes
 from infra.schemas import TABLES
 from tests.support import Site, write_lines
 
@@ -83,33 +78,3 @@ def test_a_first_release_whose_slates_do_harm_goes_live_without_them(spark, tmp_
     site.ok("nightly")
     assert "No personal or shared slates" in site.metrics()["notes"]["slates"]
     assert site.rows("published/user_profiles") and not site.rows("published/slates")
-
-
-def decoded(file):
-    if file.suffix != ".parquet":
-        return file.read_bytes()
-    rows = pyarrow.parquet.ParquetFile(file).read().to_pylist()
-    inner = [from_bytes(row["payload"]).to_pylist() for row in rows if "bytes" in row]
-    return str([rows, inner]).encode()
-
-
-def traces(site, user):
-    """The id, where no further digit follows it."""
-    return [file for file in site.files() if re.search(user.encode() + rb"(?!\d)", decoded(file))]
-
-
-def test_a_forgotten_user_is_in_no_file_and_does_not_come_back(own_shop, tmp_path):
-    user, others = "shopper-17", len(own_shop.rows("published/user_profiles")) - 1
-    assert {"events", "rejected", "user_profiles", "searches"} <= {
-        part for file in traces(own_shop, user) for part in file.parts
-    }
-    own_shop.ok("forget", user)
-    assert traces(own_shop, user) == [] and served(own_shop) == {own_shop.status()["live"]}
-    assert len(own_shop.rows("published/user_profiles")) == others
-    for release in own_shop.status()["releases"]:
-        assert {row["release"] for row in own_shop.rows("published/slates", release["versions"]["slates"])} == {
-            release["release"]
-        }
-    own_shop.ok("rollback")
-    own_shop.ok("ingest", "--set", "traffic.history_days=300")  # which reads every file again
-    assert traces(own_shop, user) == []

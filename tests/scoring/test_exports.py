@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from collections import defaultdict
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -16,6 +17,12 @@ from sklearn.datasets import load_svmlight_file
 
 from features.kernel.ranking import apply_slate
 from features.kernel.scorer import Scorer
+from infra import settings
+from infra.delta import Table
+from infra.lake import Lake
+from infra.releases import Releases
+from infra.store import Place
+from scoring.exports import redis as redis_export
 from tests.support import read_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -89,6 +96,22 @@ def test_the_scorer_holds_no_rare_query_and_refuses_another_releases_profile(exp
         )
 
 
+def test_the_scorer_reads_what_a_caller_gives_as_ingest_would(exported):
+    scorer, results = Scorer(exported.lake.with_name("scorer")), [f"d{n}" for n in range(0, 300, 15)]
+
+    def order(spell, query="bass", **click):
+        clicks = [{"doc_id": "d285", "time": spell(1782900010), **click}, {"entity_id": "e", "doc_id": None}]
+        session = [{"time": spell(1782900000), "query": query, "results": results, "clicks": clicks}]
+        return scorer.rerank(query, results, spell(1782900100), None, session)
+
+    expected = order(lambda second: datetime.fromtimestamp(second, UTC))
+    assert expected != scorer.rerank("bass", results, 1782900100)
+    assert order(int, grade=None) == order(lambda second: f"{second}000") == order(float) == expected
+    assert order(lambda second: datetime.fromtimestamp(second, UTC).replace(tzinfo=None).isoformat()) == expected
+    assert sorted(order(int, "bass \ud83d")) == sorted(results) and scorer.recommend("bass \ud83d")
+    assert set(scorer.rerank(None, [7, "d\ud83d"], 1782900100)) == {7, "d\ud83d"}
+
+
 def test_trec_and_letor_files_are_read_by_other_libraries_and_give_our_figures(exported, tmp_path):
     exported.ok("export", "trec", "--out", tmp_path)
     exported.ok("export", "letor", "--out", tmp_path)
@@ -147,6 +170,59 @@ def test_redis_serves_slates_and_follows_a_rollback(own_shop, redis_url, tmp_pat
     }
 
 
+def load(site, how, url, folder, *options):
+    """What went wrong, if anything."""
+    if how == "url":
+        return site.run("export", "redis", "--out", folder, "--url", url, *options).err
+    site.ok("export", "redis", "--out", folder, *options)
+    done = subprocess.run(
+        ["redis-cli", "-u", url, "--pipe"], input=(folder / "commands.resp").read_bytes(), capture_output=True
+    )
+    return done.stderr.decode() if done.returncode else ""
+
+
+def contents(store):
+    return {key: store.hgetall(key) if store.type(key) == b"hash" else store.get(key) for key in store.scan_iter()}
+
+
+@pytest.mark.parametrize("policy", ["noeviction", "allkeys-lru"])
+@pytest.mark.parametrize("how", ["url", "pipe"])
+def test_a_redis_without_room_keeps_its_live_release_whole(first_night, shop, redis_url, tmp_path, policy, how):
+    store = redis.Redis.from_url(redis_url)
+    empty = store.info()["used_memory"]
+    assert not load(first_night, how, redis_url, tmp_path)
+    before, used = contents(store), store.info()["used_memory"]
+    store.config_set("maxmemory-policy", policy)
+    for share in (0.05, 0.7):
+        store.config_set("maxmemory", int(used + share * (used - empty)))
+        assert "no room" in load(shop, how, redis_url, tmp_path) and contents(store) == before
+    store.config_set("maxmemory", 4 * used)
+    assert not load(shop, how, redis_url, tmp_path) and store.get("slatewise:live").decode() == shop.status()["live"]
+
+
+def test_redis_does_not_switch_to_a_release_that_lost_a_hash_while_it_was_loading(shop, redis_url):
+    store, lake = redis.Redis.from_url(redis_url), Lake(settings.load(shop.config, [f"lake={shop.lake}"]))
+    *loading, switch = redis_export.commands(lake, Releases(lake).live, "slatewise")
+    for command in [*loading, ("DEL", "slatewise:loading:slates")]:
+        store.execute_command(*command)
+    with pytest.raises(redis.ResponseError, match="slates were refused or evicted"):
+        store.execute_command(*switch)
+    assert not store.keys()
+
+
+@pytest.mark.parametrize("how", ["url", "pipe"])
+def test_a_second_site_leaves_the_firsts_keys_alone(shop, own_shop, redis_url, spark, tmp_path, how):
+    (own_shop.lake / "published/releases").rename(tmp_path / "releases")  # made again, it is another lake's
+    Table(Place(f"{own_shop.lake}/published/releases")).write(Table(Place(f"{tmp_path}/releases")).read(spark))
+    store = redis.Redis.from_url(redis_url)
+    assert not load(shop, how, redis_url, tmp_path / "out")
+    before = contents(store)
+    assert "--prefix" in load(own_shop, how, redis_url, tmp_path / "out") and contents(store) == before
+    assert not load(own_shop, how, redis_url, tmp_path / "out", "--prefix", "second")
+    after = contents(store)
+    assert len(after) == 2 * len(before) and after | before == after
+
+
 def test_the_examples_apply_slates_by_the_one_rule(shop, spark):
     spark.sql(f"CREATE TEMPORARY VIEW slates AS SELECT * FROM delta.`{shop.lake}/published/slates`")
     for arguments, expected in lookups(shop):
@@ -160,13 +236,12 @@ def test_the_examples_apply_slates_by_the_one_rule(shop, spark):
         assert spark.sql((EXAMPLES / "apply_slate.sql").read_text(), parameters).collect()[0][0] == expected
 
 
-def test_opensearch_bulk_files_hold_every_vector_and_panel(shop, tmp_path):
+def test_opensearch_bulk_files_hold_every_vector_and_panel_and_write_only_indexes_of_their_own(shop, tmp_path):
     shop.ok("export", "opensearch", "--out", tmp_path)
+    actions = [action for file in tmp_path.glob("*.ndjson") for action in read_lines(file)[::2]]
+    assert all(action["index"]["_index"].startswith("slatewise-") for action in actions)
     lines = [line for file in tmp_path.glob("documents-*.ndjson") for line in read_lines(file)]
-    exported = {
-        action["update"]["_id"]: body["doc"]["slatewise_vector"]
-        for action, body in zip(lines[::2], lines[1::2], strict=True)
-    }
+    exported = {action["index"]["_id"]: body["vector"] for action, body in zip(lines[::2], lines[1::2], strict=True)}
     assert exported == {row["doc_id"]: row["vector"] for row in shop.rows("published/document_vectors")}
     assert sum(len(body["entities"]) for body in read_lines(tmp_path / "panels-00001.ndjson")[1::2]) == len(
         shop.rows("published/query_entities")
@@ -194,16 +269,27 @@ def test_opensearch_loads_the_bulk_files_and_rescores_by_a_profile(shop, tmp_pat
         {row["doc_id"]: row["vector"] for row in shop.rows("published/document_vectors")},
         shop.status()["live"],
     )
-    call("PUT", "/products", {"mappings": json.loads((tmp_path / "mapping.json").read_text())})
-    call(
-        "POST",
-        "/products/_bulk",
-        "".join(f'{{"index": {{"_id": "{doc}"}}}}\n{{"shelf": {n // 20}}}\n' for n, doc in enumerate(vectors)),
-    )
-    assert not any(
-        call("POST", "/products/_bulk?refresh", file.read_text())["errors"] for file in tmp_path.glob("*.ndjson")
-    )
+    shelved = "".join(f'{{"index": {{"_id": "{doc}"}}}}\n{{"shelf": {n // 20}}}\n' for n, doc in enumerate(vectors))
+
+    def post_files(index):
+        answers = [call("POST", f"/{index}/_bulk?refresh", file.read_text()) for file in tmp_path.glob("*.ndjson")]
+        assert answers and not any(answer["errors"] for answer in answers)
+
+    call("PUT", "/sparing", {"mappings": {"_source": {"excludes": ["shelf"]}}})
+    call("POST", "/sparing/_bulk?refresh", shelved)
+    post_files("sparing")
+    assert call("POST", "/sparing/_count", {"query": {"term": {"shelf": 0}}})["count"] == 20
     profile = call("GET", f"/slatewise-profiles-{release}/_doc/shopper-1")["_source"]["vector"]
+    hits = [*list(vectors)[:20], "unknown"]
+    nudged = example(
+        "serve_opensearch.py", os.environ["TEST_OPENSEARCH"], release, "shopper-1", *(f"{doc}=2" for doc in hits)
+    )
+    assert nudged == sorted(hits, key=lambda doc: -np.dot(profile, vectors[doc]) if doc in vectors else 0)
+
+    shop.ok("export", "opensearch", "--out", tmp_path, "--update-documents")
+    call("PUT", "/products", {"mappings": json.loads((tmp_path / "mapping.json").read_text())})
+    call("POST", "/products/_bulk", shelved)
+    post_files("products")
     search = json.loads((tmp_path / "rescore.json").read_text()) | {"query": {"term": {"shelf": 0}}}
     search["rescore"]["query"]["rescore_query"]["script_score"]["script"]["params"]["profile"] = profile
     best = sorted((np.dot(profile, vectors[doc]) for doc in list(vectors)[:20]), reverse=True)[:10]
