@@ -94,7 +94,9 @@ def judge_ranking(
     visited = run.keep(history.describe(requests, earliest, visitor, ranking.VISITED, lambda: candidate.files().engine))
 
     def judged_as(served: dict[str, bool]) -> tuple[DataFrame, dict]:
-        rows = visited.where("role != 'slate'").union(ranking.as_published(visited, held, served, "slate", "published"))
+        rows = visited.where((F.col("role") != "slate") & ~ranking.of_last_step()).union(
+            ranking.as_published(visited, held, served, "slate", "published")
+        )
         if rival and live:
             rows = rows.union(
                 ranking.as_published(visited, held, live.facts["served"], "live release", "live release, published")
@@ -110,6 +112,7 @@ def judge_ranking(
         plan.facts["served"] = dict.fromkeys(plan.facts["served"], False)
         judged, summary = judged_as(plan.facts["served"])
     common = run.keep(entity_tables.typed_by(history.searches).where(F.col("people") >= settings.min_users))
+    summary["last_step"] = ranking.last_step(visited)
     summary["period"] = [
         clock.moment(instant, run.zone).isoformat() for instant in (min(plan.gate, plan.last), plan.last)
     ]

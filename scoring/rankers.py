@@ -75,6 +75,7 @@ class Scores:
             "popularity": lambda: 100 * self._feature("pair_clicks") + self._feature("doc_clicks"),
             "ptm": lambda: ranking.borda(self.lists, self._wide[:, sltb_of(self.model)[1].index("ptm")]),
             "dot": self._dot,
+            "network": lambda: self._network(loaded.network("ranker")),
             "personal": lambda: self._personal,
             "slate": lambda: loaded.ranking.slate(self.lists, self._personal),
         }

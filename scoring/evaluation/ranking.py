@@ -30,6 +30,8 @@ from scoring.release import Model
 
 MOST_JUDGED = 50_000
 LEAST_SERVED, NEGLIGIBLE = 20, 0.003
+# Judged before and after the last step. The trees that the network is blended with can hide a fault in it.
+LAST_STEP = {"slate": "live MAP", "network": "the network's own MAP", "dot": "the MAP of the dot product"}
 VISITED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
     "ranks array<int>, labels array<byte>, shown_at array<int>, slices array<string>, attended array<string>"
@@ -111,9 +113,11 @@ class Visitor:
         scores, docs, count = Scores(self.candidate, piece), piece.requests.docs, len(piece.requests)
         common = {name: piece.request_rows[name] for name in ("role", "search_key", "user_id", "query", "cutoff")}
         systems = {name: scores(name) for name in {"live": self.systems, "stale": ("dot",), "slate": ("slate",)}[role]}
-        if role != "slate":
-            name = "slate" if role == "live" else "dot"
-            systems[f"shipped {name}"] = scores.as_shipped()(name)
+        if role == "live":
+            shipped, used = scores.as_shipped(), scores.loaded.ranking.recipe.ranker == "personal"
+            for name in LAST_STEP if used else ("slate", "dot"):
+                systems[f"judged {name}"] = systems[name] if name in systems else scores(name)
+                systems[f"shipped {name}"] = shipped(name)
         if self.live and role != "stale":
             systems["live release"] = Scores(self.live, piece)("slate")
         if role != "slate":
@@ -200,6 +204,16 @@ def choose_served(visited: DataFrame, held: DataFrame) -> dict[str, bool]:
     return {kind: not (gain and gain["count"] >= LEAST_SERVED and _harmful(gain)) for kind, gain in gains.items()}
 
 
+def of_last_step() -> Column:
+    return F.col("system").rlike("^(judged|shipped) ")
+
+
+def last_step(visited: DataFrame) -> dict[str, Figure | None]:
+    """What the shipped weights gain over the judged ones, on the validation and gate searches together."""
+    figures = Figures(judged(visited.where(of_last_step()).withColumn("slices", F.array(F.lit("all")))), ["map"])
+    return {label: figures.gain(f"shipped {name}", f"judged {name}", "all", "map") for name, label in LAST_STEP.items()}
+
+
 def _harmful(gain: Figure) -> bool:
     return bool(gain["high"] < 0 or gain["value"] < -NEGLIGIBLE)
 
@@ -220,7 +234,7 @@ def summarise(figures: Figures) -> dict[str, Any]:
                 "p_improve": (better - worse) / pairs if pairs else None,
             }
             del row["hit"]
-        return {system: row for system, row in rows.items() if not system.startswith(("live release", "shipped"))}
+        return {system: row for system, row in rows.items() if not system.startswith("live release")}
 
     count = figures.totals("logged", "all", "hit")[1].sum()
     hidden = ("all", "since live", "personal slate", "shared slate", "no slate")
@@ -235,10 +249,6 @@ def summarise(figures: Figures) -> dict[str, Any]:
         "systems": table(within),
         "slices": {
             name: table(name) for name in figures.slices if name not in hidden and not name.startswith("validation")
-        },
-        "last_step": {
-            "live MAP": figures.gain("shipped slate", "slate", "all", "map"),
-            "the MAP of the dot product": figures.gain("shipped dot", "dot", "all", "map"),
         },
         "against_live_release": {
             "live": figures.gain("slate", "live release", "since live", "map"),

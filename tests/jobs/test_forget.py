@@ -17,7 +17,8 @@ def decoded(file):
         return file.read_bytes()
     rows = pyarrow.parquet.ParquetFile(file).read().to_pylist()
     inner = [from_bytes(row["payload"]).to_pylist() for row in rows if "bytes" in row]
-    return str([rows, inner]).encode()
+    # Compressed, one id can look like the beginning of another.
+    return str([[row | {"payload": None} if "bytes" in row else row for row in rows], inner]).encode()
 
 
 def traces(site, user):
@@ -47,7 +48,7 @@ def test_a_forgotten_user_is_in_no_file_and_does_not_come_back(own_shop, tmp_pat
 def test_a_query_that_only_the_forgotten_typed_is_in_no_release(own_shop):
     holding = {file.name for file in traces(own_shop, "zebra")}
     assert "knowledge.safetensors" in holding
-    own_shop.ok("forget", *(f"shopper-{n}" for n in range(4)))
+    own_shop.ok("forget", *(f"shopper-{n}" for n in (0, 1, 2, 3, 17)))
     assert traces(own_shop, "zebra") == []
 
 

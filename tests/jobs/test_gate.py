@@ -69,6 +69,7 @@ def test_a_candidate_with_no_figure_is_refused(site):
 
 
 def test_forgetting_does_not_turn_off_the_check_on_halving(site):
+    site.ok("ingest")  # the files have moved with the site
     site.ok("forget", "nobody")
     for number in (1, 2):
         write_lines(site.config.parent / f"log/{number}.jsonl", day(number, users=15))
@@ -92,12 +93,13 @@ def test_a_new_catalogue_does_not_make_dead_logs_look_fresh(site):
     assert len(found["releases"]) == 2 and found["age_hours"] == pytest.approx(since.total_seconds() / 3600, abs=0.1)
 
 
-def test_a_model_that_is_worse_than_the_live_release_is_refused(site):
-    """A day's clicks are credited to the wrong result, until the last hours. It still beats the engine's order."""
-    wrong = day(3, 3000, clicked=lambda n: "c" if n < 2860 else "d")
-    live, refused = served(site), night(site, 3, wrong, "--set", "train.full_every_days=1")
+@pytest.mark.parametrize("new_day", [True, False])
+def test_a_model_that_is_worse_than_the_live_release_is_refused(site, new_day):
+    """It is given too few searches for the neural ranker, and so is no worse than the engine, but worse than it was."""
+    options = ("--set", "train.max_searches=150", "--set", "train.full_every_days=1")
+    live, refused = served(site), night(site, 3, day(3) * new_day, *options)
     assert (refused.code, served(site)) == (3, live) and "MAP is below the live release's" in refused.err
-    assert "logged order" not in refused.err
+    assert "below the logged order" not in refused.err
 
 
 @pytest.mark.parametrize(

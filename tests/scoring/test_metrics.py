@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from features.kernel.arrays import Ragged
+from infra.plan import Plan
 from scoring.evaluation import gate
 from scoring.evaluation.figures import resampled
 from scoring.evaluation.metrics import measure
@@ -48,14 +49,16 @@ def test_an_interval_is_as_wide_as_the_number_of_users_makes_it():
     assert few["count"] == many["count"] and few["high"] > 4 * many["high"] > 0
 
 
-@pytest.mark.parametrize(("high", "count", "refused"), [(-0.01, 500, True), (0.01, 500, False), (-0.01, 10, False)])
+@pytest.mark.parametrize(
+    ("high", "count", "refused"), [(-0.01, 500, True), (0.01, 500, False), (-0.01, 10, False), (np.nan, 500, True)]
+)
 def test_the_gate_refuses_only_a_loss_that_is_significant(high, count, refused):
     loss = {"value": -0.05, "low": -0.09, "high": high, "count": count, "groups": 10}
     for metrics in (
         {"ranking": {"systems": {"published": {"gain": loss}}}},
         {"entities": {"against_live_release": loss}},
     ):
-        assert bool(gate.objections(metrics | {"tables": {}}, {}, set())) == refused
+        assert bool(gate.objections(metrics | {"tables": {}})) == refused
 
 
 def test_the_gate_refuses_tables_with_repeated_keys_nulls_or_wild_numbers(spark):
@@ -63,14 +66,19 @@ def test_the_gate_refuses_tables_with_repeated_keys_nulls_or_wild_numbers(spark)
         [("a", [1.0], "r"), ("a", [float("nan")], "r"), (None, [1.0], "r")],
         "doc_id string, vector array<float>, release string",
     )
-    found = gate.objections(
-        {"tables": {"document_vectors": gate.check_table("document_vectors", rows)}},
-        {"document_vectors": {"rows": 100}},
-        set(),
-    )
+    found = gate.objections({"tables": {"document_vectors": gate.check_table("document_vectors", rows)}})
     assert [text.removeprefix("document_vectors has ") for text in found] == [
         "1 repeated keys",
         "1 rows with nulls",
         "1 rows with numbers that are not finite",
-        "shrunk from 100 to 3 rows",
     ]
+
+
+@pytest.mark.parametrize(
+    ("change", "refused"),
+    [({}, True), ({"per_user": 49}, True), ({"per_user": 10}, False), ({"min_users": 9}, True)],
+)
+def test_a_table_may_halve_only_as_far_as_the_settings_ask(change, refused):
+    limits = {"min_users": 5, "per_user": 50, "shared": 100, "panel": 100}
+    live, plan = (Plan.model_construct(limits=each, days={}) for each in (limits, limits | change))
+    assert bool(gate.halved({"personal slates": 125}, plan, {"personal slates": 1000}, live)) == refused
