@@ -49,6 +49,10 @@ class Reject(Exception):
 
 
 def text(value: Any) -> str | None:
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    if isinstance(value, int) and value.bit_length() > ID_LIMIT:
+        raise Reject(LONG_ID)
     if isinstance(value, str):
         if not value.isascii() and re.search("[\ud800-\udfff]", value):
             raise Reject("text that is not valid Unicode")

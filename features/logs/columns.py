@@ -20,7 +20,9 @@ def typed(values: Values) -> Values:
     """An Arrow array if they are all text, or all numbers of one kind."""
     if isinstance(values, list):
         with suppress(pa.ArrowException, UnicodeError):
-            return pa.array(values, pa.string())
+            texts = pa.array(values, pa.string())
+            texts.validate(full=True)  # Arrow takes bytes on trust
+            return texts
         if set(map(type, values)) - {NoneType} in ({int}, {float}, {bool}):
             with suppress(OverflowError):
                 return pa.array(values)
@@ -29,6 +31,23 @@ def typed(values: Values) -> Values:
     if values.type in (pa.null(), pa.large_string(), pa.binary()):  # Hive and Impala write text as bytes
         with suppress(pa.ArrowInvalid):
             return values.cast(pa.string())
+    return values
+
+
+def _as_bytes(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.list_(_as_bytes(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(each.name, _as_bytes(each.type)) for each in kind])
+    return pa.binary() if kind in (pa.string(), pa.large_string()) else kind
+
+
+def checked(values: pa.Array) -> pa.Array:
+    """With its text as bytes, if any of that is not UTF-8. Spark and Parquet's readers let such text through."""
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        return values.cast(_as_bytes(values.type))
     return values
 
 

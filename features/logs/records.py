@@ -21,7 +21,7 @@ import pyarrow.parquet
 
 from features.kernel.arrays import Array, mix
 from features.logs.cells import Reject
-from features.logs.columns import Values
+from features.logs.columns import Values, checked
 from features.logs.quoting import split
 from infra.errors import BadInput
 from infra.settings import Source
@@ -75,6 +75,7 @@ class Block:
 
     @classmethod
     def of_batch(cls, batch: pa.RecordBatch) -> Block:
+        batch = pa.RecordBatch.from_arrays(list(map(checked, batch.columns)), batch.schema.names)
         return cls(dict(zip(batch.schema.names, batch.columns, strict=True)), batch, {})
 
     @classmethod

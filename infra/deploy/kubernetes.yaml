@@ -11,7 +11,7 @@ spec:
     type: Python
     mode: cluster
     sparkVersion: "4.0.5"
-    image: slatewise:0.2.1
+    image: slatewise:0.3.0
     mainApplicationFile: local:///opt/slatewise/jobs/nightly.py
     arguments: ["--config", "/etc/slatewise/slatewise.toml", "--set", "train.processes=4"]
     restartPolicy:

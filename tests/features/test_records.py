@@ -381,10 +381,11 @@ def test_another_encoding_stops_the_run_even_where_few_rows_show_it(parse):
         ({"time": "1e9999999999999999999999"}, "time is not ISO 8601"),
         ({"time": "-" * 100_000}, "time is not ISO 8601"),
         ({"results": "[" + "-" * 100_000 + "1]"}, "an id longer than"),
+        ({"results": "[0x" + "f" * 5000 + "]"}, "an id longer than"),
         ({"results": "[" * 100_000 + "]" * 100_000}, "an id longer than"),
         ({"results": "[" + "'a'," * 500_000 + "]"}, "a list that is not JSON"),
     ],
-    ids=["exponent", "signs in a time", "signs in a list", "brackets", "long list"],
+    ids=["exponent", "signs in a time", "signs in a list", "huge number", "brackets", "long list"],
 )
 def test_a_cell_that_would_exhaust_a_parser_is_one_rejected_row(parse, change, reason):
     row = {"user_id": "u", "time": TEN, "query": "q", "results": []}
@@ -414,3 +415,13 @@ def test_a_json_array_is_read_across_the_pieces_that_it_is_held_in(parse, monkey
     monkeypatch.setattr(records, "ROW_LIMIT", 200)
     monkeypatch.setattr(records, "BLOCK_BYTES", 50)
     assert parse(json.dumps(rows), "log.json") == parse(json.dumps(rows, indent=1), "log.json") == whole
+
+
+@pytest.mark.parametrize("kind", [pa.binary(), pa.string()])
+def test_broken_text_in_parquet_costs_its_own_row(parse, tmp_path, kind):
+    queries, ids = (pa.array(texts).view(kind) for texts in ([b"caf\xc3", b"hat", b"cap"], [b"a", b"\xff", b"b"]))
+    columns = {"user_id": [1, 2, 3], "time": [TEN] * 3, "query": queries}
+    results = pa.ListArray.from_arrays([0, 1, 2, 3], ids)
+    pyarrow.parquet.write_table(pa.table(columns | {"results": results}), tmp_path / "log.parquet")
+    found = parse(None, "log.parquet")
+    assert outcomes(found) == ["text that is not valid Unicode"] * 2 + ["cap"] and found[2]["results"] == ["b"]

@@ -1,0 +1,96 @@
+"""A lake that a released version wrote, opened by this one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from features.logs.forgotten import Forgotten
+from features.simulator.shop import Shop
+from jobs.simulate import simulate
+from tests.jobs.test_forget import traces
+from tests.jobs.test_ingest import LOG, searched, table, tangled
+from tests.jobs.test_releases import served
+from tests.support import Site, read_lines, write_lines
+
+ROOT, FORMAT_2 = Path(__file__).parents[2], "3b91999"
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """Runs a command of the released version."""
+    folder = tmp_path_factory.mktemp("released")
+    source = subprocess.run(["git", "archive", FORMAT_2], cwd=ROOT, capture_output=True)
+    if source.returncode:
+        pytest.skip("needs the git history")
+    subprocess.run(["tar", "-x"], input=source.stdout, cwd=folder, check=True)
+
+    def run(site, *arguments):
+        command = [sys.executable, "-m", "jobs.cli", *arguments, "--config", site.config]
+        subprocess.run(list(map(str, command)), cwd=folder, env=os.environ | {"PYTHONPATH": str(folder)}, check=True)
+
+    return run
+
+
+def test_the_history_of_a_format_2_lake_opens_whole(released, spark, tmp_path):
+    site = tangled(tmp_path)
+    rows = [searched(f"kept {n}", n) for n in range(60)]
+    bad = [searched("bad", 0, who, time="never") for who in ("josé", "bob")]
+    write_lines(tmp_path / "searches/2.jsonl", rows[:40])
+    deleted = write_lines(tmp_path / "searches/3.jsonl", rows[40:] + bad)
+    released(site, "ingest")
+    write_lines(
+        site.lake / "state/forgotten.json", [vars(gone := Forgotten().adding(["josé"])) | {"hashes": [*gone.hashes]}]
+    )
+    before = [table(site, name) for name in ("searches", "clicks")]
+    (tmp_path / "clicks/1.jsonl").rename(tmp_path / "clicks/renamed.jsonl")
+    write_lines(tmp_path / "searches/2.jsonl", rows[39:40])  # so only the lake holds the others
+    deleted.unlink()
+    site.ok("ingest")
+    assert [table(site, name) for name in ("searches", "clicks")] == before
+    assert [json.loads(row)["user_id"] for (row,) in table(site, "rejected", "row")] == ["bob"] and not traces(
+        site, "jos"
+    )
+    assert json.loads((site.lake / "lake.json").read_text()) == {"format": 3}
+    site.ok("ingest", "--set", "timezone=Asia/Tokyo")
+    assert [len(table(site, name)) for name in ("searches", "clicks")] == list(map(len, before))
+
+
+def test_a_format_1_lake_is_told_which_version_opens_it(tmp_path):
+    site = Site.of(tmp_path, LOG.format("searches"))
+    write_lines(site.lake / "lake.json", [{"format": 1}])
+    assert "once with version 0.2.1" in site.run("ingest").err
+
+
+@pytest.mark.slow
+def test_the_releases_of_a_format_2_lake_serve_as_before_and_a_night_follows_them(released, spark, tmp_path):
+    site = Site(simulate(tmp_path / "shop", Shop(9_000, days=6)), tmp_path / "shop/lake")
+    for day in (28, 29):
+        released(site, "nightly", "--date", f"2026-06-{day}")
+    live, older = (release["release"] for release in site.status()["releases"])
+    asked = [row | {"request_id": row["search_id"]} for row in site.rows("clean/searches") if row["time"].day == 29]
+    before, file = {}, write_lines(tmp_path / "asked.jsonl", asked[:300])
+    for command in ("rerank", "recommend"):
+        released(site, command, "--input", file, "--output", tmp_path / f"{command}.jsonl")
+        before[command] = read_lines(tmp_path / f"{command}.jsonl")
+
+    def serves_as_before():
+        return all(
+            [row[ids] for row in site.ask(command, asked[:300], tmp_path)] == [row[ids] for row in before[command]]
+            for command, ids in (("rerank", "doc_ids"), ("recommend", "entity_ids"))
+        )
+
+    assert serves_as_before()
+    for kind in ("redis", "opensearch", "trec", "letor", "scorer"):
+        site.ok("export", kind, "--out", tmp_path / kind)
+    site.ok("ingest", "--date", "2026-06-29")
+    assert serves_as_before()
+    site.ok("nightly")
+    assert site.status()["live"].startswith("2026-06-30")
+    site.ok("rollback", older)
+    assert served(site) == {older}
+    site.ok("rollback", live)
+    assert served(site) == {live}
