@@ -62,7 +62,7 @@ def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) ->
 
     def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in _rows(batches):
-            events = crowd.events(History.load(unpack(row["history"])), starts[0])
+            events = crowd.events(History.load(unpack(row["history"])), int(starts[0]))
             events["day"] = (np.searchsorted(starts, events.pop("time"), "right") - 1).astype(np.uint16)
             yield _messages(events, _COUNTS, buckets)
 

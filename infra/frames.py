@@ -12,10 +12,10 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, GroupedData, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
 Result = TypeVar("Result")
+_ARROW_NAMES = {"byte": "int8", "short": "int16", "integer": "int32", "long": "int64", "date": "date32"}
 
 
 def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
@@ -71,8 +71,23 @@ def ddl(frame: DataFrame) -> str:
     return ", ".join(f"{name} {kind}" for name, kind in frame.dtypes)
 
 
+def _arrow_type(kind: DataType) -> pa.DataType:
+    if isinstance(kind, ArrayType):
+        return pa.list_(pa.field("element", _arrow_type(kind.elementType)))
+    if isinstance(kind, MapType):
+        return pa.map_(_arrow_type(kind.keyType), _arrow_type(kind.valueType))
+    if isinstance(kind, StructType):
+        return pa.struct([(field.name, _arrow_type(field.dataType)) for field in kind])
+    return (
+        pa.timestamp("us", "UTC")
+        if kind.typeName() == "timestamp"
+        else pa.type_for_alias(_ARROW_NAMES.get(kind.typeName(), kind.typeName()))
+    )
+
+
 def arrow_schema(ddl: str) -> pa.Schema:
-    return to_arrow_schema(StructType.fromDDL(ddl))  # type: ignore[arg-type]
+    """The Arrow schema that Spark expects of Python for these columns."""
+    return pa.schema(_arrow_type(StructType.fromDDL(ddl)))
 
 
 def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:

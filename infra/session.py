@@ -7,6 +7,7 @@ import math
 import os
 import shlex
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,12 +17,14 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import AnalysisException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from infra import java
+from infra import jars, java
 from infra.errors import BadInput
 from infra.settings import Settings, Storage
 from infra.store import Place, hadoop_options
 
 HERE = Path(__file__).parent
+# Slatewise hands Spark only Arrow tables.
+warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
 
 # Below these sizes, planning again after each shuffle and the JVM's optimising compiler cost more than they save.
 TINY_BYTES, SMALL_BYTES = 20 << 20, 100 << 20
@@ -97,6 +100,7 @@ def start(settings: Settings | None = None) -> SparkSession:
 
 def adopt(running: SparkSession, settings: Settings | None) -> SparkSession:
     """A session with our settings beside one that is running, whose own settings stay as they are."""
+    jars.check_spark(running.version)
     spark, theirs = running.newSession(), running.conf.getAll
     for name, value in (DEFAULTS | DELTA_CATALOG | theirs | _chosen(settings)).items():
         with suppress(AnalysisException):  # some cannot change once Spark has started
@@ -139,18 +143,18 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
     if not submitted:
         java.find()
     urls = [settings.lake, *(source.path for source in settings.sources)] if settings else []
-    jars = java.jars(java.DELTA | (java.S3 if any(Place(url).on_s3 for url in urls) else {}))
+    paths = jars.needed(s3=any(Place(url).on_s3 for url in urls))
     size = _size(settings)
     if submitted:
         SparkContext._ensure_initialized()
         given = dict(SparkConf().getAll())
-        _load_into_driver(jars)
+        _load_into_driver(paths)
     else:
         small = size < SMALL_BYTES
         given = {
             "spark.master": "local[*]",
             "spark.driver.memory": "2g" if small else "4g",
-            "spark.driver.extraClassPath": os.pathsep.join(jars),
+            "spark.driver.extraClassPath": os.pathsep.join(paths),
             "spark.driver.defaultJavaOptions": JAVA_OPTIONS + QUICK_COMPILER * small + _archive_option(new_archive),
             "spark.ui.showConsoleProgress": "false",
         }
@@ -163,7 +167,7 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
         given = _shuffles(size) | ({} if submitted else {"spark.python.daemon.module": "infra.daemon"}) | given
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     else:
-        given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *jars]))
+        given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *paths]))
     storage = hadoop_options(settings.storage if settings else Storage())
     options: dict[str, Any] = DEFAULTS | DELTA_CATALOG | (LOCAL if local else {}) | storage | given
     with _quiet_launcher():
@@ -208,11 +212,11 @@ def _flat(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
             yield prefix + key, str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _load_into_driver(jars: list[str]) -> None:
+def _load_into_driver(paths: list[str]) -> None:
     """Make a plain `spark-submit` work without `--jars`, by adding ours to its class loader."""
     jvm: Any = SparkContext._jvm
     loader = jvm.Thread.currentThread().getContextClassLoader()
-    for jar in jars:
+    for jar in paths:
         loader.addURL(jvm.java.io.File(jar).toURI().toURL())
 
 

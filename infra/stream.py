@@ -1,4 +1,4 @@
-"""The one module that talks to Petastorm: packed rows of a pinned Delta version, as arrays.
+"""Training rows of one version of a Delta table, streamed as arrays through Petastorm.
 
 A row is one binary column holding a few dozen examples. Petastorm cannot carry ragged columns, and
 this way it moves bytes rather than cells.
@@ -6,18 +6,17 @@ this way it moves bytes rather than cells.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow.filesystem
 import pyarrow.parquet
 
 from infra.delta import Table
+from infra.petastorm_reader import open_reader
 from infra.store import Arrays, Place, pack, unpack
 
 if TYPE_CHECKING:
@@ -43,32 +42,6 @@ def write_file(file: Place, rows: Iterable[tuple[int, Arrays]]) -> Stream:
                 pyarrow.table([[size for size, _ in some], [pack(arrays) for _, arrays in some]], schema=schema)
             )
     return Stream((file,))
-
-
-class _Files(pyarrow.filesystem.FileSystem):
-    """fsspec in the shape of pyarrow's legacy file systems, the only kind that Petastorm takes."""
-
-    def __init__(self, fs: Any) -> None:
-        self.fs = fs
-
-    def _isfilestore(self) -> bool:
-        return True
-
-    def isfile(self, path: str) -> bool:
-        return True
-
-    def isdir(self, path: str) -> bool:
-        return False
-
-    def exists(self, path: str) -> bool:
-        return bool(self.fs.exists(path))
-
-    def open(self, path: str, mode: str = "rb") -> Any:
-        return self.fs.open(path, mode)
-
-    @staticmethod
-    def _strip_protocol(url: str) -> str:
-        return url
 
 
 @dataclass(frozen=True)
@@ -99,23 +72,8 @@ class Stream:
             return
         # Petastorm deals out whole row groups. Where those are few, every process reads all and keeps its rows.
         by_group = ranks > 1 and len(self._groups) >= 8 * ranks
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            from petastorm.arrow_reader_worker import ArrowReaderWorker
-            from petastorm.reader import Reader
-            from petastorm.workers_pool.thread_pool import ThreadPool
-
-            reader = Reader(
-                _Files(self.files[0].fs),
-                [file.path for file in self.files],
-                schema_fields=["size", "payload"],
-                worker_class=ArrowReaderWorker,
-                reader_pool=ThreadPool(1, 4),  # one reader keeps the order reproducible
-                is_batched_reader=True,
-                shuffle_row_groups=False,
-                **({"cur_shard": rank, "shard_count": ranks} if by_group else {}),
-            )
-        with reader:
+        paths, shard = [file.path for file in self.files], (rank, ranks) if by_group else ()
+        with open_reader(self.files[0].fs, paths, ["size", "payload"], *shard) as reader:
             rows = (row for group in reader for row in zip(group.size.tolist(), group.payload, strict=True))
             yield from (row for at, row in enumerate(rows) if by_group or at % ranks == rank)
 
@@ -151,7 +109,3 @@ def _shuffled(rows: Iterable[tuple[int, bytes]], random: np.random.Generator) ->
             held -= len(buffer[-1][1])
             yield buffer.pop()
     yield from (buffer[at] for at in random.permutation(len(buffer)))
-
-
-for _module in ("petastorm", "pyarrow"):  # the legacy dataset API warns at each row group
-    warnings.filterwarnings("ignore", category=FutureWarning, module=_module)

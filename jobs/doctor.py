@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from infra import java, settings
+from infra import jars, java, settings
 from infra.errors import BadInput
 
-PACKAGES = ("slatewise", "pyspark", "delta-spark", "petastorm", "pyarrow", "torch", "faiss-cpu")
+PACKAGES = ("slatewise", "pyspark", "deltalake", "numpy", "petastorm", "pyarrow", "torch", "faiss-cpu")
 
 
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[str]:
@@ -31,7 +31,7 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[s
             raise
         java.install()
     yield "Java      {1} at {0}".format(*java.find())
-    yield f"Delta     {', '.join(java.jars(java.DELTA)) or 'in the Spark installation'}"
+    yield f"Delta     {', '.join(jars.needed(s3=False)) or 'in the Spark installation'}"
     archive = java.class_archive()
     if install and not archive.exists():
         subprocess.run([sys.executable, "-m", "infra.rehearsal"], check=True)

@@ -153,7 +153,7 @@ class Index:
             return np.repeat(sums, np.diff(counts.indptr))
 
         if weighting == "bm25":
-            usual = max(times.sum(dtype=float), 1e-9) / max(np.count_nonzero(np.diff(counts.indptr)), 1)
+            usual = max(times.sum(dtype=float), 1e-9) / max(int(np.count_nonzero(np.diff(counts.indptr))), 1)
             weights = idf * times * 2.2 / (times + 1.2 * (0.5 + 0.5 * of_item(times) / usual))
         elif weighting == "share":
             weights = times / (np.bincount(counts.indices, times)[counts.indices] + 0.5)

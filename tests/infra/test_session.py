@@ -19,7 +19,7 @@ def test_a_lake_that_has_outgrown_its_logs_is_not_planned_for_as_tiny(tmp_path):
 
 
 def test_spark_starts_in_silence_with_a_class_archive_that_java_cannot_use(tmp_path):
-    (tmp_path / "jars").symlink_to(session.java.cache() / "jars")
+    (tmp_path / "jars").symlink_to(session.jars.cache() / "jars")
     code = """
 from infra import java, session
 java.class_archive().parent.mkdir()

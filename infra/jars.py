@@ -1,0 +1,114 @@
+"""The jars that each version of Spark needs for Delta and for S3, fetched once into the user's cache."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from infra.errors import BadInput
+
+MAVEN = "https://repo1.maven.org/maven2"
+
+
+class Jars(NamedTuple):
+    """The Maven coordinates of the jars for one version of Spark."""
+
+    delta: list[str]
+    s3: list[str]
+
+
+def _s3(hadoop: str, sdk: str, *accelerator: str) -> list[str]:
+    streams = [f"software.amazon.s3.analyticsaccelerator:analyticsaccelerator-s3:{version}" for version in accelerator]
+    return [f"org.apache.hadoop:hadoop-aws:{hadoop}", f"software.amazon.awssdk:bundle:{sdk}", *streams]
+
+
+BY_SPARK = {
+    (4, 0): Jars(["io.delta:delta-spark_2.13:4.0.1", "io.delta:delta-storage:4.0.1"], _s3("3.4.1", "2.24.6")),
+    (4, 1): Jars(
+        ["io.delta:delta-spark_4.1_2.13:4.4.1", "io.delta:delta-storage:4.4.1"], _s3("3.4.2", "2.29.52", "1.2.1")
+    ),
+    (4, 2): Jars(
+        ["io.delta:delta-spark_4.2_2.13:4.4.1", "io.delta:delta-storage:4.4.1"], _s3("3.5.0", "2.35.4", "1.3.1")
+    ),
+}
+SHA256 = {
+    "delta-spark_2.13:4.0.1": "a1e76860b19fe1e6b205a4ea7a9099a2f9575d39bb71d49b3e679b299d0efb91",
+    "delta-spark_4.1_2.13:4.4.1": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
+    "delta-spark_4.2_2.13:4.4.1": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
+    "delta-storage:4.0.1": "ecc42c5aaa51c423312d9e4e48aa4a12b34740bf2c37de0e8f279277ec3d12e4",
+    "delta-storage:4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+    "hadoop-aws:3.4.1": "01334a07e179cae2b7e251f24857f11e3759108c9d6a79dcbe362a4295227da2",
+    "hadoop-aws:3.4.2": "d2d24e6b715b5656b9d238bf13b6682a07e2004dd36aad74a73aeb854319f4d9",
+    "hadoop-aws:3.5.0": "66bd9eefb938b1a1657487324b63c13df2d8b17164a1dd24e0ef37b905bc5baa",
+    "bundle:2.24.6": "890bf9f2a80488f7a8aa8277d64d13a9ea3a3cdff8607ef3b63a878d8b467b41",
+    "bundle:2.29.52": "62638f33045690c6bc5e496b54b0b2e89a9ad38cbedacdf6e017fea6bc85f55c",
+    "bundle:2.35.4": "db4b55f24ad1b4e70f17eb1717a4de76a8dadc5a27d764be7c44ff67b2c1c677",
+    "analyticsaccelerator-s3:1.2.1": "11029552e37408e41e689b20150f4b372e0b4f232de321ccafd0fcf443cdfb5a",
+    "analyticsaccelerator-s3:1.3.1": "4959a9747cbb479c73c3ffbcd479bee5b014f8b2880994585a8693fb9d24675e",
+}
+
+
+def cache() -> Path:
+    return Path(os.environ.get("SLATEWISE_CACHE", Path.home() / ".cache" / "slatewise"))
+
+
+def spark_home() -> Path:
+    """The installation that PySpark will start: SPARK_HOME, or else its own."""
+    import pyspark
+
+    return Path(os.environ.get("SPARK_HOME") or Path(pyspark.__file__).parent)
+
+
+def spark_version() -> str:
+    """The version of the installation that PySpark will start, which on a cluster is the cluster's."""
+    import pyspark
+
+    found = (re.fullmatch(r"spark-core_[\d.]+-(\d.*)\.jar", jar.name) for jar in spark_home().glob("jars/spark-core_*"))
+    return next((name[1] for name in found if name), pyspark.__version__)
+
+
+def check_spark(version: str) -> tuple[int, int]:
+    """The major and minor number of a Spark that Slatewise can run on. Raises for one that is too old."""
+    major, minor = map(int, re.findall(r"\d+", version)[:2])
+    if (major, minor) < min(BY_SPARK):
+        raise BadInput(
+            f"Spark {version} at {spark_home()} is too old: Slatewise needs {_supported()}. Use a newer cluster, or"
+            " unset SPARK_HOME to run on this machine."
+        )
+    return major, minor
+
+
+def _supported() -> str:
+    return "Spark {}.{} to {}.{}".format(*min(BY_SPARK), *max(BY_SPARK))
+
+
+def needed(s3: bool) -> list[str]:
+    """Local paths of the jars that Spark's installation lacks."""
+    version, paths = check_spark(spark_version()), list[str]()
+    for kind, installed in {"delta": "delta-spark*", **({"s3": "hadoop-aws*"} if s3 else {})}.items():
+        if any(spark_home().glob(f"jars/{installed}.jar")):
+            continue
+        if version not in BY_SPARK:
+            raise BadInput(
+                f"Slatewise has {kind} jars for {_supported()}, and this is {spark_version()}. Put some that suit it in"
+                f" {spark_home() / 'jars'}."
+            )
+        paths += map(_fetched, getattr(BY_SPARK[version], kind))
+    return paths
+
+
+def _fetched(coordinate: str) -> str:
+    group, name, version = coordinate.split(":")
+    path = cache() / "jars" / f"{name}-{version}.jar"
+    if not path.exists():
+        import pooch
+
+        url = f"{os.environ.get('SLATEWISE_MAVEN', MAVEN)}/{group.replace('.', '/')}/{name}/{version}/{path.name}"
+        try:
+            pooch.retrieve(url, SHA256[f"{name}:{version}"], path.name, path.parent)
+        except (OSError, ValueError) as error:
+            advice = f"Put it in {path.parent}, or set SLATEWISE_MAVEN to a Maven mirror."
+            raise BadInput(f"Could not download {path.name} ({type(error).__name__}). {advice}") from None
+    return str(path)
