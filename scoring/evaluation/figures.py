@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from scipy.special import ndtri, stdtrit
 
 GROUPS, DRAWS = 512, 2000
 Figure = dict[str, Any]  # value, low, high, count
@@ -26,9 +27,14 @@ def resampled(sums: np.ndarray, counts: np.ndarray) -> Figure | None:
     if not len(counts):
         return None
     draws = np.random.default_rng(0).integers(len(counts), size=(DRAWS, len(counts)))
-    low, high = np.quantile(sums[draws].sum(axis=1) / counts[draws].sum(axis=1), [0.025, 0.975])
+    value, ends = (
+        sums.sum() / counts.sum(),
+        np.quantile(sums[draws].sum(axis=1) / counts[draws].sum(axis=1), [0.025, 0.975]),
+    )
+    # Resampling is too sure where few groups differ at all, so the interval widens as Student's t does for that many.
+    low, high = value + (ends - value) * stdtrit(max(np.count_nonzero(sums) - 1, 1), 0.975) / ndtri(0.975)
     return {
-        "value": float(sums.sum() / counts.sum()),
+        "value": float(value),
         "low": float(low),
         "high": float(high),
         "count": int(counts.sum()),

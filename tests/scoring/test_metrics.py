@@ -82,3 +82,14 @@ def test_a_table_may_halve_only_as_far_as_the_settings_ask(change, refused):
     limits = {"min_users": 5, "per_user": 50, "shared": 100, "panel": 100}
     live, plan = (Plan.model_construct(limits=each, days={}) for each in (limits, limits | change))
     assert bool(gate.halved({"personal slates": 125}, plan, {"personal slates": 1000}, live)) == refused
+
+
+@pytest.mark.parametrize("differing", [4, 5, 8, 50])
+def test_equally_good_models_are_told_apart_no_more_often_than_the_interval_says(differing):
+    """However few of a hundred users see any difference between them."""
+    random, ones = np.random.default_rng(0), np.ones(100)
+    gains = (
+        np.pad(random.choice([-1, 1], differing) * random.uniform(0.1, 0.2, differing), (0, 100 - differing))
+        for _ in range(1000)
+    )
+    assert np.mean([resampled(each, ones)["high"] < 0 for each in gains]) <= 0.03
