@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from features.kernel.history import DAY
-from features.kernel.ranking import apply_slate
-from features.simulator.shop import Shop
-from infra import settings
-from jobs.context import Context
-from jobs.nightly import nightly
-from jobs.simulate import write_catalogues
+from slatewise.infra import settings
+from slatewise.infra.clock import DAY
+from slatewise.jobs.commands.simulate import write_catalogues
+from slatewise.jobs.context import Context
+from slatewise.jobs.night.nightly import nightly
+from slatewise.serving.ranking import apply_slate
+from slatewise.simulator.shop import Shop
 
 WARM_UP_DAYS, SEARCHES_A_DAY, CONTROL_EVERY = 6, 2_400, 5
 

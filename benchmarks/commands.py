@@ -14,7 +14,7 @@ from benchmarks.measure import command, options, slatewise
 
 STARTS = {
     "plain PySpark": "from pyspark.sql import SparkSession; SparkSession.builder.getOrCreate().range(1).count()",
-    "our session": "from infra import session; session.start().range(1).count()",
+    "our session": "from slatewise.infra import session; session.start().range(1).count()",
 }
 EXPORTS = ("redis", "opensearch", "scorer", "trec", "letor")
 

@@ -17,24 +17,24 @@ import pyarrow as pa
 import pyarrow.parquet
 import torch
 
-from features.entity_batches import EntityBatches, pack_pairs
-from features.kernel import batches
-from features.kernel.arrays import Ragged, unit
-from features.kernel.knowledge import CLICK, DOCUMENT
-from features.kernel.lexicon import Texts
-from features.kernel.lists import feature_names
-from infra import stream
-from infra.delta import Table
-from infra.plan import Plan
-from infra.store import Place
-from models.hrnn import Ranker, RankerConfig
-from models.loop import Schedule, _epoch, fit
-from models.matcher import Matcher, MatcherConfig
-from models.optimiser import Optimiser
-from models.seq2slate import Seq2Slate, SlateConfig
-from scoring import vector_index
-from scoring.release import Model, runner
-from scoring.training.ranker import weighted
+from slatewise.features.entities.batches import EntityBatches, pack_pairs
+from slatewise.features.entities.statistics import CLICK, DOCUMENT
+from slatewise.features.lexicon import Texts
+from slatewise.features.ranking import batches
+from slatewise.features.ranking.featurizer import feature_names
+from slatewise.infra import stream
+from slatewise.infra.arrays import Ragged, unit
+from slatewise.infra.delta import Table
+from slatewise.infra.plan import Plan
+from slatewise.infra.store import Place
+from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.models.matcher import Matcher, MatcherConfig
+from slatewise.models.seq2slate import Seq2Slate, SlateConfig
+from slatewise.scoring import vector_index
+from slatewise.scoring.release import Model, runner
+from slatewise.training.loop import Schedule, _epoch, fit
+from slatewise.training.optimiser import Optimiser
+from slatewise.training.ranker import weighted
 
 sys.path.append(str(Path(__file__).parents[1] / ".peers"))
 STEPS_BETWEEN_CHECKS = 25
@@ -247,7 +247,7 @@ def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
 
 def matcher_at_a_million(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """Matcher steps with a million entities, against the same with ten thousand (1 is level)"""
-    from features.kernel.knowledge import Entities
+    from slatewise.features.entities.statistics import Entities
 
     def steps(size: int) -> Work:
         random, bare = (

@@ -15,7 +15,7 @@ from benchmarks.measure import command, options, slatewise
 
 COPY = """
 import sys, pathlib
-from infra import session, settings
+from slatewise.infra import session, settings
 work = pathlib.Path(sys.argv[1])
 spark = session.start(settings.load(work / "slatewise.toml"))
 for log in [*work.glob("logs/*"), *work.glob("*.jsonl")]:

@@ -44,7 +44,7 @@ def command(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Run:
 
 
 def slatewise(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Run:
-    return command(sys.executable, "-m", "jobs.cli", *arguments, allowed=allowed)
+    return command(sys.executable, "-m", "slatewise", *arguments, allowed=allowed)
 
 
 def options(config: Path, lake: Path) -> list[object]:

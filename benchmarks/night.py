@@ -15,20 +15,20 @@ from pyspark.sql import functions as F
 
 from benchmarks import catalogue
 from benchmarks.measure import options, slatewise
-from features import activity
-from features.pieces import Piece
-from features.simulator import formats
-from features.simulator.shop import LAST_DAY, Shop
-from infra import session, settings
-from infra.plan import Plan
-from infra.store import Place
-from jobs.context import JOBS, Context
-from jobs.history import History
-from jobs.ingest import ingest
-from jobs.simulate import write_catalogues
-from scoring.evaluation.metrics import average_precision
-from scoring.rankers import Scores
-from scoring.release import Model
+from slatewise.evaluation.metrics import average_precision
+from slatewise.features import activity
+from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.infra import session, settings
+from slatewise.infra.plan import Plan
+from slatewise.infra.store import Place
+from slatewise.jobs.commands.simulate import write_catalogues
+from slatewise.jobs.context import JOBS, Context
+from slatewise.jobs.night.history import History
+from slatewise.jobs.night.ingest import ingest
+from slatewise.scoring.rankers import Scores
+from slatewise.scoring.release import Model
+from slatewise.simulator import formats
+from slatewise.simulator.shop import LAST_DAY, Shop
 
 
 def simulated(work: Path, shop: Shop, skew: bool) -> Path:

@@ -15,21 +15,22 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 
 from benchmarks.comparisons import Work, release_of
-from features import activity, examples
-from features.kernel import crowd
-from features.kernel.history import History as Searches
-from features.kernel.lists import Featurizer
-from features.kernel.text import key_rows, signatures
-from features.kernel.view import Requests
-from features.pieces import Piece
-from infra import stream
-from infra.launch import launch
-from infra.settings import Settings
-from infra.store import pack, unpack
-from jobs.context import Context
-from jobs.history import History
-from scoring.training import ranker
-from scoring.training.lessons import Lesson, School, teach
+from slatewise.features import activity
+from slatewise.features.ranking import click_stats
+from slatewise.features.ranking.featurizer import Featurizer
+from slatewise.features.ranking.history import History as Searches
+from slatewise.features.ranking.requests import Requests
+from slatewise.features.ranking.spark import training_rows
+from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.infra import stream
+from slatewise.infra.launch import launch
+from slatewise.infra.settings import Settings
+from slatewise.infra.store import pack, unpack
+from slatewise.infra.text import key_rows, signatures
+from slatewise.jobs.context import Context
+from slatewise.jobs.night.history import History
+from slatewise.training import ranker
+from slatewise.training.trainer import Lesson, School, teach
 
 FEATURIZED = 20_000
 
@@ -47,7 +48,7 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
 
     def ours() -> None:
         def described(piece: Piece) -> Iterator[dict]:
-            yield examples.packed("fit", np.zeros(1, int), [1], [piece.lists(model.files().catalogue)])
+            yield training_rows.packed("fit", np.zeros(1, int), [1], [piece.lists(model.files().catalogue)])
 
         with run.caches:
             requests = activity.as_requests(history.describer.activity().where("size(results) > 0"))
@@ -61,7 +62,7 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
 
     def counted(rows: list) -> list:
         whole, requests = loaded(rows)
-        events, (key, asked) = crowd.events(whole), crowd.lookups(requests)
+        events, (key, asked) = click_stats.events(whole), click_stats.lookups(requests)
         adds = np.column_stack([events["key"], events["time"], np.full(len(events["key"]), -1), events["add"]])
         asks = np.column_stack([key, requests.time[asked], np.arange(len(key)), np.zeros((len(key), 4), int)])
         return np.vstack([adds, asks]).tolist()

@@ -14,14 +14,14 @@ from statistics import mean
 import click
 
 from benchmarks.measure import options, slatewise
-from features.logs.catalogues import CATALOGUES
-from features.logs.files import discover
-from features.logs.parse import Parser
-from features.logs.read import LOGS
-from features.logs.shape import Shape
-from infra import clock, settings
-from infra.store import Place
-from scoring.rankers import COMPARED
+from slatewise.infra import clock, settings
+from slatewise.infra.store import Place
+from slatewise.ingest.catalogues import CATALOGUES
+from slatewise.ingest.files import discover
+from slatewise.ingest.input_format import Shape
+from slatewise.ingest.parse import Parser
+from slatewise.ingest.read import LOGS
+from slatewise.scoring.rankers import COMPARED
 
 LEARNED = 0.85
 

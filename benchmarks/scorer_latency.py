@@ -9,9 +9,9 @@ from itertools import islice
 
 import numpy as np
 
-from features.kernel.scorer import Scorer
-from infra.delta import Table
-from infra.store import Place
+from slatewise.infra.delta import Table
+from slatewise.infra.store import Place
+from slatewise.serving.scorer import Scorer
 
 if __name__ == "__main__":
     scorer, published, times = Scorer(sys.argv[1]), Place(sys.argv[2]) / "published", []

@@ -20,14 +20,14 @@ from pyspark.sql import functions as F
 
 from benchmarks.comparisons import Work, release_of
 from benchmarks.pipeline import context
-from features.pieces import Piece, Visitor
-from infra.lake import Lake
-from infra.releases import Staged
-from jobs.context import Context
-from jobs.history import History
-from jobs.score import score_people, visit_people
-from jobs.serve import rerank_file
-from scoring import personal_tables, rerank
+from slatewise.features.ranking.spark.request_batches import Piece, Visitor
+from slatewise.infra.lake import Lake
+from slatewise.infra.releases import Staged
+from slatewise.jobs.commands.answer import rerank_file
+from slatewise.jobs.context import Context
+from slatewise.jobs.night.history import History
+from slatewise.jobs.night.score import score_people, visit_people
+from slatewise.scoring import personal_tables, rerank
 
 
 def _saved(piece: Piece) -> list[dict]:

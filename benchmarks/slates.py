@@ -15,14 +15,14 @@ import pyarrow.json
 import pyarrow.parquet
 
 from benchmarks.closed_loop import as_numbers
-from features.simulator.shop import LAST_DAY, Shop
-from features.simulator.stock import COLOURS
-from infra import clock, settings
-from jobs.context import Context
-from jobs.ingest import ingest
-from jobs.nightly import nightly
-from jobs.serve import rerank_file
-from jobs.simulate import simulate
+from slatewise.infra import clock, settings
+from slatewise.jobs.commands.answer import rerank_file
+from slatewise.jobs.commands.simulate import simulate
+from slatewise.jobs.context import Context
+from slatewise.jobs.night.ingest import ingest
+from slatewise.jobs.night.nightly import nightly
+from slatewise.simulator.shop import LAST_DAY, Shop
+from slatewise.simulator.stock import COLOURS
 
 
 def copies_last(docs: np.ndarray) -> np.ndarray:

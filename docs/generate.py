@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from infra import settings as s
-from infra.schemas import RELEASES, TABLES
+from slatewise.infra import settings as s
+from slatewise.infra.schemas import RELEASES, TABLES
 
 NOTE = "<!-- Written by docs/generate.py. -->\n"
 SECTIONS: dict[str, tuple[type[s.Section], type[s.Section]]] = {

@@ -1,1 +1,1 @@
-"""Logs to features: DataFrames in and out, around the kernel."""
+"""What models see of the log: ranking features and entity features."""

@@ -9,8 +9,8 @@ from functools import reduce
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from features.kernel.history import SESSION_GAP
-from infra.settings import Traffic
+from slatewise.infra.clock import SESSION_GAP
+from slatewise.infra.settings import Traffic
 
 # An id is taken to be shared by many people when it makes this share of a day's searches.
 SHARED_SHARE, SHARED_LEAST, SHARED_AMONG = 0.2, 50, 20

@@ -10,14 +10,14 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from features.entity_pairs import ids_of
-from features.kernel.arrays import Array
-from features.kernel.knowledge import Entities, Knowledge
-from features.kernel.lexicon import Index, Texts
-from features.kernel.linking import Linker
-from features.kernel.space import Catalogue, Space
-from infra.frames import lasting
-from infra.store import Place
+from slatewise.features.entities.linking import Linker
+from slatewise.features.entities.spark.entity_pairs import ids_of
+from slatewise.features.entities.statistics import Entities, Knowledge
+from slatewise.features.lexicon import Index, Texts
+from slatewise.features.ranking.vector_space import Catalogue, Space
+from slatewise.infra.arrays import Array
+from slatewise.infra.frames import lasting
+from slatewise.infra.store import Place
 
 SPACE, NAMES, CATALOGUE, DOC_IDS = "space.safetensors", "names.json", "catalogue.safetensors", "doc_ids.json"
 ENTITIES, KNOWLEDGE = "entities.safetensors", "knowledge.safetensors"

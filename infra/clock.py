@@ -7,12 +7,22 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+SESSION_GAP = 1_800 * SECOND  # without activity, after which a session is over
+NEVER = 1 << 62
 _QUARTER = 900_000_000  # of an hour: every zone's midnight begins one
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
 def micros(moment: datetime, zone: ZoneInfo) -> int:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
+
+
+def epoch_micros(numbers: np.ndarray) -> np.ndarray:
+    """From seconds, milliseconds, microseconds or nanoseconds: whichever makes a date before the year 5000."""
+    units = [numbers < 10**11, numbers < 10**14, numbers < 10**17]
+    return np.select(units, [numbers * 10**6, numbers * 1000, numbers], numbers // 1000)
 
 
 def moment(instant: int, zone: ZoneInfo) -> datetime:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from infra.store import Place
+from slatewise.infra.store import Place
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable
@@ -95,7 +95,7 @@ class Table:
         """A table of ours, from its list of files: Delta's own reader runs three jobs to learn the same list."""
         from pyspark.sql.types import StructType
 
-        from infra.frames import empty
+        from slatewise.infra.frames import empty
 
         opened = self._open(version)
         if "deletionVectors" in (opened.protocol().reader_features or ()) and any(

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from pyspark import TaskContext
 
-from infra.errors import BadInput
-from infra.session import is_local
-from infra.settings import Train
+from slatewise.infra.errors import BadInput
+from slatewise.infra.session import is_local
+from slatewise.infra.settings import Train
 
 TASK_GPUS = "spark.task.resource.gpu.amount"
 

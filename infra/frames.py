@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, GroupedData, SparkSession
 from pyspark.sql import functions as F
@@ -88,6 +90,11 @@ def _arrow_type(kind: DataType) -> pa.DataType:
 def arrow_schema(ddl: str) -> pa.Schema:
     """The Arrow schema that Spark expects of Python for these columns."""
     return pa.schema(_arrow_type(StructType.fromDDL(ddl)))
+
+
+def list_lengths(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """The length of each list, and 0 for a null."""
+    return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy())
 
 
 def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:

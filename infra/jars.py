@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from infra.errors import BadInput
+from slatewise.infra.errors import BadInput
 
 MAVEN = "https://repo1.maven.org/maven2"
 

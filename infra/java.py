@@ -8,9 +8,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from infra.errors import BadInput
-from infra.jars import SHA256, cache, spark_home
-from infra.plan import digest
+from slatewise.infra.errors import BadInput
+from slatewise.infra.jars import SHA256, cache, spark_home
+from slatewise.infra.plan import digest
 
 SUPPORTED = (17, 21)
 
@@ -56,7 +56,7 @@ def install() -> None:
 
 
 def class_archive() -> Path:
-    """Where `infra.rehearsal` leaves its archive of classes, for this Java, this Spark and these jars."""
+    """Where `infra.warmup` leaves its archive of classes, for this Java, this Spark and these jars."""
     installed = [Path(program or "").resolve() for program in (_program(), spark_home())]
     name = digest([(str(path), path.stat().st_mtime) for path in installed], SHA256)
     return cache() / "classes" / f"{name}.jsa"

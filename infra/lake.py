@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from infra.delta import Table
-from infra.errors import BadInput
-from infra.lease import Claim, Lease, live_claims
-from infra.schemas import TABLES
-from infra.settings import Settings
-from infra.store import Place
+from slatewise.infra.delta import Table
+from slatewise.infra.errors import BadInput
+from slatewise.infra.lease import Claim, Lease, live_claims
+from slatewise.infra.schemas import TABLES
+from slatewise.infra.settings import Settings
+from slatewise.infra.store import Place
 
 FORMAT = 3
 # Nothing in a lake is ever deleted unless it has one of these names, or is in the folder of a release.

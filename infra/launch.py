@@ -16,10 +16,10 @@ import torch
 import torch.distributed as dist
 from pyspark.sql import SparkSession
 
-from infra import devices
-from infra.errors import BadInput
-from infra.frames import on_executor
-from infra.settings import Train
+from slatewise.infra import devices
+from slatewise.infra.errors import BadInput
+from slatewise.infra.frames import on_executor
+from slatewise.infra.settings import Train
 
 Result = TypeVar("Result")
 

@@ -19,8 +19,8 @@ from typing import Any, Self
 
 import psutil
 
-from infra.errors import Busy
-from infra.store import Place
+from slatewise.infra.errors import Busy
+from slatewise.infra.store import Place
 
 EXPIRES_SECONDS = 300
 ATTEMPTS = 12

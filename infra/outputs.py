@@ -11,10 +11,10 @@ import pyarrow.parquet
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from infra.delta import SPARK_FILE, Table
-from infra.errors import BadInput
-from infra.frames import cached
-from infra.store import Place
+from slatewise.infra.delta import SPARK_FILE, Table
+from slatewise.infra.errors import BadInput
+from slatewise.infra.frames import cached
+from slatewise.infra.store import Place
 
 PARTITION_LINES = 100_000
 RANKED, PANELS = ["request_id", "doc_ids", "scores"], ["query", "entity_ids", "scores", "sources"]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel
 
-from infra.errors import BadInput
-from infra.lake import Lake
-from infra.schemas import RELEASES, TABLES
+from slatewise.infra.errors import BadInput
+from slatewise.infra.lake import Lake
+from slatewise.infra.schemas import RELEASES, TABLES
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -38,7 +38,7 @@ class Staged:
 
     def read(self, spark: SparkSession, name: str) -> DataFrame:
         if name not in self.folders:
-            from infra.frames import empty
+            from slatewise.infra.frames import empty
 
             return empty(spark, TABLES[name].ddl)
         return spark.read.schema(TABLES[name].ddl).parquet((self.place / self.folders[name]).url)
@@ -102,7 +102,7 @@ class Releases:
     def commit(self, spark: SparkSession) -> None:
         import pyarrow as pa
 
-        from infra.frames import arrow_schema
+        from slatewise.infra.frames import arrow_schema
 
         self.all = [r for at, r in enumerate(self.all) if r.versions or at >= len(self.all) - RELEASES_LISTED]
         rows = [

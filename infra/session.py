@@ -17,12 +17,12 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import AnalysisException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from infra import jars, java
-from infra.errors import BadInput
-from infra.settings import Settings, Storage
-from infra.store import Place, hadoop_options
+from slatewise.infra import jars, java
+from slatewise.infra.errors import BadInput
+from slatewise.infra.settings import Settings, Storage
+from slatewise.infra.store import Place, hadoop_options
 
-HERE = Path(__file__).parent
+IMPORT_ROOT = Path(__file__).parents[2]  # the folder that holds the `slatewise` package
 # Slatewise hands Spark only Arrow tables.
 warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
 
@@ -164,8 +164,10 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
     given |= chosen | {"spark.sql.extensions": ",".join(distinct)}
     local = is_local(given["spark.master"])
     if local:
-        given = _shuffles(size) | ({} if submitted else {"spark.python.daemon.module": "infra.daemon"}) | given
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+        given = (
+            _shuffles(size) | ({} if submitted else {"spark.python.daemon.module": "slatewise.infra.daemon"}) | given
+        )
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(IMPORT_ROOT), os.environ.get("PYTHONPATH")]))
     else:
         given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *paths]))
     storage = hadoop_options(settings.storage if settings else Storage())
@@ -175,7 +177,7 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
 
 
 def _archive_option(new: Path | None) -> str:
-    """See `infra.rehearsal`."""
+    """See `infra.warmup`."""
     if new:
         return " " + shlex.quote(f"-XX:ArchiveClassesAtExit={new}")
     return " " + shlex.quote(f"-XX:SharedArchiveFile={old}") if (old := java.class_archive()).exists() else ""

@@ -24,7 +24,7 @@ from pydantic import (
     model_validator,
 )
 
-from infra.errors import BadInput
+from slatewise.infra.errors import BadInput
 
 
 def located(path: str, base: str | Path = "") -> str:

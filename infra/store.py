@@ -13,8 +13,8 @@ import fsspec
 import numpy as np
 import safetensors.numpy
 
-from infra.errors import BadInput
-from infra.settings import Storage
+from slatewise.infra.errors import BadInput
+from slatewise.infra.settings import Storage
 
 Arrays = dict[str, np.ndarray]
 

@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow.parquet
 
-from infra.delta import Table
-from infra.petastorm_reader import open_reader
-from infra.store import Arrays, Place, pack, unpack
+from slatewise.infra.delta import Table
+from slatewise.infra.petastorm_reader import open_reader
+from slatewise.infra.store import Arrays, Place, pack, unpack
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

@@ -1,1 +1,1 @@
-"""The command line, and one short module for each job."""
+"""The command line and the Python API, and what each job reads and writes."""

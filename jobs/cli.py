@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from infra.errors import BadInput, Busy, Refused
-from jobs.options import AS_EXPORTED, CONFIG, INPUT, JSON, OUT, OUTPUT, SET, with_cutoff, with_settings
+from slatewise.infra.errors import BadInput, Busy, Refused
+from slatewise.jobs.options import AS_EXPORTED, CONFIG, INPUT, JSON, OUT, OUTPUT, SET, with_cutoff, with_settings
 
 if TYPE_CHECKING:
-    from jobs.context import Context
+    from slatewise.jobs.context import Context
 
 RANKERS = (
     "logged",
@@ -35,8 +35,8 @@ RANKERS = (
 
 
 def _conclude(run: Context, metrics: dict[str, Any]) -> None:
-    from jobs.publish import raise_if_refused
-    from scoring.report import summary
+    from slatewise.evaluation.report.text import summary
+    from slatewise.jobs.night.publish import raise_if_refused
 
     click.echo(summary(metrics, (run.lake / f"reports/{metrics['release']}/report.html").url))
     raise_if_refused(metrics)
@@ -57,7 +57,7 @@ def cli() -> None:
 @with_cutoff
 def nightly(run: Context, until: int | None) -> None:
     """Run the six jobs, skipping what is up to date."""
-    from jobs.nightly import nightly
+    from slatewise.jobs.night.nightly import nightly
 
     _conclude(run, nightly(run, until))
 
@@ -67,7 +67,7 @@ def nightly(run: Context, until: int | None) -> None:
 @with_cutoff
 def ingest(run: Context, until: int | None) -> None:
     """Read the logs and catalogues into clean/."""
-    from jobs.ingest import ingest
+    from slatewise.jobs.night.ingest import ingest
 
     ingest(run, until or "all")
     days = run.ledger().days.values()
@@ -82,7 +82,7 @@ def ingest(run: Context, until: int | None) -> None:
 @with_cutoff
 def featurize(run: Context, until: int | None) -> None:
     """Make the training rows."""
-    from jobs.featurize import featurize
+    from slatewise.jobs.night.featurize import featurize
 
     click.echo(featurize(run, until).release)
 
@@ -91,7 +91,7 @@ def featurize(run: Context, until: int | None) -> None:
 @with_settings
 def train(run: Context) -> None:
     """Train the ranker, the slate model and the entity matcher."""
-    from jobs.train import train
+    from slatewise.jobs.night.train import train
 
     train(run)
 
@@ -100,7 +100,7 @@ def train(run: Context) -> None:
 @with_settings
 def score(run: Context) -> None:
     """Write the candidate's tables to staged/."""
-    from jobs.score import score
+    from slatewise.jobs.night.score import score
 
     score(run)
 
@@ -110,8 +110,8 @@ def score(run: Context) -> None:
 @with_settings
 def evaluate(run: Context, compare: bool) -> None:
     """Judge the candidate on the latest part of the log."""
-    from jobs.evaluate import evaluate
-    from scoring.report import comparison
+    from slatewise.evaluation.report.text import comparison
+    from slatewise.jobs.night.evaluate import evaluate
 
     click.echo(comparison(evaluate(run, compare)))
 
@@ -120,7 +120,7 @@ def evaluate(run: Context, compare: bool) -> None:
 @with_settings
 def publish(run: Context) -> None:
     """Make the candidate live, if it passed the gate."""
-    from jobs.publish import publish
+    from slatewise.jobs.night.publish import publish
 
     _conclude(run, publish(run))
 
@@ -133,7 +133,7 @@ def publish(run: Context) -> None:
 @with_settings
 def rerank(run: Context, source: str, target: str, ranker: str, as_exported: bool) -> None:
     """Order given candidates with the live release."""
-    from jobs.serve import rerank_file
+    from slatewise.jobs.commands.answer import rerank_file
 
     rerank_file(run, source, target, ranker, as_exported)
 
@@ -146,7 +146,7 @@ def rerank(run: Context, source: str, target: str, ranker: str, as_exported: boo
 @with_settings
 def recommend(run: Context, source: str, target: str, top: int, as_exported: bool) -> None:
     """Give entities for any queries, seen or not."""
-    from jobs.serve import recommend_file
+    from slatewise.jobs.commands.answer import recommend_file
 
     recommend_file(run, source, target, top, as_exported)
 
@@ -157,7 +157,7 @@ def recommend(run: Context, source: str, target: str, top: int, as_exported: boo
 @with_settings
 def show(run: Context, kind: str, name: str) -> None:
     """Show what is published for a user, a query or an entity, and why."""
-    from scoring.show import Published
+    from slatewise.jobs.commands.show import Published
 
     click.echo(getattr(Published(run.lake), kind)(name))
 
@@ -167,7 +167,7 @@ def show(run: Context, kind: str, name: str) -> None:
 @with_settings
 def status(run: Context, as_json: bool) -> None:
     """List the releases, their figures and their age."""
-    from scoring import status
+    from slatewise.jobs.commands import status
 
     _emit(status.status(run.lake), as_json, status.as_text)
 
@@ -177,7 +177,7 @@ def status(run: Context, as_json: bool) -> None:
 @with_settings
 def rollback(run: Context, release: str | None) -> None:
     """Go back to a release, by default the one before, and hold it."""
-    from jobs.publish import rollback
+    from slatewise.jobs.commands.rollback import rollback
 
     click.echo(rollback(run, release))
 
@@ -186,7 +186,7 @@ def rollback(run: Context, release: str | None) -> None:
 @with_settings
 def resume(run: Context) -> None:
     """Let releases go live again after a rollback."""
-    from jobs.publish import resume
+    from slatewise.jobs.commands.rollback import resume
 
     click.echo(resume(run))
 
@@ -196,7 +196,7 @@ def resume(run: Context) -> None:
 @with_settings
 def forget(run: Context, users: tuple[str, ...]) -> None:
     """Erase users from the lake, and keep them out of it."""
-    from jobs.forget import forget
+    from slatewise.jobs.commands.forget import forget
 
     click.echo(forget(run, users))
 
@@ -206,7 +206,7 @@ def forget(run: Context, users: tuple[str, ...]) -> None:
 @with_settings
 def validate(run: Context, as_json: bool) -> None:
     """Read the inputs and say what was understood. Writes nothing."""
-    from jobs import validate
+    from slatewise.jobs.commands import validate
 
     result, problem = validate.validate(run)
     _emit(result, as_json, validate.as_text)
@@ -219,7 +219,7 @@ def validate(run: Context, as_json: bool) -> None:
 @CONFIG
 def init(paths: tuple[str, ...], config: str) -> None:
     """Write starter settings, with the likely mapping for any files given."""
-    from jobs.init import init
+    from slatewise.jobs.commands.init import init
 
     click.echo(init(paths, Path(config)))
 
@@ -230,7 +230,7 @@ def init(paths: tuple[str, ...], config: str) -> None:
 @SET
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
     """Check this machine, and fetch Delta's jars."""
-    from jobs.doctor import doctor
+    from slatewise.jobs.commands.doctor import doctor
 
     for line in doctor(install, config, overrides):
         click.echo(line)
@@ -256,8 +256,8 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
 )
 def simulate(out: str, searches: int, seed: int, days: int, without: tuple[str, ...], log_format: str) -> None:
     """Write a simulated shop's logs, catalogues and settings."""
-    from features.simulator.shop import Shop
-    from jobs.simulate import simulate
+    from slatewise.jobs.commands.simulate import simulate
+    from slatewise.simulator.shop import Shop
 
     click.echo(f"Wrote {simulate(Path(out), Shop(searches, seed, days, frozenset(without)), log_format)}")
 
@@ -266,7 +266,7 @@ def simulate(out: str, searches: int, seed: int, days: int, without: tuple[str, 
 @click.option("--out", default="slatewise-demo", show_default=True, metavar="DIR")
 def demo(out: str) -> None:
     """Simulate a shop, run a night, and show one query for two people."""
-    from jobs.demo import demo
+    from slatewise.jobs.commands.demo import demo
 
     click.echo(demo(Path(out)))
 
@@ -284,7 +284,7 @@ def demo(out: str) -> None:
 @with_settings
 def export(run: Context, kind: str, out: str, **options: Any) -> None:
     """Write the live release's files for the serving side."""
-    from jobs.export import Options, export
+    from slatewise.jobs.commands.export import Options, export
 
     click.echo(export(run, kind, Path(out), Options(**options)))
 
@@ -308,8 +308,8 @@ def export(run: Context, kind: str, out: str, **options: Any) -> None:
 @with_settings
 def abtest(run: Context, since: datetime | None, shares: tuple[tuple[str, float], ...], as_json: bool) -> None:
     """Compare the arms of a live test, from the log's variant column."""
-    from jobs.abtest import abtest
-    from scoring.abtest import as_text
+    from slatewise.evaluation.abtest import as_text
+    from slatewise.jobs.commands.abtest import abtest
 
     _emit(abtest(run, since.date() if since else None, dict(shares)), as_json, as_text)
 
@@ -330,7 +330,7 @@ def experiment() -> None:
 @JSON
 def seq2slate(as_json: bool, **options: Any) -> None:
     """Seq2Slate against LambdaMART and MMR, on LETOR files with simulated clicks."""
-    from scoring.experiment import benchmark
+    from slatewise.training.experiment import benchmark
 
     _emit(benchmark.run(**options), as_json, benchmark.as_text)
 
@@ -352,12 +352,3 @@ def main(arguments: list[str] | None = None) -> None:
             err=True,
         )
         sys.exit(1)
-
-
-def submitted(script: str) -> None:
-    """The entry point of `spark-submit jobs/<job>.py`."""
-    main([Path(script).stem, *sys.argv[1:]])
-
-
-if __name__ == "__main__":
-    main()

@@ -9,12 +9,13 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from infra.errors import BadInput
-from infra.lake import FORMAT, Lake
-from infra.plan import Ledger, Plan
-from infra.releases import Releases
-from infra.settings import Settings
-from infra.store import Place
+from slatewise.infra.errors import BadInput
+from slatewise.infra.lake import FORMAT, Lake
+from slatewise.infra.ledger import Ledger
+from slatewise.infra.plan import Plan
+from slatewise.infra.releases import Releases
+from slatewise.infra.settings import Settings
+from slatewise.infra.store import Place
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -36,13 +37,13 @@ class Context:
 
     @cached_property
     def spark(self) -> SparkSession:
-        from infra import session
+        from slatewise.infra import session
 
         return session.start(self.settings)
 
     def keep(self, frame: DataFrame) -> DataFrame:
         """Cache a frame until the job ends."""
-        from infra.frames import cached
+        from slatewise.infra.frames import cached
 
         return self.caches.enter_context(cached(frame))
 
@@ -72,11 +73,11 @@ class Context:
         """Hold the lease, and first finish what a run that died left half done."""
         with self.lake.writing() as first, self.caches:
             if first and self.lake.format < FORMAT:
-                from jobs.migrate import migrate
+                from slatewise.jobs.commands.migrate import migrate
 
                 migrate(self)
             if first and self.forgetting.exists():
-                from jobs import forget
+                from slatewise.jobs.commands import forget
 
                 forget.erase(self)
             elif first:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from infra.errors import BadInput
+from slatewise.infra.errors import BadInput
 
 if TYPE_CHECKING:
-    from jobs.context import Context
+    from slatewise.jobs.context import Context
 
 Command = Callable[..., None]
 
@@ -38,8 +38,8 @@ def with_settings(command: Command) -> Command:
     @SET
     @wraps(command)
     def run(config: str, overrides: tuple[str, ...], **options: Any) -> None:
-        from infra import settings
-        from jobs.context import Context
+        from slatewise.infra import settings
+        from slatewise.jobs.context import Context
 
         command(Context(settings.load(config, overrides)), **options)
 
@@ -57,8 +57,8 @@ def with_cutoff(command: Command) -> Command:
     @click.option("--until", metavar="TIME", help="With everything before this instant.")
     @wraps(command)
     def run(context: Context, day: datetime | None, until: str | None, **options: Any) -> None:
-        from features.logs.cells import Cells, Reject
-        from infra import clock
+        from slatewise.infra import clock
+        from slatewise.ingest.cells import Cells, Reject
 
         if day and until:
             raise BadInput("Give --date or --until, not both.")

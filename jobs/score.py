@@ -1,70 +1,8 @@
-"""The trained models into `staged/<release>/`."""
+"""`spark-submit jobs/score.py --config FILE` runs `slatewise score`."""
 
-from __future__ import annotations
+import sys
 
-from functools import partial
-
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-
-from features.pieces import Visitor
-from features.slate_requests import slate_requests
-from infra.plan import Plan
-from infra.releases import Staged
-from jobs.context import Context
-from jobs.history import History
-from scoring import entity_tables, personal_tables
-from scoring.release import Model
-
-
-def score(run: Context) -> None:
-    with run.writing():
-        plan = run.plan_for("score")
-        if "score" in plan.seconds:
-            return
-        with run.timed("score", plan):
-            staged, model = (
-                Staged(run.lake, plan.release),
-                Model.of(run.lake / "models" / plan.release, run.settings),
-            )
-            if "lists" in plan.versions:
-                score_people(run, plan, model, staged)
-                staged.write("document_vectors", personal_tables.document_vectors(run.read("clean/documents"), model))
-            if plan.entities:
-                _entities(run, plan, model, staged)
-            staged.commit()
-
-
-def visit_people(history: History, plan: Plan, model: Model, visitor: Visitor, schema: str) -> DataFrame:
-    """Run `visitor` over the requests for tonight's slates and profiles."""
-    slates = slate_requests(history.searches, history.run.settings, [plan.until])
-    requests = slates.unionByName(personal_tables.profile_requests(history.searches, plan.until))
-    encoded = history.describer.encode(requests, None, lambda: model.files().engine, history.describer.searches // 2)
-    return history.visit(encoded, history.totals_until(), visitor, schema)
-
-
-def score_people(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
-    visitor = partial(personal_tables.profiles_and_slates, model)
-    rows = run.keep(visit_people(History.of(run, plan), plan, model, visitor, personal_tables.SCHEMA))
-    staged.write("user_profiles", rows.where("query is null"))
-    staged.write("slates", rows.where("query is not null"))
-
-
-def _entities(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
-    settings = run.settings
-    plan.facts["index"] = entity_tables.write_index(run.spark, model, settings.matcher.exact_below, settings.seed)
-    staged.write("entity_vectors", entity_tables.entity_vectors(run.spark, model, plan.entities))
-    staged.write("entity_neighbours", entity_tables.entity_neighbours(run.spark, model, plan.entities))
-    common = run.read("features/queries", plan.versions["queries"]).where(
-        (F.col("people") >= settings.min_users) & (F.col("query") != "")
-    )
-    queries = common.orderBy(F.desc("searches"), "query").limit(settings.panel.queries).select("query")
-    staged.write(
-        "query_entities", entity_tables.query_entities(queries.union(run.spark.range(1).select(F.lit(""))), model)
-    )
-
+from slatewise.jobs.cli import main
 
 if __name__ == "__main__":
-    from jobs.cli import submitted
-
-    submitted(__file__)
+    main(["score", *sys.argv[1:]])

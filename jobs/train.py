@@ -1,37 +1,8 @@
-"""The training rows into `models/<release>/`."""
+"""`spark-submit jobs/train.py --config FILE` runs `slatewise train`."""
 
-from __future__ import annotations
+import sys
 
-from jobs.context import Context
-
-
-def check_cluster(run: Context) -> None:
-    """Stop in the first seconds of a night whose training could not start."""
-    if run.settings.train.processes > 1 or run.settings.train.device == "gpu":
-        from infra import launch
-
-        launch.check(run.spark, run.settings.train)
-
-
-def train(run: Context) -> None:
-    with run.writing():
-        plan = run.plan_for("train")
-        if "train" in plan.seconds:
-            return
-        check_cluster(run)
-        with run.timed("train", plan):
-            from scoring.training import entities, ranker, slate
-            from scoring.training.lessons import School
-
-            school = School(run.spark, run.lake, run.settings, plan)
-            if "lists" in plan.versions:
-                slate.train_slate(school, ranker.train_ranker(school))
-            if plan.entities:
-                entities.train_entities(school)
-        run.drop_checkpoints()
-
+from slatewise.jobs.cli import main
 
 if __name__ == "__main__":
-    from jobs.cli import submitted
-
-    submitted(__file__)
+    main(["train", *sys.argv[1:]])

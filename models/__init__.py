@@ -1,1 +1,1 @@
-"""Networks, losses, baselines and the training loop: tensors in, tensors out."""
+"""The networks, their losses and the baselines. They know nothing of Spark or of training."""

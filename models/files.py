@@ -10,10 +10,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from models.hrnn import Ranker, RankerConfig
-from models.loop import Learner
-from models.matcher import Matcher, MatcherConfig, PanelConfig, PanelRanker
-from models.seq2slate import Seq2Slate, SlateConfig
+from slatewise.models.base import Learner
+from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.models.matcher import Matcher, MatcherConfig, PanelConfig, PanelRanker
+from slatewise.models.seq2slate import Seq2Slate, SlateConfig
 
 _KINDS: dict[str, tuple[Any, Any]] = {
     "Ranker": (Ranker, RankerConfig),

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models import losses, recurrent
-from models.list_scorer import ListScorer, Standardise
-from models.loop import Batch, Learner
+from slatewise.models import losses, recurrent
+from slatewise.models.base import Batch, Learner
+from slatewise.models.list_scorer import ListScorer, Standardise
 
 PAPER_FEATURES = ("position", "own_clicks", "own_query_doc_clicks", "query_entropy")
 

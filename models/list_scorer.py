@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models.precision import QuickLinear
+from slatewise.models.precision import QuickLinear
 
 
 class Standardise(nn.Module):

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models import losses
-from models.list_scorer import ListScorer, Standardise
-from models.loop import Batch, Learner
+from slatewise.models import losses
+from slatewise.models.base import Batch, Learner
+from slatewise.models.list_scorer import ListScorer, Standardise
 
 TEMPERATURE = 0.08
 

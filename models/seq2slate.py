@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models import losses
-from models.loop import Batch, Learner
+from slatewise.models import losses
+from slatewise.models.base import Batch, Learner
 
 
 @dataclass(frozen=True)

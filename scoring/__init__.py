@@ -1,1 +1,1 @@
-"""Training, batch inference, evaluation, the report and exports."""
+"""Batch scoring: a release's models applied to requests, users and entities on Spark."""

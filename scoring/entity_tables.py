@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from features.kernel.arrays import Array
-from features.kernel.panels import Item, group
-from infra.frames import map_columns, on_executor, partitions
-from scoring import vector_index
-from scoring.personal_tables import vectors_column
-from scoring.release import INDEX, Model
+from slatewise.infra.arrays import Array
+from slatewise.infra.frames import map_columns, on_executor, partitions
+from slatewise.scoring import vector_index
+from slatewise.scoring.personal_tables import vectors_column
+from slatewise.scoring.release import INDEX, Model
+from slatewise.serving.panels import Item, group
 
 QUERIES_AT_ONCE = 500
 

@@ -9,15 +9,16 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from features.kernel import batches
-from features.kernel.arrays import Array, Ragged, largest, offsets_of
-from features.kernel.history import DAY, History
-from features.kernel.space import BLANK_DOCUMENT
-from features.pieces import Piece
-from infra.schemas import TABLES
-from infra.store import pack
-from scoring.rankers import Scores, as_lists, ordered
-from scoring.release import Model, runner
+from slatewise.features.ranking import batches
+from slatewise.features.ranking.history import History
+from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.features.ranking.vector_space import BLANK_DOCUMENT
+from slatewise.infra.arrays import Array, Ragged, largest, offsets_of
+from slatewise.infra.clock import DAY
+from slatewise.infra.schemas import TABLES
+from slatewise.infra.store import pack
+from slatewise.scoring.rankers import Scores, as_lists, ordered
+from slatewise.scoring.release import Model, runner
 
 TOP_TERMS = 8
 SCHEMA = ", ".join(

@@ -8,12 +8,12 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pyarrow as pa
 
-from features.kernel import ranking
-from features.kernel.arrays import Array, Arrays, Ragged
-from features.kernel.lists import feature_names
-from features.kernel.sltb import Sltb
-from features.pieces import Piece
-from scoring.release import Model, runner
+from slatewise.features.ranking.featurizer import feature_names
+from slatewise.features.ranking.sltb import Sltb
+from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.infra.arrays import Array, Arrays, Ragged
+from slatewise.scoring.release import Model, runner
+from slatewise.serving import ranking
 
 NETWORKS = ("features", "hrnn_short", "hrnn_long", "hrnn", "hrnn_qa")
 COMPARED = ("ptm", "sltb", "sltb_ptm", *NETWORKS)  # trained by `evaluate --compare`

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from features.artefacts import Artefacts, Slots
-from features.entity_batches import EntityBatches
-from features.kernel.arrays import Array, Arrays
-from features.kernel.lexicon import Texts
-from features.kernel.panels import Panels
-from features.kernel.ranking import Network, Ranking, Recipe
-from features.kernel.recall import Recall
-from infra.frames import lasting
-from infra.settings import Panel, Settings
-from infra.store import Place
+from slatewise.features.artefacts import Artefacts, Slots
+from slatewise.features.entities.batches import EntityBatches
+from slatewise.features.entities.recall import Recall
+from slatewise.features.lexicon import Texts
+from slatewise.infra.arrays import Array, Arrays
+from slatewise.infra.frames import lasting
+from slatewise.infra.settings import Panel, Settings
+from slatewise.infra.store import Place
+from slatewise.serving.panels import Panels
+from slatewise.serving.ranking import Network, Ranking, Recipe
 
 if TYPE_CHECKING:
-    from features.kernel.knowledge import Knowledge
+    from slatewise.features.entities.statistics import Knowledge
 
 RECIPE, INDEX = "recipe.json", "entities.faiss"
 NETWORKS = ("ranker", "slate", "matcher", "panel")
@@ -67,7 +67,7 @@ def runner(module: Any, method: Any = None) -> Network:
     """Arrays in, an array out, on whatever device the module is."""
     import torch
 
-    from models.loop import device_of, tensors
+    from slatewise.models.base import device_of, tensors
 
     def run(arrays: Arrays) -> Array:
         with torch.inference_mode():
@@ -96,8 +96,8 @@ class Loaded:
         return Loaded(replace(self.model, judged=False))
 
     def module(self, name: str) -> Any:
-        from infra.devices import scoring_device
-        from models import files
+        from slatewise.infra.devices import scoring_device
+        from slatewise.models import files
 
         if name not in self._modules:
             network = files.load(self.model.weights(name).read())
@@ -148,7 +148,7 @@ class Loaded:
 
     @cached_property
     def visiting_order(self) -> Array:
-        from scoring import vector_index
+        from slatewise.scoring import vector_index
 
         return vector_index.visiting_order(self.index)
 

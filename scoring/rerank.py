@@ -10,10 +10,10 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from features.kernel.crowd import Snapshot
-from features.pieces import Piece
-from scoring.rankers import Scores, ordered
-from scoring.release import Model
+from slatewise.features.ranking.click_stats import Snapshot
+from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.scoring.rankers import Scores, ordered
+from slatewise.scoring.release import Model
 
 SCHEMA = "file string, line long, request_id string, doc_ids array<string>, scores array<double>"
 SHARED_CROWD = "shared_crowd"

@@ -8,7 +8,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from features.kernel.arrays import Array
+from slatewise.infra.arrays import Array
 
 RECALL = 0.95
 PROBES = 1000

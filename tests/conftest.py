@@ -3,10 +3,10 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from features.simulator.shop import Shop
-from infra import session
-from infra.settings import Settings
-from jobs.simulate import simulate
+from slatewise.infra import session
+from slatewise.infra.settings import Settings
+from slatewise.jobs.commands.simulate import simulate
+from slatewise.simulator.shop import Shop
 from tests.support import Site, write_lines
 
 SHOP = Shop(9_000, days=6)

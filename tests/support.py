@@ -10,15 +10,16 @@ from pathlib import Path
 import numpy as np
 from deltalake import DeltaTable, QueryBuilder
 
-from features.counting import count_before
-from features.kernel import crowd
-from features.kernel.arrays import IdMap, unit
-from features.kernel.history import SECOND, History
-from features.kernel.lists import Featurizer
-from features.kernel.space import BLANK_DOCUMENT, Catalogue, Space
-from features.kernel.text import key_rows, keys_of, query_terms, signatures
-from features.kernel.view import Requests
-from jobs.cli import main
+from slatewise.features.ranking import click_stats
+from slatewise.features.ranking.featurizer import Featurizer
+from slatewise.features.ranking.history import History
+from slatewise.features.ranking.requests import Requests
+from slatewise.features.ranking.spark.counting import count_before
+from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, Catalogue, Space
+from slatewise.infra.arrays import IdMap, unit
+from slatewise.infra.clock import SECOND
+from slatewise.infra.text import key_rows, keys_of, query_terms, signatures
+from slatewise.jobs.cli import main
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -133,7 +134,7 @@ def requests_of(searches, cutoffs=None):
 
 
 def counted(events, key, time):
-    totals, (at, found) = np.zeros((len(key), crowd.TOTALS), np.float32), count_before(events, key, time)
+    totals, (at, found) = np.zeros((len(key), click_stats.TOTALS), np.float32), count_before(events, key, time)
     totals[at] = found
     return totals
 
@@ -141,6 +142,6 @@ def counted(events, key, time):
 def describe(searches, requests, catalogue, history=None):
     """One user's requests, with the crowd counted from their own searches."""
     whole = History.of(searches)
-    key, asked = crowd.lookups(requests)
-    totals = counted(crowd.events(whole), key, requests.cutoff[asked])
+    key, asked = click_stats.lookups(requests)
+    totals = counted(click_stats.events(whole), key, requests.cutoff[asked])
     return Featurizer(history or whole, catalogue)(requests, totals)

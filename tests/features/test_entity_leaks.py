@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from features import entity_graph, entity_pairs
-from features.kernel.knowledge import CLICK, PANEL, RESULT, Entities, Knowledge
-from infra.frames import empty
-from scoring.training.entities import graphs
+from slatewise.features.entities.spark import entity_graph, entity_pairs
+from slatewise.features.entities.statistics import CLICK, PANEL, RESULT, Entities, Knowledge
+from slatewise.infra.frames import empty
+from slatewise.training.entities import graphs
 
 PAIRS = "query string, entity_id string, kind int, part int, weight float, users float"
 

@@ -1,6 +1,7 @@
 import pytest
 
-from features.kernel.history import NEVER, SECOND, History
+from slatewise.features.ranking.history import History
+from slatewise.infra.clock import NEVER, SECOND
 from tests.support import search
 
 

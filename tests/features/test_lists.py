@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from features import counting
-from features.kernel import crowd, ranking
-from features.kernel.arrays import Ragged
-from features.kernel.history import SECOND, History
-from features.kernel.lists import feature_names
-from models.hrnn import Ranker, RankerConfig
-from scoring.release import runner
+from slatewise.features.ranking import click_stats
+from slatewise.features.ranking.featurizer import feature_names
+from slatewise.features.ranking.history import History
+from slatewise.features.ranking.spark import counting
+from slatewise.infra.arrays import Ragged
+from slatewise.infra.clock import SECOND
+from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.scoring.release import runner
+from slatewise.serving import ranking
 from tests.support import catalogue_of, counted, describe, requests_of, search
 
 WORDS = ["red", "blue", "shoe", "hat", "bag"]
@@ -77,7 +79,7 @@ def test_clicks_and_skips_are_counted_for_each_candidate():
 @pytest.mark.parametrize("at_once", [10, 10**6])
 def test_crowd_counters_equal_a_plain_count_of_what_came_strictly_before(monkeypatch, at_once):
     monkeypatch.setattr(counting, "AT_ONCE", at_once)
-    events = crowd.events(History.of(random_log(4, 60)))
+    events = click_stats.events(History.of(random_log(4, 60)))
     key, time = events["key"][::7], events["time"][::7]
     plain = [
         events["add"][(events["key"] == k) & (events["time"] < t)].sum(axis=0) / 64
@@ -88,10 +90,10 @@ def test_crowd_counters_equal_a_plain_count_of_what_came_strictly_before(monkeyp
 
 def test_the_events_since_an_instant_are_those_of_the_whole_history_from_then_on():
     history = History.of(random_log(4, 60))
-    since, whole = history.click_time[len(history.click_time) // 2], crowd.events(history)
+    since, whole = history.click_time[len(history.click_time) // 2], click_stats.events(history)
     later = whole["time"] >= since
     assert 0 < later.sum() < len(later)
-    np.testing.assert_equal(crowd.events(history, since), {name: values[later] for name, values in whole.items()})
+    np.testing.assert_equal(click_stats.events(history, since), {name: values[later] for name, values in whole.items()})
 
 
 def test_a_slate_reorders_only_the_places_of_its_own_documents():

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from features.kernel import knowledge
-from features.kernel.knowledge import CLICK, PANEL, Entities, Knowledge
-from features.kernel.lexicon import Texts
-from features.kernel.linking import Linker
-from features.kernel.panels import Panels, group
-from features.kernel.recall import Recall
-from scoring import vector_index
+from slatewise.features.entities.linking import Linker
+from slatewise.features.entities.recall import Recall
+from slatewise.features.entities.statistics import CLICK, PANEL, Entities, Knowledge
+from slatewise.features.lexicon import Texts
+from slatewise.scoring import vector_index
+from slatewise.serving.panels import Panels, group
 
 NAMES = ["Sporting Braga", "Sporting Lisbon", "Benfica", "Porto", "New Arrival", "Lisbon"]
 ENTITIES = Entities([name.lower() for name in NAMES], [[name] for name in NAMES], [[]] * 6, [[]] * 6, [""] * 6)
@@ -58,7 +57,7 @@ def test_every_query_gets_a_full_panel_that_says_where_it_came_from(query, entit
 
 
 def test_a_large_catalogue_held_compactly_reads_the_same(monkeypatch):
-    monkeypatch.setattr(knowledge, "COMPACT_ABOVE", 0)
+    monkeypatch.setattr(statistics, "COMPACT_ABOVE", 0)
     many = [[f"né {n}"] * (n % 3) for n in range(70)]
     loaded = Entities.load(Entities(list(map(str, range(70))), many, many, many, [""] * 70).dump())
     assert not isinstance(loaded.names, list) and list(loaded.names) == [loaded.tags[n] for n in range(70)] == many

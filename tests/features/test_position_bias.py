@@ -1,9 +1,10 @@
 import numpy as np
 from pyspark.sql import functions as F
 
-from features import activity, position_bias
-from features.simulator import formats
-from features.simulator.shop import Shop
+from slatewise.features import activity
+from slatewise.features.ranking.spark import position_bias
+from slatewise.simulator import formats
+from slatewise.simulator.shop import Shop
 
 
 def estimate(searches):

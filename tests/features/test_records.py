@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from features.logs import records
-from features.logs.catalogues import CATALOGUES
-from features.logs.files import discover
-from features.logs.parse import Parser
-from features.logs.read import LOGS
-from infra.settings import Documents, Log
-from infra.store import Place
+from slatewise.infra.settings import Documents, Log
+from slatewise.infra.store import Place
+from slatewise.ingest import records
+from slatewise.ingest.catalogues import CATALOGUES
+from slatewise.ingest.files import discover
+from slatewise.ingest.parse import Parser
+from slatewise.ingest.read import LOGS
 
 HEAD = "user_id,time,query,results,clicks\n"
 TIDY = HEAD + "u1,2026-03-04T10:00:00Z,red shoe,a|b,b\n007,2026-03-04T11:00:00Z,hat,c|d,\n"

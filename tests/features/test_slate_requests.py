@@ -1,7 +1,7 @@
 import pytest
 
-from features.slate_requests import slate_requests
-from infra.settings import Settings
+from slatewise.features.ranking.spark.slate_requests import slate_requests
+from slatewise.infra.settings import Settings
 
 SETTINGS = Settings(lake="unused", logs=[{"format": "clicks", "path": "unused"}])
 SEARCHES = (

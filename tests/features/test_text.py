@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from features.kernel.text import query_key, tokens
+from slatewise.infra.text import query_key, tokens
 
 CASES = json.loads((Path(__file__).parents[2] / "examples" / "query_keys.json").read_text())
 

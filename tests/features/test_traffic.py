@@ -3,10 +3,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from features import traffic
-from infra import clock
-from infra.plan import Day
-from infra.settings import Traffic
+from slatewise.infra import clock
+from slatewise.infra.ledger import Day
+from slatewise.infra.settings import Traffic
+from slatewise.ingest import traffic
 
 UTC, FIRST = ZoneInfo("UTC"), date(2026, 3, 1)
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from features import vocabulary
-from features.kernel.text import query_terms
-from infra.errors import BadInput
-from infra.settings import Settings
+from slatewise.features.ranking.spark import vocabulary
+from slatewise.infra.errors import BadInput
+from slatewise.infra.settings import Settings
+from slatewise.infra.text import query_terms
 
 DOCUMENTS = "doc_id string, title string, text string, vector array<float>,"
 DOCUMENTS += " numbers map<string,double>, categories map<string,array<string>>"

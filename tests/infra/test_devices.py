@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from infra import devices
-from infra.errors import BadInput
-from infra.settings import Train
+from slatewise.infra import devices
+from slatewise.infra.errors import BadInput
+from slatewise.infra.settings import Train
 
 LOCAL, CLUSTER = {"spark.master": "local[2]"}, {"spark.master": "yarn"}
 WITH_GPUS = CLUSTER | {devices.TASK_GPUS: "1"}

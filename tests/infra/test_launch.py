@@ -61,7 +61,7 @@ def test_a_night_under_dynamic_allocation_stops_before_it_reads_anything(install
     site = site_with(tmp_path, searches=[searched("s", 0)])
     chosen = ["master=local-cluster[2,1,1024]", "dynamicAllocation.enabled=true"]
     options = [f"--set={option}" for option in ("train.processes=2", *(f"spark.{each}" for each in chosen))]
-    done = python(installed, tmp_path, "-m", "jobs.cli", "nightly", *options)
+    done = python(installed, tmp_path, "-m", "slatewise", "nightly", *options)
     assert (done.returncode, site.lake.exists()) == (
         2,
         False,

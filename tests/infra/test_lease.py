@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from infra import lease
-from infra.errors import Busy
-from infra.lease import Lease
-from infra.store import Place
+from slatewise.infra import lease
+from slatewise.infra.errors import Busy
+from slatewise.infra.lease import Lease
+from slatewise.infra.store import Place
 
 
 def test_a_second_run_is_refused_until_the_first_has_finished(tmp_path):
@@ -26,7 +26,7 @@ def test_a_second_run_is_refused_until_the_first_has_finished(tmp_path):
 
 
 def test_a_killed_runs_lease_is_taken_over(tmp_path):
-    code = f"import os; from infra.lease import *; Lease(Place({str(tmp_path)!r})).__enter__(); os._exit(0)"
+    code = f"import os; from slatewise.infra.lease import *; Lease(Place({str(tmp_path)!r})).__enter__(); os._exit(0)"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert list(tmp_path.iterdir())
     with Lease(Place(str(tmp_path))) as held:

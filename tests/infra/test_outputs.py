@@ -1,8 +1,8 @@
 import pytest
 from pyspark.sql import functions as F
 
-from infra import outputs
-from infra.store import Place
+from slatewise.infra import outputs
+from slatewise.infra.store import Place
 from tests.support import read_lines
 
 

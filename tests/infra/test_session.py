@@ -3,8 +3,8 @@ import os
 import subprocess
 import sys
 
-from infra import session
-from infra.settings import Settings
+from slatewise.infra import session
+from slatewise.infra.settings import Settings
 
 
 def test_a_lake_that_has_outgrown_its_logs_is_not_planned_for_as_tiny(tmp_path):
@@ -21,7 +21,7 @@ def test_a_lake_that_has_outgrown_its_logs_is_not_planned_for_as_tiny(tmp_path):
 def test_spark_starts_in_silence_with_a_class_archive_that_java_cannot_use(tmp_path):
     (tmp_path / "jars").symlink_to(session.jars.cache() / "jars")
     code = """
-from infra import java, session
+from slatewise.infra import java, session
 java.class_archive().parent.mkdir()
 java.class_archive().write_bytes(b"from another Java" * 1000)
 print(session.start().range(3).count())

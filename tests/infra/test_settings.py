@@ -1,7 +1,7 @@
 import pytest
 
-from infra import settings
-from infra.errors import BadInput
+from slatewise.infra import settings
+from slatewise.infra.errors import BadInput
 
 LEAST = 'lake = "lake"\n[[logs]]\nformat = "clicks"\npath = "logs/*.tsv"\n'
 

@@ -2,9 +2,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from infra import stream
-from infra.delta import Table
-from infra.store import Place, pack
+from slatewise.infra import stream
+from slatewise.infra.delta import Table
+from slatewise.infra.store import Place, pack
 
 
 def test_rows_are_stored_in_small_groups_that_processes_share_out(spark, tmp_path):

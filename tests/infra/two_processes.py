@@ -8,12 +8,12 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from infra import session, stream
-from infra.delta import Table
-from infra.launch import launch
-from infra.settings import Settings
-from infra.store import Place, pack
-from models import collective, loop, optimiser
+from slatewise.infra import session, stream
+from slatewise.infra.delta import Table
+from slatewise.infra.launch import launch
+from slatewise.infra.settings import Settings
+from slatewise.infra.store import Place, pack
+from slatewise.training import collective, loop, optimiser
 
 ROWS = 90
 

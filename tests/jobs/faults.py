@@ -11,10 +11,10 @@ import sys
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from infra.delta import Table
-from infra.releases import Staged
-from infra.store import Place
-from jobs.cli import main
+from slatewise.infra.delta import Table
+from slatewise.infra.releases import Staged
+from slatewise.infra.store import Place
+from slatewise.jobs.cli import main
 
 
 @contextmanager

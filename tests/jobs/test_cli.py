@@ -26,7 +26,7 @@ def test_missing_java_is_one_message_and_leaves_no_lake(tmp_path):
     site = site_with(tmp_path, searches=[searched("s", 0)])
     environment = os.environ | {"JAVA_HOME": str(tmp_path), "SLATEWISE_CACHE": str(tmp_path)}
     done = subprocess.run(
-        [sys.executable, "-m", "jobs.cli", "nightly", "--config", site.config],
+        [sys.executable, "-m", "slatewise", "nightly", "--config", site.config],
         env=environment,
         capture_output=True,
         text=True,
@@ -39,7 +39,7 @@ def test_missing_java_is_one_message_and_leaves_no_lake(tmp_path):
 
 
 def test_status_and_show_answer_without_spark_or_torch(shop):
-    code = "import sys; sys.modules.update(pyspark=None, torch=None); from jobs.cli import main; main()"
+    code = "import sys; sys.modules.update(pyspark=None, torch=None); from slatewise.jobs.cli import main; main()"
     for command in (["status"], ["show", "query", "bass"]):
         done = subprocess.run(
             [sys.executable, "-c", code, *command, "--config", shop.config, "--set", f"lake={shop.lake}"],

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from infra.schemas import TABLES
+from slatewise.infra.schemas import TABLES
 from tests.jobs.faults import after_writes, disk_full
 from tests.jobs.test_releases import served
 

@@ -5,8 +5,8 @@ from urllib.parse import quote
 import pyarrow.parquet
 import pytest
 
-from features.logs.forgotten import Forgotten
-from infra.parcels import from_bytes
+from slatewise.infra.record_batches import from_bytes
+from slatewise.ingest.forgotten import Forgotten
 from tests.jobs.faults import after_writes
 from tests.jobs.test_ingest import searched, site_with, table
 from tests.jobs.test_releases import served

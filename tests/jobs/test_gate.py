@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from infra.store import Place
-from models import files
-from scoring.training import lessons
+from slatewise.infra.store import Place
+from slatewise.models import files
+from slatewise.training import trainer
 from tests.jobs.test_releases import served
 from tests.support import Site, write_lines
 
@@ -111,7 +111,7 @@ def test_a_model_that_is_worse_than_the_live_release_is_refused(site, new_day):
     ids=["ranker", "matcher"],
 )
 def test_a_last_step_that_goes_wrong_is_caught(first_night, tmp_path, monkeypatch, network, spoil, objection):
-    fit = lessons.fit
+    fit = trainer.fit
 
     def going_wrong(model, *arguments):
         progress = fit(model, *arguments)
@@ -120,7 +120,7 @@ def test_a_last_step_that_goes_wrong_is_caught(first_night, tmp_path, monkeypatc
                 weights.data = spoil(weights.data)
         return progress
 
-    monkeypatch.setattr(lessons, "fit", going_wrong)
+    monkeypatch.setattr(trainer, "fit", going_wrong)
     site = first_night.copy(tmp_path / "lake")
     refused = site.run("nightly")
     assert (refused.code, served(site)) == (3, served(first_night)) and objection in refused.err

@@ -5,11 +5,11 @@ from datetime import datetime
 
 import pytest
 
-from features.logs import clean
-from features.simulator.shop import Shop
-from infra.delta import Table
-from infra.store import Place
-from jobs.simulate import simulate
+from slatewise.infra.delta import Table
+from slatewise.infra.store import Place
+from slatewise.ingest import clean
+from slatewise.jobs.commands.simulate import simulate
+from slatewise.simulator.shop import Shop
 from tests.support import DATA, Site, read_lines, slatewise, write_lines
 
 LOG = '[[logs]]\nformat = "{0}"\npath = "{0}"\n'

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from deltalake import DeltaTable
 
-from features.kernel import crowd
-from infra.schemas import TABLES
-from infra.store import unpack
+from slatewise.features.ranking import click_stats
+from slatewise.infra.schemas import TABLES
+from slatewise.infra.store import unpack
 from tests.support import Site, requests_of, search, write_lines
 
 
@@ -46,10 +46,12 @@ def test_the_second_night_starts_from_the_first_and_meets_it(shop, first_night):
 
 def test_click_statistics_built_night_by_night_equal_a_plain_count(shop):
     days = [unpack(row["payload"]) for row in shop.rows("features/crowd")]
-    totals = crowd.add_up(*(np.concatenate([day[name] for day in days]) for name in ("key", "add")))
+    totals = click_stats.add_up(*(np.concatenate([day[name] for day in days]) for name in ("key", "add")))
     clicks = Counter(row["doc_id"] for row in shop.rows("clean/clicks") if row["doc_id"])
     asked = requests_of([search(0, "", list(clicks))])
-    assert crowd.Snapshot(totals)(asked)[1 : 1 + len(clicks), crowd.CLICKS].tolist() == list(clicks.values())
+    assert click_stats.Snapshot(totals)(asked)[1 : 1 + len(clicks), click_stats.CLICKS].tolist() == list(
+        clicks.values()
+    )
 
 
 def test_running_a_night_again_changes_nothing(own_shop):

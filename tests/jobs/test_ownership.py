@@ -9,12 +9,12 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 from pyspark.sql import functions as F
 
-from features.logs.files import discover
-from infra import outputs, session, settings
-from infra.delta import Table
-from infra.errors import BadInput
-from infra.store import Place
-from jobs.context import Context
+from slatewise.infra import outputs, session, settings
+from slatewise.infra.delta import Table
+from slatewise.infra.errors import BadInput
+from slatewise.infra.store import Place
+from slatewise.ingest.files import discover
+from slatewise.jobs.context import Context
 from tests.jobs.test_ingest import searched, site_with, table
 from tests.support import slatewise, write_lines
 
@@ -189,8 +189,8 @@ def test_a_running_sessions_settings_neither_reach_the_lake_nor_change(spark, tm
 def test_a_clusters_own_extensions_are_kept_and_a_running_session_without_delta_is_refused():
     code = """
 from pyspark.sql import SparkSession
-from infra import session
-from infra.settings import Settings
+from slatewise.infra import session
+from slatewise.infra.settings import Settings
 plain = SparkSession.builder.master("local[1]").getOrCreate()
 try:
     session.start()

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from features.logs.forgotten import Forgotten
-from features.simulator.shop import Shop
-from jobs.simulate import simulate
+from slatewise.ingest.forgotten import Forgotten
+from slatewise.jobs.commands.simulate import simulate
+from slatewise.simulator.shop import Shop
 from tests.jobs.test_forget import traces
 from tests.jobs.test_ingest import LOG, searched, table, tangled
 from tests.jobs.test_releases import served

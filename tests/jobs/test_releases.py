@@ -1,4 +1,4 @@
-from infra.schemas import TABLES
+from slatewise.infra.schemas import TABLES
 from tests.support import Site, write_lines
 
 

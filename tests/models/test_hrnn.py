@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from features.kernel import batches
-from features.kernel.lists import feature_names
-from models import files, losses, recurrent
-from models.hrnn import Ranker, RankerConfig
-from models.loop import Schedule, fit, tensors
+from slatewise.features.ranking import batches
+from slatewise.features.ranking.featurizer import feature_names
+from slatewise.models import files, losses, recurrent
+from slatewise.models.base import tensors
+from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.training.loop import Schedule, fit
 from tests.support import catalogue_of, describe, requests_of, search
 
 TOPICS = ["jazz", "golf", "cats", "cars"]

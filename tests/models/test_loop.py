@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from models import files
-from models.loop import Learner, Schedule, fit
+from slatewise.models import files
+from slatewise.models.base import Learner
+from slatewise.training.loop import Schedule, fit
 
 
 class Line(Learner):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from features.entity_batches import EntityBatches, pack_pairs
-from features.kernel.knowledge import Entities
-from features.kernel.lexicon import Texts
-from models.loop import Schedule, fit
-from models.matcher import Matcher, MatcherConfig, _mean
-from scoring.release import runner
+from slatewise.features.entities.batches import EntityBatches, pack_pairs
+from slatewise.features.entities.statistics import Entities
+from slatewise.features.lexicon import Texts
+from slatewise.models.matcher import Matcher, MatcherConfig, _mean
+from slatewise.scoring.release import runner
+from slatewise.training.loop import Schedule, fit
 
 COUNT, BUCKETS = 20, 4096
 BARE = Entities([str(n) for n in range(COUNT)], [[]] * COUNT, [[]] * COUNT, [[]] * COUNT, [""] * COUNT)

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from features.kernel import ranking
-from features.kernel.arrays import Ragged
-from models.loop import Schedule, fit, measure, tensors
-from models.seq2slate import Seq2Slate, SlateConfig
-from scoring.release import runner
+from slatewise.infra.arrays import Ragged
+from slatewise.models.base import tensors
+from slatewise.models.seq2slate import Seq2Slate, SlateConfig
+from slatewise.scoring.release import runner
+from slatewise.serving import ranking
+from slatewise.training.loop import Schedule, fit, measure
 from tests.support import catalogue_of
 
 FORMS = [{}, {"beam": 3}, {"decoder": "one_step"}, {"encoder": "transformer"}]

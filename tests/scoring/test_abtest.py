@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from scoring.abtest import difference
+from slatewise.evaluation.abtest import difference
 from tests.support import Site, write_lines
 
 

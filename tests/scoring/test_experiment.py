@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from scoring.experiment import benchmark
-from scoring.experiment.lists import Shown
+from slatewise.training.experiment import benchmark
+from slatewise.training.experiment.lists import Shown
 from tests.support import slatewise
 
 

@@ -15,14 +15,14 @@ import pytest
 import redis
 from sklearn.datasets import load_svmlight_file
 
-from features.kernel.ranking import apply_slate
-from features.kernel.scorer import Scorer
-from infra import settings
-from infra.delta import Table
-from infra.lake import Lake
-from infra.releases import Releases
-from infra.store import Place
-from scoring.exports import redis as redis_export
+from slatewise.exports import redis as redis_export
+from slatewise.infra import settings
+from slatewise.infra.delta import Table
+from slatewise.infra.lake import Lake
+from slatewise.infra.releases import Releases
+from slatewise.infra.store import Place
+from slatewise.serving.ranking import apply_slate
+from slatewise.serving.scorer import Scorer
 from tests.support import read_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -2,11 +2,11 @@ import ir_measures
 import numpy as np
 import pytest
 
-from features.kernel.arrays import Ragged
-from infra.plan import Plan
-from scoring.evaluation import gate
-from scoring.evaluation.figures import resampled
-from scoring.evaluation.metrics import measure
+from slatewise.evaluation import gate
+from slatewise.evaluation.figures import resampled
+from slatewise.evaluation.metrics import measure
+from slatewise.infra.arrays import Ragged
+from slatewise.infra.plan import Plan
 
 
 def test_the_metrics_agree_with_ir_measures():

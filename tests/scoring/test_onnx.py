@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from features.kernel import batches
-from features.kernel.lexicon import Texts
-from features.kernel.scorer import Scorer
-from models.hrnn import Ranker, RankerConfig
-from models.matcher import Matcher, MatcherConfig
-from scoring.exports.scorer import to_onnx
-from scoring.release import runner
+from slatewise.exports.scorer import to_onnx
+from slatewise.features.lexicon import Texts
+from slatewise.features.ranking import batches
+from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.models.matcher import Matcher, MatcherConfig
+from slatewise.scoring.release import runner
+from slatewise.serving.scorer import Scorer
 from tests.features.test_lists import CATALOGUE, NAMES, random_log
 from tests.models.test_seq2slate import FORMS, lists, scrambled
 from tests.support import describe, requests_of, search

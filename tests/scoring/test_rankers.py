@@ -6,10 +6,10 @@ import weakref
 import numpy as np
 import pytest
 
-from infra.store import Place
-from jobs import cli
-from scoring.rankers import RANKERS
-from scoring.release import Loaded, Model
+from slatewise.infra.store import Place
+from slatewise.jobs import cli
+from slatewise.scoring.rankers import RANKERS
+from slatewise.scoring.release import Loaded, Model
 
 NOW = "2026-06-29T12:00:00Z"
 ODD = [

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from scoring import report
+from slatewise.scoring import report
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 

@@ -2,8 +2,8 @@ import faiss
 import numpy as np
 import pytest
 
-from features.kernel.arrays import unit
-from scoring import vector_index
+from slatewise.infra.arrays import unit
+from slatewise.scoring import vector_index
 
 
 @pytest.mark.parametrize("coded_above", [10**6, 0])

@@ -1,0 +1,126 @@
+"""Judging panels on the held-out entity clicks, beside the four baselines."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy.sparse import csr_matrix
+
+from slatewise.evaluation.figures import Figures
+from slatewise.features.lexicon import Texts, top_of_rows
+from slatewise.infra.frames import map_columns
+from slatewise.scoring.entity_tables import QUERIES_AT_ONCE
+from slatewise.scoring.release import Model
+
+DEPTH = 10
+METRICS = ("mrr", "hit_at_1", "hit_at_10", "recall_at_10")
+
+
+def _best(scores: csr_matrix, prior: np.ndarray) -> list[list[int]]:
+    scores = csr_matrix((scores.data * (1 + 0.1 * prior[scores.indices]), scores.indices, scores.indptr), scores.shape)
+    top = top_of_rows(scores, DEPTH)
+    return [
+        top.indices[a:b][np.argsort(-top.data[a:b], kind="stable")].tolist()
+        for a, b in zip(top.indptr, top.indptr[1:], strict=False)
+    ]
+
+
+@dataclass(frozen=True)
+class Systems:
+    candidate: Model
+    live: Model | None
+    encoders: tuple[str, ...] = ()  # trained by `evaluate --compare`
+
+    def __call__(self, batch: pa.RecordBatch) -> dict[str, Any]:
+        queries, loaded = batch["query"].to_pylist(), self.candidate()
+        panels, texts = loaded.panels, Texts(queries)
+        recall, prior = panels.recall, panels.recall.priors["popularity"]
+        signals, _ = recall.signals(queries, texts)
+        words = signals["name_words"] + signals["led_words"] + 0.3 * signals["about"]
+        shipped = loaded.shipped.panels_from(recall)  # the same recall, which has not seen these clicks
+        found = {
+            "shipped panel": [[item.entity for item in panel] for panel in shipped(queries, DEPTH)],
+            "shipped matcher": shipped.index.search(shipped.vectors(texts), DEPTH)[1].tolist(),
+            "panel": [[item.entity for item in panel] for panel in panels(queries, DEPTH)],
+            "matcher alone": panels.index.search(panels.vectors(texts), DEPTH)[1].tolist(),
+            "popularity": [recall.popular[:DEPTH].tolist()] * len(queries),
+            "past clicks": _best(signals["own_clicks"], 0 * prior),
+            "bm25": _best(words, prior),
+            "past clicks, then bm25": _best(1e6 * signals["own_clicks"] + words, prior),
+            "linking and co-occurrence": _best(10 * signals["linked"] + signals["graph"], prior),
+        }
+        found |= {
+            f"encoder: {name}": loaded.nearest(f"compare/{name}", texts, DEPTH).tolist() for name in self.encoders
+        }
+        ids = loaded.files.entities.ids
+        named = {system: [[ids[at] for at in row if at >= 0] for row in rows] for system, rows in found.items()}
+        if self.live:
+            ids = self.live.files().entities.ids
+            named["live release"] = [
+                [ids[item.entity] for item in panel] for panel in self.live().panels(queries, DEPTH)
+            ]
+        known, linked = np.diff(recall.known(queries).indptr), np.diff(signals["linked"].indptr)
+        slices = [
+            ["all", "seen query" if seen else "new query", "names an entity" if link else "names no entity"]
+            for seen, link in zip(known, linked, strict=True)
+        ]
+        return {
+            "query": queries * len(named),
+            "slices": slices * len(named),
+            "system": [system for system in named for _ in queries],
+            "entity_ids": [row for rows in named.values() for row in rows],
+        }
+
+
+def judge(clicks: DataFrame, systems: Systems, live_until: int) -> dict[str, Any]:
+    """The `entities` part of metrics.json. `clicks` are held out, and name their entities."""
+    searches = clicks.groupBy("search_key", "user_id", "query", "searched").agg(
+        F.collect_set("entity_id").alias("clicked")
+    )
+    queries = (
+        searches.select("query").distinct().repartition(clicks.sparkSession.sparkContext.defaultParallelism, "query")
+    )
+    found = map_columns(
+        queries, systems, "query string, slices array<string>, system string, entity_ids array<string>", QUERIES_AT_ONCE
+    )
+    ranks = F.filter(
+        F.transform("clicked", lambda entity: F.array_position("entity_ids", entity)), lambda rank: rank > 0
+    )
+    rows = searches.join(found, "query", "inner").withColumns(
+        {
+            "mrr": F.coalesce(1 / F.array_min(ranks), F.lit(0)),
+            "hit_at_1": F.array_contains(ranks, 1),
+            "hit_at_10": F.size(ranks) > 0,
+            "recall_at_10": F.size(ranks) / F.size("clicked"),
+            "slices": (
+                F.when(F.col("searched") >= live_until, F.array_append("slices", "since live")).otherwise(
+                    F.col("slices")
+                )
+            ),
+        }
+    )
+    figures = Figures(rows, METRICS)
+
+    def table(name: str) -> dict[str, Any]:
+        return {
+            system: row
+            for system, row in figures.table(name, "past clicks, then bm25", "mrr").items()
+            if not system.startswith(("live release", "shipped"))
+        }
+
+    return {
+        "searches": int(figures.totals("panel", "all", "mrr")[1].sum()),
+        "systems": table("all"),
+        "slices": {name: table(name) for name in figures.slices if name not in ("all", "since live")},
+        "last_step": {
+            "entity MRR": figures.gain("shipped panel", "panel", "all", "mrr"),
+            "the matcher's MRR": figures.gain("shipped matcher", "matcher alone", "all", "mrr"),
+        },
+        "against_popularity": figures.gain("panel", "popularity", "all", "mrr"),
+        "against_live_release": figures.gain("panel", "live release", "since live", "mrr"),
+    }

@@ -1,0 +1,1 @@
+"""The night's figures for people: a page, and a few lines for the terminal."""

@@ -1,0 +1,1 @@
+"""The live release as files for the serving side."""

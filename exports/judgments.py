@@ -1,0 +1,64 @@
+"""The held-out searches as TREC and LETOR lines, for other tools to judge or learn from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.scoring.rankers import Scores
+from slatewise.scoring.release import Model
+
+SCHEMA = "file string, search_key long, place int, line string"
+FILES = {"trec": ("slatewise.run", "logged.run", "qrels.txt"), "letor": ("features.txt",)}
+
+
+def _field(text: str) -> str:
+    """Fields are split at white space, so that and `%` are percent-encoded."""
+    return re.sub(r"[\s%]", lambda found: quote(found[0]), text)
+
+
+@dataclass(frozen=True)
+class Visitor:
+    model: Model
+    kind: str
+
+    def __call__(self, piece: Piece) -> Iterator[dict[str, Any]]:
+        scores, docs, rows = Scores(self.model, piece), piece.requests.docs, piece.request_rows
+        keys = rows["search_key"].to_numpy()[docs.owner]
+        searches = list(map(_field, rows["search_id"].take(docs.owner).to_pylist()))
+        ids, labels = (
+            list(map(_field, rows["results"].combine_chunks().flatten().to_pylist())),
+            piece.outcomes()["labels"].tolist(),
+        )
+
+        def file(name: str, place: Any, lines: list[str]) -> dict[str, Any]:
+            return {"file": [name] * len(lines), "search_key": keys, "place": place, "line": lines}
+
+        if self.kind == "letor":
+            values = (
+                " ".join(f"{at}:{value:.5g}" for at, value in enumerate(row, 1))
+                for row in scores.lists["features"].tolist()
+            )
+            lines = zip(labels, (keys % 2**53).tolist(), values, searches, ids, strict=True)
+            yield file(
+                "features.txt",
+                docs.place,
+                [f"{label} qid:{key} {row} # {search} {doc}" for label, key, row, search, doc in lines],
+            )
+            return
+        yield file(
+            "qrels.txt",
+            docs.place,
+            [f"{search} 0 {doc} {label}" for search, doc, label in zip(searches, ids, labels, strict=True)],
+        )
+        for tag, ranker in (("slatewise", "slate"), ("logged", "logged")):
+            ranks = docs.ranks(scores(ranker))
+            # Whole numbers: evaluators read scores in single precision and re-sort ties.
+            run = zip(searches, ids, (ranks + 1).tolist(), (docs.lengths[docs.owner] - ranks).tolist(), strict=True)
+            yield file(
+                f"{tag}.run", ranks, [f"{search} Q0 {doc} {rank} {score} {tag}" for search, doc, rank, score in run]
+            )

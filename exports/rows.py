@@ -1,0 +1,23 @@
+"""The live release's rows as the stores hold them. They stream through; no Spark."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from slatewise.infra.lake import Lake
+from slatewise.infra.releases import Release
+
+PROFILE = ["user_id", "vector", "top_terms", "release"]
+
+
+def rows_of(lake: Lake, live: Release, table: str, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    return lake.table(f"published/{table}").scan(live.versions[table], columns=columns)
+
+
+def panels_of(lake: Lake, live: Release) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """`query_entities` is capped by `panel.queries`, so it can be sorted here."""
+    rows = sorted(rows_of(lake, live, "query_entities"), key=lambda row: (row["query"], row["rank"]))
+    for query, items in groupby(rows, lambda row: row["query"]):
+        yield (query, [{name: item[name] for name in ("entity_id", "score", "concept", "source")} for item in items])

@@ -1,0 +1,188 @@
+"""Texts as words, prefixes and trigrams, and inverted indexes over those."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import count, islice
+
+import numpy as np
+from scipy.sparse import csr_matrix, diags
+
+from slatewise.infra.arrays import Array, IdMap, Ragged, mix, offsets_of
+from slatewise.infra.text import keys_of, tokens
+
+LETTERS = 12
+PREFIX = 8
+
+
+def _code_points(text: str) -> Array:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.int64)
+
+
+def _trigram_keys(points: Array) -> Array:
+    return mix(points[..., :-2] << 42 | points[..., 1:-1] << 21 | points[..., 2:], 0)
+
+
+class Texts:
+    """Only each word's number is kept, so that a catalogue's worth is small."""
+
+    def __init__(self, texts: Iterable[str], most_words: int = 16) -> None:
+        number: defaultdict[str, int] = defaultdict(count().__next__)
+        numbers, lengths = array("i"), array("i")
+        for text in texts:
+            words = tokens(text)[:most_words]
+            numbers.extend(map(number.__getitem__, words))
+            lengths.append(len(words))
+        self.numbers, self.vocabulary = Ragged(np.array(numbers), offsets_of(np.array(lengths))), list(number)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def having(self, vocabulary: list[str]) -> Texts:
+        """The same texts, with each word replaced."""
+        other = Texts([])
+        other.numbers, other.vocabulary = self.numbers, vocabulary
+        return other
+
+    def joined(self, between: str) -> Iterator[str]:
+        words = map(self.vocabulary.__getitem__, self.numbers.values)
+        return (between.join(islice(words, length)) for length in self.numbers.lengths.tolist())
+
+    @cached_property
+    def _keys(self) -> Array:
+        return keys_of(self.vocabulary)
+
+    @property
+    def words(self) -> Ragged:
+        return self.numbers.having(self._keys[self.numbers.values])
+
+    @cached_property
+    def whole(self) -> Array:
+        """One key for each text, blind to spaces, punctuation and accents."""
+        return keys_of(self.joined(""))
+
+    @property
+    def grams(self) -> Ragged:
+        joined = [f"<{text[:60]}>" for text in self.joined("")]
+        ends = offsets_of(np.fromiter(map(len, joined), int))
+        keys = _trigram_keys(_code_points("".join(joined) + "  "))
+        return Ragged(np.delete(keys, np.append(ends[1:] - 1, ends[1:] - 2)), ends - 2 * np.arange(len(ends)))
+
+    @property
+    def _letters(self) -> Array:
+        """(vocabulary, LETTERS + 2): each word between `<` and `>`, padded with zeros."""
+        padded = "".join(f"<{word[:LETTERS]}>".ljust(LETTERS + 2, "\0") for word in self.vocabulary)
+        return _code_points(padded).reshape(-1, LETTERS + 2)
+
+    @cached_property
+    def _prefixes(self) -> Ragged:
+        keys, letters = np.zeros((len(self.vocabulary), PREFIX + 1), np.int64), self._letters
+        for at in range(1, PREFIX + 1):
+            keys[:, at] = mix(keys[:, at - 1], letters[:, at])
+        lengths = np.minimum(np.fromiter(map(len, self.vocabulary), int), PREFIX)
+        return Ragged(keys[:, 1:][np.arange(PREFIX) < lengths[:, None]], offsets_of(lengths))
+
+    @property
+    def prefixes(self) -> Ragged:
+        """Every beginning of every word."""
+        each = self._prefixes.take(self.numbers.values)
+        return Ragged(each.values, each.offsets[self.numbers.offsets])
+
+    @cached_property
+    def stems(self) -> Ragged:
+        """Each word as a beginning, to look up among `prefixes`."""
+        return self.numbers.having(self._prefixes.values[self._prefixes.offsets[1:] - 1][self.numbers.values])
+
+    def pieces(self, buckets: int) -> Array:
+        """(1 + vocabulary, 1 + LETTERS): the embedding rows of each word and its trigrams; 0 pads."""
+        letters = self._letters
+        keys = np.hstack([self._keys[:, None], _trigram_keys(letters)])
+        present = np.hstack([np.ones((len(keys), 1), bool), letters[:, 2:] > 0])
+        return np.pad((1 + (keys >> 8) % (buckets - 1)) * present, ((1, 0), (0, 0))).astype(np.int32)
+
+    def encoder_inputs(self, buckets: int) -> dict[str, Array]:
+        words = self.numbers.having(self.numbers.values + 1)
+        return {"pieces": self.pieces(buckets), "words": words.padded(int(words.lengths.max(initial=1)))}
+
+
+def top_of_rows(matrix: csr_matrix, most: int, priority: Array | None = None) -> csr_matrix:
+    """The `most` largest entries of each row, or those with the highest priority."""
+    keep = np.ones(matrix.nnz, bool)
+    values = matrix.data if priority is None else priority
+    for row in np.flatnonzero(np.diff(matrix.indptr) > most).tolist():
+        start, stop = matrix.indptr[row : row + 2].tolist()
+        keep[start:stop] = False
+        keep[start + np.argpartition(values[start:stop], -most)[-most:]] = True
+    at = np.flatnonzero(keep)
+    return csr_matrix((matrix.data[at], matrix.indices[at], np.searchsorted(at, matrix.indptr)), matrix.shape)
+
+
+def scale_rows(matrix: csr_matrix, factors: Array) -> csr_matrix:
+    return csr_matrix(diags(factors.astype(np.float32), shape=(len(factors),) * 2) @ matrix)
+
+
+def row_sums(matrix: csr_matrix) -> Array:
+    return np.asarray(matrix.sum(axis=1)).ravel()
+
+
+class Index:
+    """Terms to items. A common term keeps only its best items, which bounds a search's cost."""
+
+    def __init__(
+        self, terms: Ragged, weighting: str, most: int, onto: csr_matrix | None = None, prior: Array | None = None
+    ) -> None:
+        """One item for each row of `terms`; or with `onto` (rows, items), each row's terms go to its items.
+
+        Scores are `bm25`, the `cosine` of the two sets of terms, the `cover` of the item's terms, or
+        the `share` of a term's weight that the item has.
+        """
+        self.terms, self.weighting = IdMap(np.unique(terms.values)), weighting
+        counts = self._matrix(terms)
+        counts = counts if onto is None else csr_matrix(onto.T @ counts)
+        items = counts.shape[0]
+        frequency = np.bincount(counts.indices, minlength=len(self.terms))
+        self.idf = np.log1p((items - frequency + 0.5) / (frequency + 0.5)).astype(np.float32)
+        times, idf = counts.data, self.idf[counts.indices]
+
+        def of_item(values: Array) -> Array:
+            """Summed over each entry's item."""
+            sums = csr_matrix((values, counts.indices, counts.indptr), counts.shape) @ np.ones(len(self.terms), "f")
+            return np.repeat(sums, np.diff(counts.indptr))
+
+        if weighting == "bm25":
+            usual = max(times.sum(dtype=float), 1e-9) / max(int(np.count_nonzero(np.diff(counts.indptr))), 1)
+            weights = idf * times * 2.2 / (times + 1.2 * (0.5 + 0.5 * of_item(times) / usual))
+        elif weighting == "share":
+            weights = times / (np.bincount(counts.indices, times)[counts.indices] + 0.5)
+        elif weighting == "cover":
+            weights = idf / of_item(idf)
+        else:
+            weights = idf / np.sqrt(of_item(idf * idf))
+        postings = csr_matrix(
+            (weights.astype(np.float32, copy=False), counts.indices, counts.indptr), counts.shape
+        ).T.tocsr()
+        self.postings = top_of_rows(
+            postings, most, None if prior is None else postings.data * prior.astype("f")[postings.indices]
+        )
+
+    def _matrix(self, terms: Ragged) -> csr_matrix:
+        ones = np.ones(len(terms.values), np.float32)
+        columns = [self.terms(some).astype(np.int32) for some in np.array_split(terms.values, 1 + len(ones) // 10**6)]
+        matrix = csr_matrix((ones, np.concatenate(columns), terms.offsets.copy()), (len(terms), len(self.terms)))
+        matrix.sum_duplicates()
+        matrix.data[:] = 1
+        return matrix
+
+    def search(self, terms: Ragged) -> csr_matrix:
+        """(queries, items). BM25 is divided by the query's whole weight, so that queries compare."""
+        asked = self._matrix(terms)
+        if self.weighting == "bm25":
+            asked = scale_rows(asked, 1 / np.maximum(asked @ self.idf, 1e-9))
+        elif self.weighting != "cover":
+            asked.data *= self.idf[asked.indices]
+            size = row_sums(asked) if self.weighting == "share" else np.sqrt(row_sums(asked.power(2)))
+            asked = scale_rows(asked, 1 / np.maximum(size, 1e-9))
+        return asked @ self.postings

@@ -1,0 +1,1 @@
+"""The personal ranker's features, as NumPy code over users' histories and click statistics."""

@@ -1,0 +1,138 @@
+"""Cutting and joining described lists, and padding them into a network's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from slatewise.features.ranking.vector_space import Catalogue, weighted_sum
+from slatewise.infra.arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit
+
+PER_CANDIDATE = ("docs", "features", "ids", "labels", "shown_at")
+_PER_STEP = ("step_opens", "step_words_lengths", "step_docs_lengths")
+CELLS = 1 << 14
+# By label: not clicked, clicked, satisfied, put in the cart, purchased.
+GAINS = np.array([0, 0.5, 1, 2, 3])
+SATISFIED = 2
+
+
+def take(lists: Arrays, rows: Array) -> Arrays:
+    """Some of the lists, with only the steps that they need."""
+    chunks, chunk = np.unique(lists["chunk"][rows], return_inverse=True)
+    needed = np.zeros(len(chunks), np.int32)
+    np.maximum.at(needed, chunk, lists["steps_seen"][rows])
+    first = offsets_of(lists["chunk_steps"])[chunks]
+    step = spans(first, first + needed)[1]
+    index = dict.fromkeys(_PER_STEP, step) | {"chunk_steps": chunks}
+    for names, at in (
+        (PER_CANDIDATE, rows),
+        (("words",), rows),
+        (("step_words",), step),
+        (("step_docs", "step_ids"), step),
+    ):
+        offsets = offsets_of(lists[f"{names[0]}_lengths"])
+        index |= dict.fromkeys(names, spans(offsets[at], offsets[at + 1])[1])
+    taken = {name: values.take(index.get(name, rows), axis=0) for name, values in lists.items()}
+    return taken | {"chunk": chunk.astype(np.int32), "chunk_steps": needed}
+
+
+def join(parts: Sequence[Arrays]) -> Arrays:
+    joined = stacked(parts)
+    first = offsets_of(np.array([len(part["chunk_steps"]) for part in parts]))[:-1]
+    joined["chunk"] = joined["chunk"] + np.repeat(first, [len(part["chunk"]) for part in parts])
+    return joined
+
+
+def groups(lengths: Array, cells: int = CELLS) -> Iterator[Array]:
+    """Rows of like length, few enough that padding them makes a small array."""
+    scale = np.log2(np.maximum(lengths, 32)).astype(int)
+    for value in np.unique(scale):
+        rows = np.flatnonzero(scale == value)
+        yield from np.array_split(rows, min(len(rows), len(rows) * max(lengths[rows].max(), 1) // cells + 1))
+
+
+def _grid(opens: Array) -> tuple[Array, Array]:
+    """Runs as padded rows of item numbers from 1, longest first; and each item's row."""
+    runs = Ragged(np.arange(1, len(opens) + 1), np.append(np.flatnonzero(opens), len(opens)))
+    order = np.argsort(-runs.lengths, kind="stable")
+    grid = runs.take(order).padded(int(runs.lengths.max(initial=1)))
+    return grid if len(grid) else np.zeros((1, 1), np.int64), runs.offsets
+
+
+def candidates(lists: Arrays, catalogue: Catalogue, width: int | None = None) -> Arrays:
+    """Whichever per-candidate arrays are present, as (lists, candidates, …)."""
+    docs = Ragged.load(lists, "docs")
+    at = docs.having(np.arange(len(docs.values))).padded(width or int(docs.lengths.max()), -1)
+    mask = at >= 0
+    padded = {name: lists[name].take(at, axis=0) for name in PER_CANDIDATE if name in lists}
+    if "labels" in padded:
+        padded["labels"] *= mask
+    return padded | {"mask": mask, "doc_vectors": catalogue.vectors.take(padded.pop("docs"), axis=0)}
+
+
+def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
+    """The personal ranker's inputs. Steps and sessions count from 1; number 0 is "none"."""
+    space = catalogue.space
+    clicked = Ragged.load(lists, "step_docs")
+    width = int(clicked.lengths.max(initial=1))
+    step_vectors = np.zeros((1 + len(clicked), 2 * space.dim), np.float32)
+    step_vectors[1:, : space.dim] = space.embed_rows(Ragged.load(lists, "step_words"))
+    step_vectors[1:, space.dim :] = unit(weighted_sum(clicked, catalogue.vectors, np.ones(len(clicked.values), "f")))
+    step_ids = clicked.having(lists["step_ids"]).padded(width)
+
+    opens, chunk = lists["step_opens"], lists["chunk"]
+    session_steps, session_offsets = _grid(opens)
+    session_of = np.append(0, np.cumsum(opens))
+    first_step = offsets_of(lists["chunk_steps"])
+    first_session = session_of[first_step]
+    user_sessions, _ = _grid(np.isin(np.arange(session_of[-1]), first_session))
+    last_step = np.where(lists["steps_seen"] > 0, first_step[chunk] + lists["steps_seen"], 0)
+    closed = np.maximum(session_of[last_step] - first_session[chunk] - lists["in_session"], 0)
+    back = np.arange(max(int(closed.max()), 1))
+    earlier = np.where(back < closed[:, None], (first_session[chunk] + closed)[:, None] - back, 0)
+    return candidates(lists, catalogue) | {
+        "query_vectors": space.embed_rows(Ragged.load(lists, "words")),
+        "step_vectors": step_vectors,
+        "step_ids": np.pad(step_ids, ((1, 0), (0, 0))),
+        "session_steps": session_steps,
+        "session_ends": session_offsets,
+        "user_sessions": user_sessions,
+        "last_step": np.where(lists["in_session"], last_step, 0),
+        "earlier_sessions": earlier,  # the latest first
+    }
+
+
+def gains(labels: Array, weights: Array | float = 1) -> Array:
+    """What each label is worth; a list with many clicks counts no more than a list with one."""
+    clicks = np.maximum((labels > 0).sum(axis=1, keepdims=True), 1)
+    return (GAINS[labels] * weights / clicks).astype(np.float32)
+
+
+def slate_inputs(heads: Arrays, catalogue: Catalogue, width: int) -> Arrays:
+    """Seq2Slate's inputs. `heads` has `docs` in the base order, and `features`: base score and engine's place."""
+    padded = candidates(heads, catalogue, width)
+    mask, vectors = padded["mask"], padded.pop("doc_vectors")
+    base, engine = np.moveaxis(padded["features"] * mask[..., None], 2, 0)
+    base = (base - base[:, :1]) * mask
+    words = catalogue.terms.take(Ragged.load(heads, "docs").padded(width).ravel())
+    bags = np.zeros((mask.size, 256), np.float32)
+    bags[words.owner, words.values % 256] = 1
+    bags = unit(bags).reshape(*mask.shape, 256)
+    cosine, overlap = vectors @ vectors.transpose(0, 2, 1), bags @ bags.transpose(0, 2, 1)
+    place = np.broadcast_to(np.log1p(np.arange(width)), mask.shape)
+    return padded | {
+        "base": base.astype(np.float32),
+        "features": np.dstack([base / 3, place / 2, np.log1p(engine) / 2]).astype(np.float32),
+        "nearness": np.stack([np.maximum(cosine, 0) ** 8, overlap**4], axis=3),
+    }
+
+
+def split(lists: Arrays, parts: Sequence[Array]) -> Iterator[Arrays]:
+    """`take` for each of many small parts, in two levels so that no call scans all the lists."""
+    for start in range(0, len(parts), 16):
+        some = parts[start : start + 16]
+        block = take(lists, np.concatenate(some))
+        ends = offsets_of(np.array(list(map(len, some))))
+        yield from (take(block, np.arange(a, b)) for a, b in pairwise(ends))

@@ -1,0 +1,154 @@
+"""Everyone's clicks: what is counted, what a list looks up, and the features made of that.
+
+A counter has a key and four totals: times shown, clicks expected from position alone, clicks, and
+first clicks (a user's first on that document, so that one person's habit is not taken for a crowd's).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from slatewise.features.ranking.history import History, Timeline
+from slatewise.features.ranking.requests import Requests
+from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, largest, mix
+from slatewise.infra.clock import DAY, NEVER
+
+TOTALS = 4
+SHOWN, EXPECTED, CLICKS, FIRSTS = range(TOTALS)
+COUNTED_RESULTS = 50
+COUNTED_TERMS = 6
+TERM_RESULTS = 5
+FIRST_AGAIN = 90 * DAY
+_QUERY, _DOC, _PAIR, _TERM = 1, 2, 3, 4
+
+
+def _doc_keys(query: Array, doc: Array) -> list[Array]:
+    return [mix(doc, _DOC), mix(mix(query, _PAIR), doc)]
+
+
+def _term_keys(terms: Ragged, doc: Array) -> Array:
+    return mix(mix(terms.values, _TERM), doc[terms.owner])
+
+
+def events(history: History, since: int = -NEVER) -> Arrays:
+    """What a history adds to each counter from `since` on, and when."""
+    searches = np.flatnonzero(history.time >= since)
+    time, query = history.time[searches], history.query[searches]
+    shown, typed = history.shown.take(searches).head(COUNTED_RESULTS), history.terms.head(COUNTED_TERMS)
+    top = np.flatnonzero(shown.place < TERM_RESULTS)
+    top_terms = typed.take(searches[shown.owner[top]])
+    # Sixty-fourths add up exactly, so totals do not depend on the order of adding.
+    view = np.zeros((len(shown.values), TOTALS), np.uint8)
+    view[:, SHOWN], view[:, EXPECTED] = 64, 32 // (1 + shown.place)
+
+    clicks = np.flatnonzero(history.click_time >= since)
+    user, doc, click_time = history.click_user[clicks], history.click_doc[clicks], history.click_time[clicks]
+    led_from, terms = history.query[history.click_search[clicks]], typed.take(history.click_search[clicks])
+    own = Timeline(history, history.click_user, history.click_doc, history.click_time)
+    first = np.equal(*own.before(user, doc, history.tick(click_time - FIRST_AGAIN), history.tick(click_time)))
+    clicked = np.zeros((len(clicks), TOTALS), np.uint8)
+    clicked[:, CLICKS], clicked[:, FIRSTS] = 64, 64 * first
+    parts = [
+        (mix(query, _QUERY), time, 64 * np.eye(TOTALS, dtype=np.uint8)[SHOWN]),
+        *((keys, time[shown.owner], view) for keys in _doc_keys(query[shown.owner], shown.values)),
+        *((keys, click_time, clicked) for keys in (mix(led_from, _QUERY), *_doc_keys(led_from, doc))),
+        *(
+            (keys, click_time[terms.owner], clicked.take(terms.owner, axis=0))
+            for keys in (_term_keys(terms, doc), mix(terms.values, _TERM))
+        ),
+        (
+            _term_keys(top_terms, shown.values[top]),
+            time[shown.owner[top]][top_terms.owner],
+            view.take(top[top_terms.owner], axis=0),
+        ),
+    ]
+    return {
+        "key": np.concatenate([keys for keys, _, _ in parts]),
+        "time": np.concatenate([time for _, time, _ in parts]),
+        "add": np.concatenate([np.broadcast_to(add, (len(keys), TOTALS)) for keys, _, add in parts]),
+    }
+
+
+def lookups(requests: Requests) -> tuple[Array, Array]:
+    """The counters that `features` needs, in its order, as (key, request)."""
+    docs = requests.docs
+    terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
+    keys = [mix(requests.query, _QUERY), *_doc_keys(requests.query[docs.owner], docs.values)]
+    typed = requests.terms.head(COUNTED_TERMS)
+    asked = [np.arange(len(requests)), docs.owner, docs.owner, typed.owner, docs.owner[terms.owner]]
+    return np.concatenate([*keys, mix(typed.values, _TERM), _term_keys(terms, docs.values)]), np.concatenate(asked)
+
+
+def add_up(key: Array, add: Array) -> Arrays:
+    """One row for each key, in order of key."""
+    order = np.argsort(key)
+    first = np.flatnonzero(np.diff(key[order], prepend=key[order[:1]] - 1))
+    return {"key": key[order[first]], "add": np.add.reduceat(add.take(order, axis=0), first, dtype=np.int64)}
+
+
+def features(requests: Requests, totals: Array) -> Arrays:
+    docs, size = requests.docs, len(requests.docs.values)
+    typed = requests.terms.head(COUNTED_TERMS)
+    query, doc, pair, word, term = np.split(totals, np.cumsum([len(requests), size, size, len(typed.values)]))
+    terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
+    listed = docs.sum(pair[:, CLICKS])
+    clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)
+    share, elsewhere = pair[:, CLICKS] / clicks[docs.owner], np.maximum(query[:, CLICKS] - listed, 0) / clicks
+    entropy = docs.sum(_surprise(share)) + _surprise(elsewhere)
+    term_clicks = term[:, FIRSTS]
+    same_term = docs.owner[terms.owner] * COUNTED_TERMS + terms.place
+    term_share = term_clicks / (np.bincount(same_term, term_clicks)[same_term] + 1)
+    word_firsts = word[typed.offsets[docs.owner[terms.owner]] + terms.place, FIRSTS]
+    chance, count = term_clicks / (word_firsts + 1), np.maximum(terms.lengths, 1)
+    height = term[:, EXPECTED] / (np.bincount(same_term, term[:, EXPECTED])[same_term] + 0.5)
+    result = {
+        "term_best_chance": np.sqrt(largest(terms.owner, chance, size)),
+        "term_mean_chance": terms.sum(np.sqrt(chance)) / count,
+        "term_evidence": terms.sum(np.log1p(100 * chance)) / 4,
+        "word_firsts": terms.sum(np.log1p(word_firsts)) / count,
+        "rarest_word_firsts": -largest(terms.owner, -np.log1p(word_firsts), size, -15),
+        "term_height": terms.sum(np.sqrt(height)) / count,
+        "term_best_height": largest(terms.owner, height, size),
+        "terms_shown": terms.sum(term[:, SHOWN] > 0) / count,
+        "term_click_lift": np.log((terms.sum(term_clicks) + 0.5) / (terms.sum(term[:, EXPECTED]) + 0.5)),
+        "doc_usual_height": (doc[:, EXPECTED] + 0.1) / (doc[:, SHOWN] + 1),
+        "query_searches": np.log1p(query[:, SHOWN])[docs.owner],
+        "query_entropy": entropy[docs.owner],
+        "query_clicks_elsewhere": elsewhere[docs.owner],
+        "pair_click_share": share,
+        "query_firsts": np.log1p(query[:, FIRSTS])[docs.owner],
+        "pair_first_share": pair[:, FIRSTS] / (docs.sum(pair[:, FIRSTS]) + 0.5)[docs.owner],
+        "term_clicks": terms.sum(np.log1p(term[:, CLICKS])),
+        "term_firsts": terms.sum(np.log1p(term_clicks)),
+        "term_mean_share": terms.sum(term_share) / np.maximum(terms.lengths, 1),
+        "term_share_of_doc": terms.sum(term_clicks) / (doc[:, FIRSTS] + 1) / np.maximum(terms.lengths, 1),
+        "term_click_share": largest(terms.owner, term_share, size),
+        "terms_with_clicks": terms.sum(term_clicks > 0) / np.maximum(terms.lengths, 1),
+    }
+    for name, counter in (("doc", doc), ("pair", pair)):
+        result |= {
+            f"{name}_shown": np.log1p(counter[:, SHOWN]),
+            f"{name}_clicks": np.log1p(counter[:, CLICKS]),
+            f"{name}_firsts": np.log1p(counter[:, FIRSTS]),
+            f"{name}_first_lift": np.log((counter[:, FIRSTS] + 1) / (counter[:, EXPECTED] + 1)),
+            f"{name}_click_rate": np.log((counter[:, CLICKS] + 0.5) / (counter[:, SHOWN] + 5)),
+            f"{name}_click_lift": np.log((counter[:, CLICKS] + 1) / (counter[:, EXPECTED] + 1)),
+        }
+    return result
+
+
+def _surprise(share: Array) -> Array:
+    return -share * np.log2(np.maximum(share, 1e-9))
+
+
+class Snapshot:
+    """Counters as they stood at one instant, for a scorer that has no log to count in."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self._rows, self._totals = (
+            IdMap(arrays["key"]),
+            np.pad(arrays["add"] / 64, ((1, 0), (0, 0))).astype(np.float32),
+        )
+
+    def __call__(self, requests: Requests) -> Array:
+        return self._totals[self._rows(lookups(requests)[0])]

@@ -1,0 +1,215 @@
+"""What users did, with its sessions and satisfied clicks. Times are epoch microseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, offsets_of, spans, stacked
+from slatewise.infra.clock import NEVER, SECOND, SESSION_GAP
+from slatewise.infra.text import key_rows, keys_of, query_key, query_terms
+
+SATISFIED_DWELL = 30
+
+# A user's state holds this many searches, and the top results of the latest of them.
+REMEMBERED = 512
+REMEMBERED_LISTS = 128
+REMEMBERED_RESULTS = 32
+
+_PER_SEARCH = ("user", "ordinal", "time", "query")
+_PER_CLICK = ("click_doc", "click_time", "click_dwell", "click_grade")
+
+
+@dataclass(frozen=True)
+class History:
+    """Searches sorted by user and time, and their clicks sorted by search."""
+
+    user: Array  # 0, 1, 2 … within this batch
+    ordinal: Array  # how many searches the user had made before
+    time: Array
+    query: Array
+    terms: Ragged
+    shown: Ragged
+    click_search: Array
+    click_doc: Array
+    click_time: Array
+    click_dwell: Array  # seconds; NaN where not logged
+    click_grade: Array  # 1 for a click; 2 and up for a conversion
+
+    @classmethod
+    def of(cls, searches: Sequence[Mapping[str, Any]]) -> History:
+        """One user's searches in order: `time`, `query`, `results`, and `clicks` with `doc_id` and `time`."""
+        clicks = [(at, click) for at, search in enumerate(searches) for click in search.get("clicks") or ()]
+        return cls(
+            user=np.zeros(len(searches), np.int64),
+            ordinal=np.arange(len(searches)),
+            time=np.array([search["time"] for search in searches], np.int64),
+            query=keys_of(query_key(search["query"]) for search in searches),
+            terms=query_terms(search["query"] for search in searches),
+            shown=key_rows(search["results"] for search in searches),
+            click_search=np.array([at for at, _ in clicks], np.int64),
+            click_doc=keys_of(click["doc_id"] for _, click in clicks),
+            click_time=np.array([click["time"] for _, click in clicks], np.int64),
+            click_dwell=np.array([click.get("dwell_seconds") for _, click in clicks], np.float32),
+            click_grade=np.array([click.get("grade", 1) for _, click in clicks], np.int8),
+        )
+
+    def followed_by(self, later: History) -> History:
+        """One user's history with more of it."""
+        made = self.ordinal[-1] + 1 if len(self) else 0
+        later = replace(later, ordinal=later.ordinal + made, click_search=later.click_search + len(self))
+        return History.load(stacked([self.dump(), later.dump()]))
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @cached_property
+    def click_user(self) -> Array:
+        return self.user[self.click_search]
+
+    @cached_property
+    def clicks(self) -> Ragged:
+        """Each search's click numbers."""
+        counts = np.bincount(self.click_search, minlength=len(self))
+        return Ragged(np.arange(len(self.click_search)), offsets_of(counts))
+
+    @cached_property
+    def _clock(self) -> Array:
+        return np.unique(np.concatenate([self.time, self.click_time]))
+
+    @property
+    def tick_bits(self) -> int:
+        return len(self._clock).bit_length() + 1
+
+    def tick(self, time: Array) -> Array:
+        """Small integers that order a time against every event of this history."""
+        return np.searchsorted(self._clock, time)
+
+    def stamp(self, user: Array, time: Array) -> Array:
+        """One sortable integer for a (user, time)."""
+        return (user << self.tick_bits) | self.tick(time)
+
+    @cached_property
+    def _search_stamps(self) -> Array:
+        return self.stamp(self.user, self.time)
+
+    def searches_before(self, user: Array, time: Array) -> tuple[Array, Array]:
+        """The range of each user's searches from strictly before a time."""
+        stop = np.searchsorted(self._search_stamps, self.stamp(user, time))
+        return np.searchsorted(self.user, user), stop
+
+    @cached_property
+    def _actions(self) -> tuple[Array, Array, Array, Array]:
+        """Searches and clicks in order: stamps, times, and when each one's session opens and ends."""
+        user = np.concatenate([self.user, self.click_user])
+        time = np.concatenate([self.time, self.click_time])
+        stamps, first = np.unique(self.stamp(user, time), return_index=True)
+        user, time = user[first], time[first]
+        opens = (np.diff(user, prepend=-1) != 0) | (np.diff(time, prepend=0) > SESSION_GAP)
+        session = np.cumsum(opens) - 1
+        return stamps, time, time[opens][session], time[np.roll(opens, -1)][session]
+
+    def session_start(self, user: Array, time: Array, cutoff: Array) -> Array:
+        """When the session that is open at `time` began, going by what came before `cutoff`."""
+        stamps, times, opened, _ = self._actions
+        if not len(stamps):
+            return cutoff
+        last = np.searchsorted(stamps, self.stamp(user, cutoff)) - 1
+        known = (last >= 0) & (stamps[last] >> self.tick_bits == user)
+        return np.where(known & (time - times[last] <= SESSION_GAP), opened[last], cutoff)
+
+    @cached_property
+    def session(self) -> Array:
+        """When each search's session began."""
+        stamps, _, opened, _ = self._actions
+        return opened[np.searchsorted(stamps, self._search_stamps)]
+
+    @cached_property
+    def satisfied_at(self) -> Array:
+        """When each click could first be known to be satisfied; `NEVER` if it is not."""
+        stamps, times, opened, closed = self._actions
+        time = self.click_time
+        at = np.searchsorted(stamps, self.stamp(self.click_user, time))
+        pause = np.where(time == closed[at], NEVER, np.append(times, 0)[at + 1] - time) / SECOND
+        dwelt = np.where(np.isnan(self.click_dwell), pause, self.click_dwell) > SATISFIED_DWELL
+        session = np.unique(mix(self.click_user, opened[at]), return_inverse=True)[1]
+        last = time == largest(session, time, len(time))[session]
+        when = [time, time + SATISFIED_DWELL * SECOND, closed[at] + SESSION_GAP]
+        return np.select([self.click_grade > 1, dwelt, last], when, NEVER)
+
+    def take(self, searches: Array) -> History:
+        clicks = self.clicks.take(searches)
+        return History(
+            **{name: getattr(self, name)[searches] for name in _PER_SEARCH},
+            **{name: getattr(self, name)[clicks.values] for name in _PER_CLICK},
+            terms=self.terms.take(searches),
+            shown=self.shown.take(searches),
+            click_search=clicks.owner,
+        )
+
+    def _among_last(self, count: int) -> Array:
+        """Whether each search is among its user's last `count`, or as late as one that is."""
+        first, stop = np.searchsorted(self.user, self.user), np.searchsorted(self.user, self.user, "right")
+        return self.time >= self.time[np.maximum(first, stop - count)]
+
+    def remembered(self) -> History:
+        """All that a later request needs of each user, bounded in size."""
+        kept = self.take(np.flatnonzero(self._among_last(REMEMBERED)))
+        shown = kept.shown.head(REMEMBERED_RESULTS)
+        return replace(kept, shown=shown.where(kept._among_last(REMEMBERED_LISTS)[shown.owner]))
+
+    def of_each(self, users: Array) -> Iterator[Arrays]:
+        """Each of these users' own history, as `dump` gives it."""
+        arrays = self.dump() | {"user": np.zeros_like(self.user)}
+        offsets = dict.fromkeys((*_PER_CLICK, "click_search"), self.clicks.offsets)
+        offsets |= {"terms": self.terms.offsets, "shown": self.shown.offsets}
+        for first, stop in np.searchsorted(self.user, np.stack([users, users + 1], axis=1)).tolist():
+            own = {
+                k: v[offsets[k][first] : offsets[k][stop]] if k in offsets else v[first:stop] for k, v in arrays.items()
+            }
+            yield own | {"click_search": own["click_search"] - first}
+
+    def dump(self) -> Arrays:
+        plain = {name: getattr(self, name) for name in (*_PER_SEARCH, *_PER_CLICK, "click_search")}
+        return plain | self.terms.dump("terms") | self.shown.dump("shown")
+
+    @classmethod
+    def load(cls, arrays: Arrays) -> History:
+        plain = {name: arrays[name] for name in (*_PER_SEARCH, *_PER_CLICK, "click_search")}
+        return cls(**plain, terms=Ragged.load(arrays, "terms"), shown=Ragged.load(arrays, "shown"))
+
+
+class Timeline:
+    """Events by (user, key), for asking which of them fall in a period."""
+
+    def __init__(self, history: History, user: Array, key: Array, time: Array) -> None:
+        self._bits = history.tick_bits
+        slots = self._slot(user, key) | history.tick(time)
+        self.order = np.argsort(slots, kind="stable")
+        self._slots = slots[self.order]
+
+    def _slot(self, user: Array, key: Array) -> Array:
+        return mix(key, user) >> self._bits << self._bits
+
+    def before(self, user: Array, key: Array, *ticks: Array) -> list[Array]:
+        """For each tick, a running count; the difference of two counts the events between."""
+        slot = self._slot(user, key)
+        if not len(self._slots):
+            return [np.zeros(len(slot), np.int64) for _ in ticks]
+        first = np.searchsorted(self._slots, slot | ticks[0])
+        # Most keys never occur, so only the rest are searched again.
+        hit = np.flatnonzero((self._slots.take(first, mode="clip") ^ slot) >> self._bits == 0)
+        counts = [first]
+        for tick in ticks[1:]:
+            counts.append(first.copy())
+            counts[-1][hit] = np.searchsorted(self._slots, slot[hit] | tick[hit])
+        return counts
+
+    def latest(self, start: Array, stop: Array, most: int) -> tuple[Array, Array]:
+        """The latest events between two counts, oldest first, as (which question, event)."""
+        asked, at = spans(np.maximum(start, stop - most), stop)
+        return asked, self.order[at]

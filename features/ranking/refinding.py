@@ -1,0 +1,160 @@
+"""Features from what this user did with this document: clicked it, saw it, skipped it."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from slatewise.features.ranking.history import REMEMBERED_RESULTS, History, Timeline
+from slatewise.features.ranking.requests import Memory, View
+from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, total
+from slatewise.infra.clock import NEVER, SECOND
+
+CLICKS_RECALLED = 48
+VIEWS_RECALLED = 6
+HABIT_CLICKS = 48
+DECAY = 0.95
+
+
+def recency(age: Array) -> Array:
+    """From 18 for a moment ago down to 1 for about a year."""
+    return np.maximum(18 - np.log1p(age / SECOND), 1).astype(np.float32)
+
+
+def first_click_times(history: History, shown: Ragged) -> tuple[Array, Array]:
+    """For each shown result: when it was first clicked, and when one below it was."""
+    lists = shown.take(history.click_search)
+    hit = lists.values == history.click_doc[lists.owner]
+    place = largest(lists.owner[hit], lists.place[hit], len(lists), -1)
+    entry = shown.offsets[history.click_search][lists.owner] + lists.place
+    time, size = history.click_time[lists.owner], len(shown.values)
+    above = lists.place < place[lists.owner]
+    return -largest(entry[hit], -time[hit], size, -NEVER), -largest(entry[above], -time[above], size, -NEVER)
+
+
+class Refinding:
+    def __init__(self, memory: Memory) -> None:
+        self.history = h = memory.history
+        self.shown = h.shown.head(REMEMBERED_RESULTS)
+        self.by_click = Timeline(h, h.click_user, h.click_doc, h.click_time)
+        self.by_view = memory.of_searches(self.shown)
+        self.by_query = Timeline(h, h.user, h.query, h.time)
+        self.by_query_click = Timeline(h, h.click_user, h.query[h.click_search], h.click_time)
+
+    @cached_property
+    def _fates(self) -> tuple[Array, Array]:
+        return first_click_times(self.history, self.shown)
+
+    @cached_property
+    def _habits(self) -> Arrays:
+        h = self.history
+        lists = self.shown.take(h.click_search)
+        hit = lists.values == h.click_doc[lists.owner]
+        return {"user_click_height": lists.sum(hit / (1 + lists.place)), "user_clicks_listed": lists.sum(hit)}
+
+    def __call__(self, view: View) -> Arrays:
+        return self._user(view) | self._clicks(view) | self._views(view) | self._last_click(view)
+
+    def _user(self, view: View) -> Arrays:
+        h, r = view.history, view.requests
+        every = np.arange(len(r))
+        start, session, stop = view.counts(self.by_query, every, r.query, view.remembered)
+        request, search = self.by_query.latest(start, stop, 1)
+        clicks = view.counts(self.by_query_click, every, r.query, view.remembered)
+        known = np.flatnonzero(view.stop > view.first)
+        last = view.stop[known] - 1
+        asker, click, _ = view.latest_clicks(HABIT_CLICKS)
+        habits = {
+            name: total(asker, values[click], len(r)) / (np.bincount(asker, minlength=len(r)) + 2)
+            for name, values in self._habits.items()
+        }
+        per_request = habits | {
+            "user_clicks": np.log1p(view.click_counts[2] - view.click_counts[0]),
+            "session_clicks": np.log1p(view.click_counts[2] - view.click_counts[1]),
+            "user_recency": total(known, recency(r.time[known] - h.time[last]), len(r)),
+            "own_query_count": np.log1p(stop - start),
+            "own_query_clicks": np.log1p(clicks[2] - clicks[0]),
+            "session_query_count": np.log1p(stop - session),
+            "own_query_recency": total(request, recency(r.time[request] - h.time[search]), len(r)),
+            "last_query_overlap": total(known, view.shared_terms(known, last), len(r)) / np.maximum(r.terms.lengths, 1),
+        }
+        return {name: values[view.asked] for name, values in per_request.items()}
+
+    def own_clicks(self, view: View) -> tuple[Array, Array]:
+        """The user's latest clicks on each candidate, as (candidate, click)."""
+        start, _, stop = view.counts(self.by_click, view.asked, view.docs.values, view.remembered)
+        return self.by_click.latest(start, stop, CLICKS_RECALLED)
+
+    def _clicks(self, view: View) -> Arrays:
+        h, r, size = view.history, view.requests, view.size
+        candidate, click = self.own_clicks(view)
+        request, search = view.asked[candidate], h.click_search[click]
+        same = h.query[search] == r.query[request]
+        shared = view.shared_terms(request, search)
+        likeness = shared / np.maximum(r.terms.lengths[request] + h.terms.lengths[search] - shared, 1)
+        fresh = recency(r.time[request] - h.click_time[click])
+        ago = view.stop[request] - 1 - search
+        in_session = h.click_time[click] >= view.session_start[request]
+        new_session = np.diff(mix(candidate, h.session[search]), prepend=0) != 0
+        counted = {
+            "own_clicks": np.ones(len(click)),
+            "own_satisfied": h.satisfied_at[click] < r.cutoff[request],
+            "own_conversions": h.click_grade[click] > 1,
+            "own_sessions": new_session,
+            "own_decayed": DECAY**ago,
+            "own_session_clicks": in_session,
+            "own_session_query_clicks": in_session & same,
+            "own_query_doc_clicks": same,
+            "own_query_doc_decayed": same * DECAY ** (ago / 4),
+            "own_like_query_clicks": likeness,
+        }
+        features = {name: np.log1p(total(candidate, w, size)) for name, w in counted.items()}
+        for name in ("own_query_doc_clicks", "own_like_query_clicks"):
+            clicks = np.expm1(features[name])
+            features[f"{name}_share"] = clicks / (view.docs.sum(clicks)[view.asked] + 0.5)
+        return features | {
+            "own_click_recency": largest(candidate, fresh, size),
+            "own_query_click_recency": largest(candidate, fresh * same, size),
+            "own_click_nearness": largest(candidate, 1 / (1.0 + ago), size),
+            "own_best_query_likeness": largest(candidate, likeness, size),
+        }
+
+    def _views(self, view: View) -> Arrays:
+        h, r, size = view.history, view.requests, view.size
+        start, session, stop = view.counts(self.by_view, view.asked, view.docs.values, view.lists_remembered)
+        candidate, entry = self.by_view.latest(start, stop, VIEWS_RECALLED)
+        request, search = view.asked[candidate], self.shown.owner[entry]
+        clicked_at, passed_at = self._fates
+        clicked = clicked_at[entry] < r.cutoff[request]
+        skipped = ~clicked & (passed_at[entry] < r.cutoff[request])
+        in_session = h.time[search] >= view.session_start[request]
+        latest = np.diff(candidate, append=-1) != 0
+        in_last_list = total(candidate, search == view.stop[request] - 1, size)
+        return {
+            "seen": np.log1p(stop - start),
+            "seen_in_session": np.log1p(stop - session),
+            "seen_and_clicked": total(candidate, clicked, size) / (np.minimum(stop - start, VIEWS_RECALLED) + 0.5),
+            "skipped": total(candidate, skipped, size),
+            "skipped_in_session": total(candidate, skipped & in_session, size),
+            "last_seen_recency": total(candidate, latest * recency(r.time[request] - h.time[search]), size),
+            "last_seen_height": total(candidate, latest / (1.0 + self.shown.place[entry]), size),
+            "last_seen_clicked": total(candidate, latest & clicked, size),
+            "in_last_list": in_last_list,
+            "last_list_overlap": (view.docs.sum(in_last_list) / np.maximum(view.docs.lengths, 1))[view.asked],
+        }
+
+    def _last_click(self, view: View) -> Arrays:
+        """People read on from where they last clicked."""
+        request, click, _ = view.latest_clicks(1)
+        last = np.zeros(len(view.requests), np.int64)
+        last[request] = view.history.click_doc[click]
+        hit = view.docs.values == last[view.asked]
+        place = largest(view.asked[hit], view.docs.place[hit], len(last), -1)[view.asked]
+        step = np.where(place < 0, 0, view.docs.place - place)
+        return {
+            "is_last_click": hit,
+            "last_click_place": np.log1p(place + 1),
+            "below_last_click": (step > 0) / np.maximum(step, 1),
+            "above_last_click": (step < 0) / np.maximum(-step, 1),
+        }

@@ -1,0 +1,61 @@
+"""Features of the two published baselines that need more than the ranker does: SLTB and PTM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from slatewise.features.ranking.featurizer import Featurizer
+from slatewise.features.ranking.refinding import DECAY
+from slatewise.features.ranking.requests import View
+from slatewise.infra.arrays import Array, Arrays, total, unit
+
+TOPIC_CLICKS = 64
+
+
+def _views(view: View, request: Array, click: Array) -> Arrays:
+    """A weight for each earlier click under each of SLTB's 24 views of history."""
+    history, asked = view.history, view.requests
+    search = history.click_search[click]
+    now = history.click_time[click] >= view.session_start[request]
+    shared = view.shared_terms(request, search)
+    same = history.query[search] == asked.query[request]
+    periods = {"session": now, "earlier": ~now, "both": np.ones_like(now)}
+    decays = {"uniform": np.ones(len(click)), "decayed": DECAY ** (view.stop[request] - 1 - search)}
+    queries = {
+        "all": np.ones_like(now),
+        "same": same,
+        "general": ~same & (shared > 0) & (shared == history.terms.lengths[search]),
+        "specific": ~same & (shared > 0) & (shared == asked.terms.lengths[request]),
+    }
+    return {f"{p}_{d}_{q}": periods[p] * decays[d] * queries[q] for p, d, q in product(periods, decays, queries)}
+
+
+@dataclass(frozen=True)
+class Sltb:
+    topics: Array  # (catalogue rows, topics), from LDA; zero for a document with no text
+
+    def __call__(self, featurizer: Featurizer, view: View) -> Arrays:
+        candidate, click = featurizer.refinding.own_clicks(view)
+        features = {
+            f"sltb_clicks_{name}": np.log1p(total(candidate, weight, view.size))
+            for name, weight in _views(view, view.asked[candidate], click).items()
+        }
+        request, click, ago = view.latest_clicks(TOPIC_CLICKS)
+        views = _views(view, request, click)
+        clicked = np.zeros((len(view.requests), TOPIC_CLICKS), np.int64)
+        weights = np.zeros((len(view.requests), len(views), TOPIC_CLICKS), np.float32)
+        clicked[request, ago], weights[request, :, ago] = (
+            view.memory.click_rows[click],
+            np.stack(list(views.values()), 1),
+        )
+        profiles, topics = weights @ self.topics[clicked], self.topics[view.candidate_rows]
+        for name, profile in zip(views, np.moveaxis(unit(profiles), 1, 0), strict=True):
+            features[f"sltb_topics_{name}"] = np.einsum("ij,ij->i", profile[view.asked], unit(topics))
+        # PTM: how much likelier the document's topics are under this user than under everyone.
+        usual = self.topics.sum(axis=0) / max(self.topics.sum(), 1e-9) + 1e-9
+        own = profiles[:, list(views).index("both_uniform_all")] + usual
+        lift = own / own.sum(axis=1, keepdims=True) / usual
+        return features | {"ptm": np.einsum("ij,ij->i", lift[view.asked] - 1, topics)}

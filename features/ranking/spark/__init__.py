@@ -1,0 +1,1 @@
+"""Runs the ranking features over a whole log on Spark, and packs the training rows."""

@@ -1,0 +1,111 @@
+"""Runs a function over requests, with their history and crowd statistics, on the executors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from slatewise.features.ranking import click_stats
+from slatewise.features.ranking.featurizer import Extra, Featurizer
+from slatewise.features.ranking.history import History
+from slatewise.features.ranking.requests import Requests
+from slatewise.features.ranking.spark.counters import questions
+from slatewise.features.ranking.spark.shards import Shard, key_lists, numbers
+from slatewise.features.ranking.vector_space import Catalogue
+from slatewise.infra.arrays import Array, Arrays, IdMap, largest, mix
+from slatewise.infra.clock import NEVER
+from slatewise.infra.frames import arrow_schema, spread, table
+from slatewise.infra.store import unpack
+
+
+class Labels:
+    """What came of each logged search of a shard: 0 no click, 1 click, 2 satisfied, 3 cart, 4 purchase."""
+
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+
+    @cached_property
+    def _table(self) -> tuple[IdMap, Array]:
+        history = self._shard.history
+        search = numbers(self._shard.search_rows["search_key"])[history.click_search]
+        clicked, which = np.unique(mix(search, history.click_doc), return_inverse=True)
+        label = history.click_grade + (history.satisfied_at < NEVER)
+        return IdMap(clicked), largest(which + 1, label.astype(np.int8), len(clicked) + 1)
+
+    def __call__(self, search_key: Array, doc: Array) -> Array:
+        clicked, label = self._table
+        return label[clicked(mix(search_key, doc))]
+
+
+@dataclass(frozen=True)
+class Piece:
+    history: History
+    requests: Requests
+    totals: Array
+    request_rows: pa.Table
+    search_rows: pa.Table
+    _labels: Labels
+    _featurizers: dict[tuple[int, int], Featurizer]
+
+    def lists(self, catalogue: Catalogue, extra: Extra | None = None) -> Arrays:
+        if (key := (id(catalogue), id(extra))) not in self._featurizers:
+            self._featurizers[key] = Featurizer(self.history, catalogue, extra)
+        return self._featurizers[key](self.requests, self.totals)
+
+    def take(self, rows: Array) -> Piece:
+        totals = self.totals[np.isin(click_stats.lookups(self.requests)[1], rows)]
+        return replace(
+            self, requests=self.requests.take(rows), totals=totals, request_rows=self.request_rows.take(rows)
+        )
+
+    def outcomes(self) -> Arrays:
+        """For requests made by `as_requests`: each candidate's label, and where it was shown, from 0."""
+        docs, rows = self.requests.docs, self.request_rows
+        shown = key_lists(rows["shown"])
+        moved = IdMap(mix(shown.values, shown.owner))(mix(docs.values, docs.owner))
+        place = np.where(moved > 0, np.append(0, shown.place)[moved], docs.place)
+        return {
+            "labels": self._labels(numbers(rows["search_key"])[docs.owner], docs.values),
+            "shown_at": np.minimum(place + numbers(rows["first_position"], 1)[docs.owner] - 1, 255).astype(np.uint8),
+        }
+
+
+def pieces(shard: Shard, replies: Iterable[bytes]) -> Iterator[Piece]:
+    sizes = [len(key) for key, _ in questions(shard)]
+    totals = np.zeros((sum(sizes), click_stats.TOTALS), np.float32)
+    for reply in map(unpack, replies):
+        totals[reply["at"]] = reply["totals"]
+    answered, labels = iter(np.split(totals, np.cumsum(sizes, dtype=int))), Labels(shard)
+    for searches, parts in shard.pieces():
+        history, search_rows = shard.history.take(searches), shard.search_rows.take(searches)
+        featurizers: dict[tuple[int, int], Featurizer] = {}
+        for rows in parts:
+            yield Piece(
+                history,
+                shard.requests.take(rows),
+                next(answered),
+                shard.request_rows.take(rows),
+                search_rows,
+                labels,
+                featurizers,
+            )
+
+
+Visitor = Callable[[Piece], Iterable[dict[str, object]]]
+
+
+def visit(shards: DataFrame, answers: DataFrame, count: int, visitor: Visitor, schema: str) -> DataFrame:
+    """`visitor` yields columns by name; those that it leaves out are null."""
+    arrow = arrow_schema(schema)
+
+    def visit_shard(rows: pa.Table, replies: pa.Table) -> pa.Table:
+        shard = Shard.load(rows.to_pylist()[0])
+        found = (columns for piece in pieces(shard, replies["payload"].to_pylist()) for columns in visitor(piece))
+        return pa.concat_tables([arrow.empty_table(), *(table(columns, arrow) for columns in found)])
+
+    return spread(shards, "shard", count).cogroup(spread(answers, "shard", count)).applyInArrow(visit_shard, schema)

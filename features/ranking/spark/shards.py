@@ -1,0 +1,162 @@
+"""Users' histories and requests as the kernel's arrays, a bounded group of users to a row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.features.ranking.history import History
+from slatewise.features.ranking.requests import Requests
+from slatewise.infra.arrays import Array, Ragged, offsets_of
+from slatewise.infra.frames import list_lengths, spread
+from slatewise.infra.record_batches import from_bytes, to_bytes
+from slatewise.infra.store import pack, unpack
+from slatewise.infra.text import keys_of, query_terms, signatures
+
+SCHEMA = "shard int, history binary, requests binary, request_rows binary, search_rows binary"
+PIECE_SEARCHES = 4_000
+PIECE_CANDIDATES = 40_000
+
+
+def _flat(column: pa.ChunkedArray | pa.Array) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def _distinct(texts: pa.ChunkedArray | pa.Array) -> tuple[list[str], Array]:
+    encoded = pc.dictionary_encode(pc.fill_null(_flat(texts), ""))
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy().astype(np.int64)
+
+
+def keys(texts: pa.ChunkedArray | pa.Array) -> Array:
+    distinct, index = _distinct(texts)
+    return keys_of(distinct)[index]
+
+
+def list_offsets(lists: pa.ChunkedArray) -> Array:
+    return offsets_of(list_lengths(lists))
+
+
+def key_lists(lists: pa.ChunkedArray) -> Ragged:
+    return Ragged(keys(pc.list_flatten(lists)), list_offsets(lists))
+
+
+def numbers(column: pa.ChunkedArray | pa.Array, missing: float = 0) -> Array:
+    return np.asarray(pc.fill_null(column, missing).to_numpy())
+
+
+def _history(searches: pa.Table, user: Array, query: Array, terms: Ragged) -> History:
+    clicks = _flat(pc.list_flatten(searches["clicks"]))
+    search = Ragged(np.zeros(len(clicks)), list_offsets(searches["clicks"])).owner
+    on_document = clicks.field("doc_id").is_valid()
+    clicks = clicks.filter(on_document)
+    return History(
+        user=user,
+        ordinal=np.arange(len(user)) - np.searchsorted(user, user),
+        time=numbers(searches["time"]),
+        query=query,
+        terms=terms,
+        shown=key_lists(searches["results"]),
+        click_search=search[on_document.to_numpy(zero_copy_only=False)],
+        click_doc=keys(clicks.field("doc_id")),
+        click_time=numbers(clicks.field("time")),
+        click_dwell=numbers(clicks.field("dwell_seconds"), np.nan).astype(np.float32),
+        click_grade=numbers(clicks.field("grade"), 1).astype(np.int8),
+    )
+
+
+def _requests(rows: pa.Table, user: Array, query: Array, terms: Ragged) -> Requests:
+    queries, which = _distinct(rows["query"])
+    return Requests(
+        user=user,
+        time=numbers(rows["time"]),
+        cutoff=numbers(rows["cutoff"]),
+        query=query,
+        terms=terms,
+        signature=signatures(queries)[which],
+        docs=key_lists(rows["results"]),
+    )
+
+
+@dataclass(frozen=True)
+class Shard:
+    history: History
+    requests: Requests
+    request_rows: pa.Table  # as they came, in the order of `requests`
+    search_rows: pa.Table  # `search_key`, `user_id` and `query`, in the order of `history`
+
+    @classmethod
+    def of(cls, searches: pa.Table, requests: pa.Table) -> Shard:
+        """A row with no user is a user of its own, with no past."""
+        tables = (searches, requests)
+        who = [
+            np.where(t["user_id"].is_valid().to_numpy(), keys(t["user_id"]), numbers(t["search_key"]) + side)
+            for side, t in enumerate(tables)
+        ]
+        users = np.split(np.unique(np.concatenate(who), return_inverse=True)[1], [len(searches)])
+        by_time = np.lexsort((numbers(searches["search_key"]), numbers(searches["time"]), users[0]))
+        by_cutoff = np.lexsort((numbers(requests["search_key"]), numbers(requests["cutoff"]), users[1]))
+        searches, requests = searches.take(by_time), requests.take(by_cutoff)
+        queries, which = _distinct(pa.chunked_array([*searches["query"].chunks, *requests["query"].chunks], "string"))
+        query, terms = keys_of(queries), query_terms(queries)
+        typed, asked = ((query[rows], terms.take(rows)) for rows in np.split(which, [len(searches)]))
+        return cls(
+            _history(searches, users[0][by_time], *typed),
+            _requests(requests, users[1][by_cutoff], *asked),
+            requests,
+            searches.select(["search_key", "user_id", "query"]),
+        )
+
+    def dump(self) -> dict[str, bytes]:
+        tables = {name: to_bytes(getattr(self, name)) for name in ("request_rows", "search_rows")}
+        return tables | {"history": pack(self.history.dump()), "requests": pack(self.requests.dump())}
+
+    @classmethod
+    def load(cls, row: dict[str, bytes]) -> Shard:
+        tables = (from_bytes(row[name]) for name in ("request_rows", "search_rows"))
+        return cls(History.load(unpack(row["history"])), Requests.load(unpack(row["requests"])), *tables)
+
+    def pieces(self) -> Iterator[tuple[Array, list[Array]]]:
+        """Work of a size that suits the processor's cache: some users' searches, and runs of their requests."""
+        asked, user = self.requests.user, self.history.user
+        wanted = np.flatnonzero(np.isin(user, asked))
+        piece = np.searchsorted(user[wanted], asked) // PIECE_SEARCHES
+        for rows in runs(np.arange(len(asked)), piece):
+            first, stop = np.searchsorted(user[wanted], [asked[rows[0]], asked[rows[-1]] + 1])
+            yield (
+                wanted[first:stop],
+                runs(rows, np.cumsum(np.maximum(self.requests.docs.lengths[rows], 16)) // PIECE_CANDIDATES),
+            )
+
+
+def runs(rows: Array, labels: Array) -> list[Array]:
+    """`rows`, cut wherever the label changes."""
+    return np.split(rows, np.flatnonzero(np.diff(labels)) + 1) if len(rows) else []
+
+
+def shard_count(rows: int, cores: int) -> int:
+    """Several for each core where there is the work, and never over about 50,000 rows in one."""
+    return max(1, rows // 50_000, min(rows // 2_000, 8 * cores))
+
+
+def encode(activity: DataFrame, requests: DataFrame, count: int) -> DataFrame:
+    """Requests need `search_key`, `user_id`, `time`, `cutoff`, `query` and `results`; other columns ride along."""
+    who: Column = F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id"))
+    shard = F.pmod(who, F.lit(count)).cast("int")
+
+    def encode_shard(key: tuple[pa.Scalar], searches: pa.Table, asked: pa.Table) -> pa.Table:
+        columns = Shard.of(searches, asked.drop(["shard"])).dump()
+        return pa.table(
+            {"shard": pa.array([key[0].as_py()], pa.int32()), **{name: [value] for name, value in columns.items()}}
+        )
+
+    history = activity.select("search_key", "user_id", "time", "query", "results", "clicks", shard.alias("shard"))
+    # Fresh column identities: both sides usually derive from one frame.
+    asked = requests.withColumn("shard", shard)
+    both = spread(history, "shard", count).cogroup(spread(asked.toDF(*asked.columns), "shard", count))
+    return both.applyInArrow(encode_shard, SCHEMA)

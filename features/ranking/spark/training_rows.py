@@ -1,0 +1,75 @@
+"""The personal ranker's training rows: chunks of history, with the searches that they lead up to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.features import activity
+from slatewise.features.ranking import batches
+from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.features.ranking.spark.shards import numbers, runs
+from slatewise.infra.arrays import Array, Arrays, Ragged, mix
+from slatewise.infra.clock import DAY
+from slatewise.infra.store import pack
+
+if TYPE_CHECKING:
+    from slatewise.infra.plan import Plan
+
+STALE_SHARE = 0.2
+ROW_LISTS = 16
+LONGEST_LIST = 100
+
+
+def part_of(plan: Plan) -> Column:
+    time = F.col("time")
+    return (
+        F.when(time >= plan.gate, "gate")
+        .when(time >= plan.valid, "valid")
+        .when(time >= plan.stage, "stage")
+        .otherwise("fit")
+    )
+
+
+def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFrame:
+    """Requests to learn from. Some come twice, the second time with a stale view, as a published slate has."""
+    unlearned = (F.col("time") >= plan.since) | F.col("day").isin(plan.late)
+    chosen = searches.where(unlearned & activity.rankable() & activity.sampled(plan.sample, seed))
+    live = activity.as_requests(chosen, part_of(plan).alias("part"))
+    longest = min(3 * DAY, max((plan.last - plan.first) // 5, 1))
+    delay = F.pmod(F.xxhash64("search_key"), F.lit(longest))
+    copies = F.when(
+        (F.col("part") == "fit") & activity.sampled(STALE_SHARE, seed + 1), F.array(F.lit(0), delay)
+    ).otherwise(F.array(F.lit(0)))
+    both = live.withColumn("delay", F.explode(copies)).withColumn("results", F.slice("results", 1, LONGEST_LIST))
+    return both.withColumn("cutoff", F.greatest(F.col("time") - F.col("delay"), F.lit(earliest))).drop("delay")
+
+
+def packed(part: str, draws: Array, sizes: list[int], arrays: list[Arrays]) -> dict[str, object]:
+    """Columns of `stream.SCHEMA`."""
+    return {"part": [part] * len(sizes), "size": sizes, "draw": draws, "payload": [pack(each) for each in arrays]}
+
+
+def _row_numbers(chunk: Array) -> Array:
+    """For lists in order of chunk. A chunk that is cut in two is encoded twice, so only a crowded one is cut."""
+    first, stop = np.searchsorted(chunk, chunk), np.searchsorted(chunk, chunk, "right")
+    return np.where(stop - first <= 2 * ROW_LISTS, first, np.arange(len(chunk))) // ROW_LISTS
+
+
+def rows(piece: Piece, lists: Arrays) -> Iterator[dict[str, object]]:
+    lists = lists | piece.outcomes()
+    docs = Ragged.load(lists, "docs")
+    useful = (docs.sum(lists["labels"]) > 0) & (docs.lengths > 1)
+    parts, keys = piece.request_rows["part"].to_numpy(), numbers(piece.request_rows["search_key"])
+    for part in np.unique(parts[useful]):
+        chosen = np.flatnonzero(useful & (parts == part))
+        chosen = chosen[np.lexsort((lists["steps_seen"][chosen], lists["chunk"][chosen]))]
+        each = runs(chosen, _row_numbers(lists["chunk"][chosen]))
+        first = [row[0] for row in each]
+        yield packed(
+            part, mix(keys[first], piece.requests.cutoff[first]), list(map(len, each)), list(batches.split(lists, each))
+        )

@@ -1,0 +1,113 @@
+"""A vector space, and a catalogue of documents expressed in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, unit
+from slatewise.infra.text import key_rows, keys_of, signatures, tokens
+
+DOCUMENT_TERMS = 16
+DOCUMENT_TRAITS = 24
+DOCUMENT_WORDS = 256
+
+
+def traits_of(document: Mapping[str, Any]) -> list[str]:
+    """Categorical attributes as words such as `brand=acme`, taking from each column in turn."""
+    columns = sorted(dict(document.get("categories") or {}).items())
+    ranked = [(i, f"{name}={v}") for name, values in columns for i, v in enumerate(values)]
+    return [trait for _, trait in sorted(ranked)[:DOCUMENT_TRAITS]]
+
+
+def words_of(document: Mapping[str, Any]) -> list[str]:
+    text = f"{document.get('title') or ''} {document.get('text') or ''}"
+    return tokens(text[: 16 * DOCUMENT_WORDS])[:DOCUMENT_WORDS]
+
+
+def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
+    """Of the rows of `table` that each row's values name."""
+    return np.asarray(csr_matrix((weights, rows.values, rows.offsets), (len(rows), len(table))) @ table)
+
+
+@dataclass(frozen=True)
+class Space:
+    """Fixed from one full retrain to the next. Row 0 of each table is the unknown word."""
+
+    words: IdMap
+    vectors: Array  # (words, dim)
+    idf: Array
+    embedded: IdMap  # documents that have a learned vector
+    number_keys: Array  # the numeric attributes
+    number_quantiles: Array  # (attributes, quantiles)
+
+    @property
+    def dim(self) -> int:
+        return int(self.vectors.shape[1])
+
+    def embed(self, terms: Ragged) -> Array:
+        """The TF-IDF-weighted mean of each row's word vectors, at length one."""
+        return self.embed_rows(terms.having(self.words(terms.values)))
+
+    def embed_rows(self, rows: Ragged) -> Array:
+        return unit(weighted_sum(rows, self.vectors, self.idf[rows.values]))
+
+    def describe(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
+        """Rows of `clean/documents` as the arrays of a `Catalogue`."""
+        words = [words_of(document) for document in documents]
+        traits = [traits_of(document) for document in documents]
+        vectors = self.embed(key_rows(w + t for w, t in zip(words, traits, strict=True)))
+        numbers = np.full((len(documents), len(self.number_keys)), np.nan, np.float32)
+        columns = {key: column for column, key in enumerate(self.number_keys.tolist())}
+        for row, document in enumerate(documents):
+            if len(document.get("vector") or ()) == self.dim:
+                vectors[row] = unit(np.array(document["vector"]))
+            given = dict(document.get("numbers") or {})
+            for key, value in zip(keys_of(given).tolist(), given.values(), strict=True):
+                if key in columns:
+                    numbers[row, columns[key]] = value
+        for column, quantiles in enumerate(self.number_quantiles):
+            levels = np.linspace(-1, 1, len(quantiles))
+            numbers[:, column] = np.interp(numbers[:, column], quantiles, levels)
+        return {
+            "keys": keys_of(document["doc_id"] for document in documents),
+            "vectors": vectors.astype(np.float16),
+            "numbers": np.nan_to_num(numbers),
+            "signatures": signatures([document.get("title") or "" for document in documents]),
+            **key_rows(list(dict.fromkeys(w))[:DOCUMENT_TERMS] for w in words).dump("terms"),
+            **key_rows(traits).dump("traits"),
+        }
+
+    def dump(self) -> Arrays:
+        return vars(self) | {"words": self.words.keys, "embedded": self.embedded.keys}
+
+    @classmethod
+    def load(cls, arrays: Arrays) -> Space:
+        maps = {name: IdMap(arrays[name]) for name in ("words", "embedded")}
+        return cls(**(arrays | maps))  # type: ignore[arg-type]
+
+
+class Catalogue:
+    """What the kernel knows of each document. Row 0 is the document never seen."""
+
+    def __init__(self, space: Space, arrays: Arrays) -> None:
+        """`arrays` come from `Space.describe`, of a first document that is blank."""
+        self.space = space
+        self.rows = IdMap(arrays["keys"][1:])
+        self.vectors = arrays["vectors"].astype(np.float32)
+        self.numbers = arrays["numbers"]
+        self.signatures = arrays["signatures"]
+        self.terms = Ragged.load(arrays, "terms")
+        self.traits = Ragged.load(arrays, "traits")
+
+    @cached_property
+    def term_idf(self) -> Ragged:
+        return self.terms.having(self.space.idf[self.space.words(self.terms.values)])
+
+
+BLANK_DOCUMENT = {"doc_id": ""}

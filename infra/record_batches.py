@@ -1,0 +1,89 @@
+"""Arrow tables that travel through Spark as single binary values.
+
+Spark spends microseconds on each row that it converts, sorts or shuffles, and next to nothing on a parcel of thousands.
+A frame of parcels has `payload`, its `rows` and `bytes`, and whatever labels its maker gave.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from slatewise.infra.frames import arrow_schema
+
+COLUMNS = "rows long, bytes long, payload binary"
+MOST_BYTES = 16 << 20
+Parcel = dict[str, Any]
+
+
+def to_bytes(table: pa.Table, compression: str | None = None) -> bytes:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+def from_bytes(payload: bytes) -> pa.Table:
+    return pa.ipc.open_stream(payload, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+
+
+def _size(table: pa.Table) -> int:
+    """Not `nbytes`, which in pyarrow 14 crashes on the empty nested lists that Spark sends."""
+    return sum(map(pa.ipc.get_record_batch_size, table.to_batches()))
+
+
+def wrap(table: pa.Table, compression: str = "lz4") -> Parcel:
+    return {"rows": len(table), "bytes": _size(table), "payload": to_bytes(table, compression)}
+
+
+def unwrap(parcels: pa.Table | pa.RecordBatch) -> pa.Table:
+    return pa.concat_tables(from_bytes(payload.as_buffer()) for payload in parcels["payload"]).combine_chunks()
+
+
+def by_label(table: pa.Table, labels: np.ndarray) -> Iterator[tuple[Any, pa.Table]]:
+    """The rows that have each label."""
+    order = np.argsort(labels, kind="stable")
+    names, first, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    whole = table if len(names) == 1 else table.take(order)
+    return zip(names.tolist(), map(whole.slice, first, counts), strict=True)
+
+
+def gathered(tables: Iterable[pa.Table], most: int = MOST_BYTES) -> Iterator[pa.Table]:
+    """Small tables joined into ones of about `most` bytes."""
+    held, size = [], 0
+    for table in tables:
+        held.append(table)
+        if (size := size + _size(table)) >= most:
+            yield pa.concat_tables(held).combine_chunks()
+            held, size = [], 0
+    if held:
+        yield pa.concat_tables(held).combine_chunks()
+
+
+def each(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Parcel, pa.Table]]:
+    """Each parcel's columns, and its table."""
+    for parcel in (parcel for batch in batches for parcel in batch.to_pylist()):
+        yield parcel, from_bytes(parcel["payload"])
+
+
+def make(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[Parcel]], labels: str) -> DataFrame:
+    """`work` turns a partition's batches into parcels with these labels."""
+    schema = f"{labels}, {COLUMNS}"
+    arrow = arrow_schema(schema)
+    return rows.mapInArrow(lambda batches: (pa.RecordBatch.from_pylist([p], arrow) for p in work(batches)), schema)
+
+
+def expand(parcels: DataFrame, fields: Sequence[tuple[str, pa.DataType]]) -> DataFrame:
+    """These columns of the parcels' tables, as Spark's own rows."""
+    names = [name for name, _ in fields]
+
+    def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for table in gathered((table.select(names) for _, table in each(batches)), MOST_BYTES // 8):
+            yield from table.to_batches()
+
+    return parcels.select("payload").mapInArrow(rows, from_arrow_schema(pa.schema(fields)))

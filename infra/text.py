@@ -1,0 +1,83 @@
+"""Query keys, tokens and their hashes."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import pairwise
+
+import numpy as np
+
+from slatewise.infra.arrays import Array, Ragged
+
+QUERY_TERMS = 12
+SIGNATURE_BITS = 256
+
+STOP_WORDS = frozenset(
+    "a an and are as at be by for from in is it of on or that the to was with".split()  # noqa: SIM905
+)
+
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+_EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
+_INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are marks, which \w leaves out
+_TOKEN = re.compile(f"([{_UNSPACED}]+)|([{_EMOJI}]|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_BITS_SET = np.array([i.bit_count() for i in range(1 << 16)], np.uint8)
+
+
+def query_key(text: str) -> str:
+    """The published form of a query: NFKC, lower case, white space collapsed."""
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split())
+
+
+def tokens(text: str) -> list[str]:
+    """Words without accents or stop words; character pairs where a script has no spaces."""
+    text = query_key(text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", text)))
+    found: list[str] = []
+    for run, word in _TOKEN.findall(text):
+        found += [word] if word else [a + b for a, b in pairwise(run)] or [run]
+    return [token for token in found if token not in STOP_WORDS] or found
+
+
+def trigrams(words: Sequence[str]) -> list[str]:
+    """Character trigrams across word ends, so that `note book` is near `notebook`."""
+    joined = f"<{''.join(words)}>"
+    return [joined[i : i + 3] for i in range(len(joined) - 2)]
+
+
+@lru_cache(maxsize=1 << 18)
+def key_of(text: str) -> int:
+    """A 64-bit key that is the same in every process; 0 for no text."""
+    digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True) if text else 0
+
+
+def keys_of(texts: Iterable[str]) -> Array:
+    return np.fromiter(map(key_of, texts), np.int64)
+
+
+def key_rows(rows: Iterable[Iterable[str]]) -> Ragged:
+    return Ragged.of([list(map(key_of, row)) for row in rows])
+
+
+def query_terms(queries: Iterable[str]) -> Ragged:
+    """The keys of each query's distinct words."""
+    return key_rows(list(dict.fromkeys(tokens(query)))[:QUERY_TERMS] for query in queries)
+
+
+def signatures(texts: Sequence[str]) -> Array:
+    """A bit for each of a text's trigrams: a sub-word match is then an AND."""
+    grams = key_rows(trigrams(tokens(text))[:80] for text in texts)
+    bits = np.zeros((len(texts), SIGNATURE_BITS), np.uint8)
+    bits[grams.owner, grams.values % SIGNATURE_BITS] = 1
+    return np.packbits(bits, axis=1).view(np.uint16)
+
+
+def bits_set(signature: Array) -> Array:
+    return _BITS_SET[signature].sum(axis=1, dtype=np.uint16).astype(np.float32)

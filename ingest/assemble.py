@@ -1,0 +1,240 @@
+"""Events into whole searches and their clicks. Times are epoch microseconds.
+
+This works on one table, which must hold all the events that belong together.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from slatewise.infra.arrays import Array, largest, mix
+from slatewise.infra.clock import DAY, SECOND, SESSION_GAP
+from slatewise.infra.frames import list_lengths, table
+from slatewise.ingest import columns
+from slatewise.ingest.columns import present, take_or_null, true
+from slatewise.ingest.events import hashed, hashed_together
+from slatewise.ingest.input_format import CLICK, TEXTS
+
+CLOCK_SKEW = 5 * SECOND
+LAST_PLACE = 2**31 - 1
+_WHO = [("search_id", pa.string()), ("search_key", pa.int64()), ("user_id", pa.string())]
+SEARCHES = [
+    *_WHO,
+    ("session_id", pa.string()),
+    ("time", pa.int64()),
+    ("query", pa.string()),
+    ("results", TEXTS),
+    ("listed_twice", pa.bool_()),
+    ("first_position", pa.int32()),
+    ("entities", TEXTS),
+    ("engine_results", TEXTS),
+    ("variant", pa.string()),
+]
+# `search_key` is null for a click whose search is not in the log.
+CLICKS = [*_WHO, ("time", pa.int64()), ("query", pa.string()), *CLICK, ("shown", pa.bool_()), ("variant", pa.string())]
+
+
+def _first(group: Array, rows: Array, size: int) -> Array:
+    """The first of `rows` in each group; -1 where there is none."""
+    return np.append(rows, -1)[-largest(group, -np.arange(len(rows)), size, -len(rows))]
+
+
+def _latest(marked: Array, opens: Array) -> Array:
+    """For each row of some runs, the last marked one so far in its run; -1 where there is none."""
+    at = np.arange(len(marked))
+    last = np.maximum.accumulate(np.where(marked, at, -1))
+    return np.where(last >= np.maximum.accumulate(at * opens), last, -1)
+
+
+def _changes(values: Array) -> Array:
+    return np.diff(values, prepend=values[:1] - 1) != 0
+
+
+def nearest(key: Array, time: Array, anchor_key: Array, anchor_time: Array, before: int, after: int) -> Array:
+    """For each row, the anchor with its key that is nearest in time, within these bounds; -1 for none."""
+    if not len(key) or not len(anchor_key):
+        return np.full(len(key), -1)
+    keys, times = np.concatenate([anchor_key, key]), np.concatenate([anchor_time, time])
+    order = np.lexsort((times, keys))
+    found = np.empty((2, len(order)), np.int64)
+    for side, rows in zip(found, (order, order[::-1]), strict=True):
+        side[rows] = np.append(rows, -1)[_latest(rows < len(anchor_key), _changes(keys[rows]))]
+    earlier, later = found[:, len(anchor_key) :]
+    since, until = time - anchor_time[earlier], anchor_time[later] - time
+    skewed = (earlier >= 0) & (later >= 0) & (until <= CLOCK_SKEW) & (until < since)
+    return np.select([skewed, (earlier >= 0) & (since <= before), until <= after], [later, earlier, later], -1)
+
+
+def _without_repeats(items: pa.Array, owner: Array) -> Array:
+    codes = items.dictionary_encode().indices.to_numpy()
+    return np.sort(np.unique(owner << 32 | codes, return_index=True)[1], kind="stable")
+
+
+class Assembly:
+    """A *part* is an event that gives some of a list; a *page* is the parts under one id; a search, its pages."""
+
+    def __init__(self, events: pa.Table, owners: bool) -> None:
+        """With `owners`, a query that names no user takes the one that its events name, as UBI needs."""
+        self.events = {name: events[name].combine_chunks() for name in events.column_names}
+        self.time, self.key = (self.events[name].to_numpy() for name in ("time", "key"))
+        self.logged, clicked = (true(pc.equal(self.events["kind"], kind)) for kind in ("search", "click"))
+        # A search that the log gave no id is named after its content.
+        self.named, self.query = present(self.events["search_id"]), hashed(self.events["query"])
+        self.id = np.where(self.named, hashed(self.events["search_id"]), self.key)
+        order = np.lexsort((self.key, self.time))
+        order = order[_changes(self.key[order])]
+        if owners:
+            group = np.unique(self.id, return_inverse=True)[1]
+            known = order[present(self.events["user_id"])[order]]
+            owner = take_or_null(self.events["user_id"], _first(group[known], known, len(group))[group])
+            self.events["user_id"] = pc.coalesce(self.events["user_id"], owner)
+        self.user = hashed(self.events["user_id"])
+        self.own_id, self.typed = mix(self.id, self.user), mix(self.user, self.query)
+        parts = order[~clicked[order]]
+        self.parts, self.apart = parts[np.argsort(self.own_id[parts], kind="stable")], order[clicked[order]]
+        self.page = self._pages()
+        self.pages = int(self.page.max(initial=-1)) + 1
+
+    def _pages(self) -> Array:
+        """An id that comes back a day later, or with another query, names another search."""
+        if "page" in self.events:
+            return np.cumsum(_changes(self.events["page"].to_numpy()[self.parts])) - 1
+        opens, query = _changes(self.own_id[self.parts]), self.query[self.parts] * self.logged[self.parts]
+        last = np.roll(_latest(query != 0, opens), 1)
+        another = (query != 0) & (last >= 0) & (query != query[last])
+        return np.cumsum(opens | another | (np.diff(self.time[self.parts], prepend=0) > DAY)) - 1
+
+    def _part_with(self, wanted: Array) -> Array:
+        """Each page's first such event, a logged search before an impression; -1 for none."""
+        best, rest = (
+            _first(self.page[keep], self.parts[keep], self.pages)
+            for keep in (wanted[self.parts] & self.logged[self.parts], wanted[self.parts])
+        )
+        return np.where(best >= 0, best, rest)
+
+    @cached_property
+    def lead(self) -> Array:
+        return self._part_with(np.ones(len(self.time), bool))
+
+    @cached_property
+    def page_typed(self) -> Array:
+        """Each page's user and query, as one key."""
+        return mix(self.user[self.lead], np.append(self.query, 0)[self._part_with(self.query != 0)])
+
+    @cached_property
+    def _places(self) -> tuple[Array, Array]:
+        """Each part's first position, and its number of results."""
+        position = self.events["position"].fill_null(-1).to_numpy()[self.parts].astype(np.int64)
+        size = list_lengths(self.events["results"])[self.parts]
+        return np.where(position >= 0, position, np.where(self.logged[self.parts], 1, LAST_PLACE)), size
+
+    @cached_property
+    def _span(self) -> tuple[Array, Array]:
+        """The first and last position of each page; 0 for one made of impressions."""
+        (place, size), logged = self._places, self.logged[self.parts]
+        first = -largest(self.page[logged], -np.maximum(place[logged], 1), self.pages, -LAST_PLACE)
+        return first * (first < LAST_PLACE), largest(self.page[logged], (place + size - 1)[logged], self.pages)
+
+    @cached_property
+    def later_pages(self) -> Array:
+        return np.flatnonzero((self._span[0] > 1) & (self.user[self.lead] != 0))
+
+    @cached_property
+    def _searches(self) -> tuple[Array, Array]:
+        """Each search's first page, and each page's search."""
+        (first, last), later, time = self._span, self.later_pages, self.time[self.lead]
+        whole, tops = np.arange(self.pages), np.flatnonzero(first == 1)
+        found = nearest(self.page_typed[later], time[later], self.page_typed[tops], time[tops], SESSION_GAP, 0)
+        top = np.append(tops, 0)[found]
+        follows = (found >= 0) & (first[later] > last[top])
+        whole[later[follows]] = top[follows]
+        return np.unique(whole, return_inverse=True)
+
+    @cached_property
+    def clicked_page(self) -> Array:
+        """For each click of `apart`: by id and user, by id alone, or where it has no id by user and query."""
+        found, named, time = np.full(len(self.apart), -1), self.named[self.apart], self.time[self.lead]
+        for asked, key, of_page, bounds in (
+            (named, self.own_id, self.own_id[self.lead], (DAY, DAY)),
+            (named, self.id, self.id[self.lead], (DAY, DAY)),
+            (~named & (self.query[self.apart] != 0), self.typed, self.page_typed, (SESSION_GAP, CLOCK_SKEW)),
+        ):
+            at = np.flatnonzero(asked & (found < 0))
+            found[at] = nearest(key[self.apart[at]], self.time[self.apart[at]], of_page, time, *bounds)
+        return found
+
+    def regrouped(self) -> tuple[pa.Table, Array]:
+        """The events with their `page` settled, and a key that all of one user's searches for a query share."""
+        own = np.where(self.named, self.id, self.typed)[self.apart]
+        of_clicks = np.where(self.clicked_page >= 0, np.append(self.page_typed, 0)[self.clicked_page], own)
+        events = pa.table(self.events).take(np.concatenate([self.parts, self.apart]))
+        pages = np.concatenate([self.key[self.lead][self.page], 0 * self.apart])
+        return events.append_column("page", [pages]), np.concatenate([self.page_typed[self.page], of_clicks])
+
+    @cached_property
+    def searches(self) -> pa.Table:
+        top, search = self._searches[0], self._searches[1][self.page]
+        (place, size), logged, lead = self._places, self.logged[self.parts], self.lead[top]
+        lists = np.bincount(search, logged & (size > 0), len(top)) > 0
+        used = np.flatnonzero((size > 0) & (logged == lists[search]))
+        used = used[np.argsort(search[used] << 32 | place[used], kind="stable")]
+        shown, owner = self.events["results"].take(self.parts[used]).flatten(), np.repeat(search[used], size[used])
+        kept = _without_repeats(shown, owner)
+
+        def given(name: str) -> pa.Array:
+            at = self._part_with(present(self.events[name]))
+            pages = np.flatnonzero(at >= 0)
+            pages = pages[np.argsort(self.time[at[pages]], kind="stable")]
+            return take_or_null(self.events[name], _first(self._searches[1][pages], at[pages], len(top)))
+
+        found = {name: self.events[name].take(lead) for name in ("search_id", "user_id", "time")}
+        if not self.named[lead].all():
+            made = pa.array([f"{key:x}" for key in self.key[lead].view(np.uint64).tolist()], pa.string())
+            found["search_id"] = pc.coalesce(found["search_id"], made)
+        found["query"] = given("query").fill_null("")
+        found["search_key"] = hashed_together(found.values())
+        found |= {name: given(name) for name in ("session_id", "entities", "variant")}
+        engine = given("engine_results")
+        items, listed_in = engine.flatten(), pc.list_parent_indices(engine).to_numpy()
+        once = _without_repeats(items, listed_in)
+        found |= {
+            "results": columns.listed(shown if len(kept) == len(shown) else shown.take(kept), owner[kept], len(top)),
+            "listed_twice": np.bincount(np.delete(owner, kept), minlength=len(top)) > 0,
+            "first_position": np.where(lists, np.append(place.clip(1), 1)[_first(search[used], used, len(top))], 1),
+            "engine_results": columns.listed(items.take(once), listed_in[once], len(top), null_if_empty=True),
+        }
+        return table(found, pa.schema(SEARCHES))
+
+    @cached_property
+    def clicks(self) -> pa.Table:
+        """Those that the searches' own rows carried, and those that came apart."""
+        searches = {name: self.searches[name].combine_chunks() for name in self.searches.column_names}
+        rows, pages = np.concatenate([self.parts, self.apart]), np.concatenate([self.page, self.clicked_page])
+        lists = self.events["clicks"].take(rows)
+        told, at = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
+        event, search, apart = rows[at], np.append(self._searches[1], -1)[pages[at]], at >= len(self.parts)
+        if apart.any() and not apart.all():  # a click that both logs hold is one, and its own row says more about it
+            item = mix(hashed(pc.coalesce(told.field("doc_id"), told.field("entity_id"))), search)
+            keep = apart | ~np.isin(item, item[apart])
+            told, event, search = told.filter(pa.array(keep)), event[keep], search[keep]
+
+        found = dict(zip((name for name, _ in CLICK), told.flatten(), strict=True))
+        for name in ("search_id", "user_id", "query", "variant"):
+            found[name] = pc.coalesce(take_or_null(searches[name], search), self.events[name].take(event))
+        joined = np.flatnonzero(search >= 0)
+        time, (in_list, in_panel) = self.time[event], np.zeros((2, len(event)), np.int64)
+        time[joined] = np.maximum(time[joined], searches["time"].to_numpy()[search[joined]])  # never before its search
+        for place, name, among in ((in_list, "doc_id", "results"), (in_panel, "entity_id", "entities")):
+            asked = joined[present(found[name])[joined]]
+            place[asked] = columns.place_among(found[name].take(asked), search[asked], searches[among])
+        first = np.append(searches["first_position"].to_numpy(), 1)[search]
+        place = np.minimum(np.where(in_list > 0, in_list + first - 1, in_panel), LAST_PLACE)
+        shown = (in_list > 0) | (in_panel > 0)
+        logged = pc.if_else(pc.greater(found["position"], 0), found["position"], None)  # positions count from 1 here
+        found["position"] = pc.coalesce(pa.array(place, pa.int32(), mask=~shown), logged)
+        found |= {"search_key": take_or_null(searches["search_key"], search), "time": time, "shown": shown}
+        return table(found, pa.schema(CLICKS))

@@ -1,0 +1,83 @@
+"""Parsed rows as `events/` keeps them: in parcels, one for each file, kind and day."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from datetime import date
+from functools import reduce
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.infra import clock, record_batches
+from slatewise.infra.arrays import Array, Ragged, mix, offsets_of
+from slatewise.infra.frames import list_lengths
+from slatewise.infra.record_batches import Parcel
+from slatewise.ingest.columns import as_list, present
+from slatewise.ingest.input_format import EVENT, NOT_UNDERSTOOD, TIMED
+
+LABELS = "file string, kind string, day date"
+
+
+def hashed(values: pa.Array | pa.ChunkedArray) -> Array:
+    """A 64-bit key for each value, made from its content; 0 for null."""
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if values.null_count == len(values):
+        return np.zeros(len(values), np.int64)
+    if pa.types.is_map(values.type):
+        values = values.view(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
+    if pa.types.is_list(values.type):
+        items = Ragged(hashed(values.flatten()), offsets_of(list_lengths(values)))
+        keys = np.diff(offsets_of(mix(mix(items.values, items.place), 1))[items.offsets]) + 1
+    elif pa.types.is_struct(values.type):
+        keys = hashed_together(values.flatten())
+    elif pa.types.is_string(values.type):
+        encoded = values.fill_null("").dictionary_encode()
+        distinct = pd.util.hash_array(encoded.dictionary.to_numpy(False), categorize=False)
+        keys = distinct.view(np.int64)[encoded.indices.to_numpy()]
+    else:
+        numbers = values.cast(pa.float64() if pa.types.is_floating(values.type) else pa.int64()).fill_null(0)
+        keys = mix(numbers.to_numpy().view(np.int64), 1)
+    return keys * present(values) if values.null_count else keys
+
+
+def hashed_together(columns: Iterable[pa.Array | pa.ChunkedArray]) -> Array:
+    return reduce(mix, map(hashed, columns))
+
+
+def keyed(events: pa.Table) -> pa.Table:
+    """The key is made from content, so a repeated row repeats it. What was not understood has only its text."""
+    if events["kind"][0].as_py() in NOT_UNDERSTOOD:
+        return events.append_column("key", events["origin"])
+    return events.append_column("key", [hashed_together(events[name] for name in ("kind", *dict(EVENT)))])
+
+
+def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[Parcel]:
+    """What a parser gave, for one file or many."""
+    for table in record_batches.gathered(pa.Table.from_batches([batch]) for batch in batches):
+        for _, rows in record_batches.by_label(table, hashed_together([table["file"], table["kind"]])):
+            labels = {name: rows[name][0].as_py() for name in ("file", "kind")}
+            if labels["kind"] == "account":
+                yield from (labels | {"payload": raw.encode()} for raw in as_list(rows["raw"].combine_chunks()))
+                continue
+            rows = keyed(rows) if "search_id" in rows.column_names else rows
+            yield from (labels | {"day": day} | record_batches.wrap(some, "zstd") for day, some in by_day(rows, zone))
+
+
+def by_day(rows: pa.Table, zone: ZoneInfo) -> Iterable[tuple[date | None, pa.Table]]:
+    """Rows of one kind. Those of a catalogue, and those with no time, have no day."""
+    if rows["kind"][0].as_py() not in (*TIMED, *NOT_UNDERSTOOD) or "time" not in rows.column_names:
+        return [(None, rows)]
+    if not rows["time"].null_count:
+        return record_batches.by_label(rows, clock.days_of(rows["time"].to_numpy(), zone))
+    timed = rows.filter(rows["time"].is_valid())
+    return [(None, rows.filter(rows["time"].is_null())), *(by_day(timed, zone) if len(timed) else ())]
+
+
+def with_days(stored: DataFrame, otherwise: date) -> DataFrame:
+    """Gives a day to the rejected rows that have none, so that they too leave the history window."""
+    return stored.withColumn("day", F.coalesce("day", F.when(F.col("kind") != "document", F.lit(otherwise))))

@@ -1,0 +1,91 @@
+"""What a kind of input must hold, and what its rows become."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from slatewise.infra.errors import BadInput
+from slatewise.infra.settings import Source, nearest
+from slatewise.ingest.records import plain
+from slatewise.ingest.rows import Rows
+
+TEXTS = pa.list_(pa.string())
+DOCUMENT = [
+    ("doc_id", pa.string()),
+    ("title", pa.string()),
+    ("text", pa.string()),
+    ("entity_ids", TEXTS),
+    ("numbers", pa.map_(pa.string(), pa.float64())),
+    ("categories", pa.map_(pa.string(), TEXTS)),
+    ("vector", pa.list_(pa.float32())),
+]
+CLICK = [
+    ("doc_id", pa.string()),
+    ("entity_id", pa.string()),
+    ("dwell_seconds", pa.float64()),
+    ("position", pa.int32()),
+    ("action", pa.string()),
+    ("grade", pa.int32()),
+    ("value", pa.float64()),
+]
+# One for each row of a log. Its `kind` is `search` (a list, or the part of one from `position` on),
+# `impression` (the same, used only where no `search` has the list), `click`, `document` or `unused`.
+TIMED = ("search", "impression", "click")
+NOT_UNDERSTOOD = ("rejected", "unused")
+EVENT = [
+    ("search_id", pa.string()),
+    ("user_id", pa.string()),
+    ("session_id", pa.string()),
+    ("time", pa.int64()),
+    ("query", pa.string()),
+    ("results", TEXTS),
+    ("position", pa.int32()),
+    ("entities", TEXTS),
+    ("engine_results", TEXTS),
+    ("variant", pa.string()),
+    ("clicks", pa.list_(pa.struct(CLICK))),
+    ("document", pa.struct(DOCUMENT)),
+]
+Part = tuple[Rows, dict[str, Any]]  # some rows, and their columns as arrays or as one value for all
+
+
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    fields: list[tuple[str, pa.DataType]]
+    parse: Callable[[Rows], Iterable[Part]]  # a line that is in no part is not a row
+    required: tuple[str, ...] = ()  # `a|b` means either
+    optional: tuple[str, ...] = ()
+    nested: bool = False  # the parser takes the columns as the file names them
+
+    def names(self, source: Source) -> dict[str, str]:
+        """Our name for each column, to theirs."""
+        ours = [*"|".join(self.required + self.optional).split("|"), *getattr(source, "attributes", ())]
+        for name in source.columns:
+            if name not in ours:
+                raise BadInput(
+                    f"columns for {source.path}: {self.name} have no '{name}'; did you mean '{nearest(name, ours)}'?"
+                    ' Write ours = "theirs".'
+                )
+        user = {"user_id": chosen} if (chosen := getattr(source, "user", None)) else {}
+        taken = set(map(plain, source.columns.values()))
+        free = {name: name for name in ours if plain(name) not in taken}
+        return free | source.columns | user
+
+    def check(self, source: Source, where: str, found: Iterable[str]) -> None:
+        """Stop unless the columns that were found include all that are needed."""
+        found, names = list(found), self.names(source)
+        present = set(map(plain, found))
+        for need in () if self.nested else (*self.required, *source.columns, *getattr(source, "attributes", ())):
+            ours = need.split("|")
+            if not any(plain(names.get(name, name)) in present for name in ours):
+                theirs = " or ".join(f"'{names.get(name, name)}'" for name in ours)
+                raise BadInput(
+                    f"{where} has no column {theirs}; it has {', '.join(name[:40] for name in found[:30])}. "
+                    f'Name the right one with columns = {{ {ours[0]} = "…" }}, or set header = […] if it has no header'
+                    " row."
+                )

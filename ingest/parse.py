@@ -1,0 +1,141 @@
+"""One file's records as parsed rows, rejected rows, and a closing account of the file."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+
+from slatewise.infra.arrays import Array
+from slatewise.infra.errors import BadInput
+from slatewise.infra.frames import table
+from slatewise.infra.ledger import Account, Unfinished
+from slatewise.infra.settings import Source
+from slatewise.infra.store import Place
+from slatewise.ingest.cells import EARLIEST, Cells, list_separator
+from slatewise.ingest.columns import Values, as_list, coalesce
+from slatewise.ingest.forgotten import Forgotten
+from slatewise.ingest.input_format import EVENT, Shape
+from slatewise.ingest.records import Block, Records, plain
+from slatewise.ingest.rows import Rows
+from slatewise.ingest.tally import Tally
+
+RAW_KEPT, COLUMNS_KEPT = 4_000, 1_000
+_ID_LISTS = ("results", "clicks", "entities", "engine_results", "entity_ids")
+ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [
+    (name, pa.int64()) for name in ("line", "origin")
+]
+
+
+@dataclass(frozen=True)
+class Parser:
+    shape: Shape
+    source: Source
+    zone: ZoneInfo
+    forgotten: Forgotten = Forgotten()
+    unfinished: tuple[Unfinished, ...] = ()  # of the files read earlier
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(ENVELOPE + self.shape.fields)
+
+    def records(self, file: Place) -> Records:
+        wanted = set(map(plain, self.shape.names(self.source).values()))
+        return Records(file, self.source, lambda cells: len(wanted & set(map(plain, cells))))
+
+    def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
+        """Ends with a row of kind `account`, whose `raw` is JSON; a fatal error is reported there."""
+        tally, cells = Tally(), None
+        account = tally.account
+        try:
+            for block in blocks:
+                columns = self._columns(block, account)
+                cells = cells or self._cells(file, columns, blocks)
+                rows = Rows(columns, np.arange(len(block.raw)), cells, dict(block.unreadable))
+                for batch in self._parsed(rows, block, tally):
+                    kept = self.forgotten.removed_from(batch) if self.forgotten.hashes else batch
+                    account.kinds += Counter(forgotten=len(batch) - len(kept))
+                    if len(kept):
+                        tally.count(kept)
+                        yield kept
+                tally.pass_over(block, self.unfinished)
+            if not cells:
+                self._cells(file, {}, blocks)
+        except BadInput as error:
+            account.error = _printable(str(error))
+        if isinstance(blocks, Records) and blocks.header:
+            account.columns = list(blocks.header)
+        account.columns = list(map(_printable, account.columns))
+        yield self._batch(1, {"kind": "account", "file": file, "raw": account.model_dump_json()})
+
+    def _columns(self, block: Block, account: Account) -> Mapping[str, Values]:
+        """By our names. The rows of a JSON file may each spell a name their own way."""
+        if self.shape.nested:
+            return block.columns
+        account.columns = list(dict.fromkeys([*account.columns, *block.columns]))[:COLUMNS_KEPT]
+        spelt = defaultdict(list)
+        for key in block.columns:
+            spelt[plain(key)].append(key)
+        return {
+            ours: coalesce(*(block.columns[key] for key in sorted(spelt[plain(theirs)], key=theirs.__ne__)))
+            for ours, theirs in self.shape.names(self.source).items()
+            if plain(theirs) in spelt
+        }
+
+    def _cells(self, file: str, columns: Mapping[str, Values], blocks: Iterable[Block]) -> Cells:
+        """How this file writes its values, going by its header and first rows."""
+        cells = Cells(file, self.source, self.zone)
+        if isinstance(blocks, Records) and blocks.header:
+            self.shape.check(self.source, file, blocks.header)
+            cells.decimal = "," if blocks.delimiter == ";" else None
+
+        def sample(*names: str) -> list[Any]:
+            return [value for name in names if name in columns for value in as_list(columns[name][:500])]
+
+        cells.separators = dict.fromkeys(_ID_LISTS, list_separator(sample(*_ID_LISTS), "|,; ")) | {
+            name: list_separator(sample(name), "|") for name in ("aliases", "concepts", "tags")
+        }
+        return cells
+
+    def _parsed(self, rows: Rows, block: Block, tally: Tally) -> Iterator[pa.RecordBatch]:
+        """A batch for each kind of row, the rejected ones last."""
+        origins, file = block.origins(), rows.cells.file
+
+        def envelope(kind: str, at: Array) -> dict[str, Any]:
+            return {"kind": kind, "file": file, "line": at + tally.lines + 1, "origin": origins[at]}
+
+        parts = [(some.at, parsed) for some, parsed in self.shape.parse(rows) if len(some)]
+        bad, good = np.array(sorted(rows.reasons), int), np.zeros(len(rows), bool)
+        times, users = np.zeros(len(rows), np.int64), dict[int, str | None]()
+        for at, parsed in parts:
+            batch, good[at] = self._batch(len(at), envelope("row", at) | parsed), (sound := ~np.isin(at, bad))
+            if self.shape.fields == EVENT:
+                times[at] = batch["time"].fill_null(0).to_numpy()
+                users |= dict(
+                    zip(at[~sound].tolist(), batch["user_id"].filter(pa.array(~sound)).to_pylist(), strict=True)
+                )
+            yield batch if sound.all() else batch.filter(sound)
+        tally.note_gaps(good, bad)
+        dated = tally.dated(np.where((times >= EARLIEST) & (times <= rows.cells.latest), times, 0))[bad]
+        if len(bad):
+            # A rejected row keeps its user for `forget`, and a time so that it leaves the lake with its neighbours.
+            rejected = {
+                "raw": [_printable(block.written(at)[:RAW_KEPT]) for at in bad.tolist()],
+                "reason": [rows.reasons[at] for at in bad.tolist()],
+                "user_id": list(map(users.get, bad.tolist())),
+                "time": pa.array(dated, mask=dated == 0),
+            }
+            yield self._batch(len(bad), envelope("rejected", bad) | rejected)
+
+    def _batch(self, size: int, parsed: dict[str, Any]) -> pa.RecordBatch:
+        columns = {name: pa.repeat(value, size) if isinstance(value, str) else value for name, value in parsed.items()}
+        return table(columns, self.schema).to_batches()[0]
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,166 @@
+"""Parsing an input's files on the executors, and stopping if they are not fit to use."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from slatewise.infra import record_batches
+from slatewise.infra.delta import Table
+from slatewise.infra.errors import BadInput
+from slatewise.infra.frames import empty
+from slatewise.infra.ledger import Account
+from slatewise.infra.record_batches import Parcel
+from slatewise.infra.store import Place
+from slatewise.ingest import events, nested, tabular
+from slatewise.ingest.input_format import TIMED, Shape
+from slatewise.ingest.parse import Parser
+from slatewise.ingest.records import Block
+
+LOGS = {
+    "searches": tabular.SEARCHES,
+    "clicks": tabular.CLICKS,
+    "results": tabular.RESULTS,
+    "ubi": nested.UBI,
+    "metarank": nested.METARANK,
+}
+MOST_REJECTED = 0.05
+LEAST_GAP = 5
+_PLACE = [("file", pa.string()), ("line", pa.int64())]
+
+
+@dataclass
+class Parsed:
+    cache: DataFrame  # parcels
+    shape: Shape
+    accounts: dict[str, Account]  # by file
+
+    @property
+    def parcels(self) -> DataFrame:
+        return self.cache.where("kind != 'account'")
+
+    @property
+    def rows(self) -> DataFrame:
+        """Of a catalogue, or of a command's input."""
+        return record_batches.expand(self.cache.where("kind = 'row'"), _PLACE + self.shape.fields)
+
+    @property
+    def kinds(self) -> Counter[str]:
+        return sum((account.kinds for account in self.accounts.values()), Counter())
+
+
+def read(
+    spark: SparkSession, parser: Parser, place: Place, files: dict[str, str], known_columns: Iterable[str] = ()
+) -> Parsed:
+    """Parse these files, as `discover` names them. Nothing has been written if this raises."""
+    parser.shape.names(parser.source)
+    tables = [url for url, fingerprint in files.items() if fingerprint.startswith("delta")]
+    plain = sorted(files.keys() - set(tables), key=lambda url: -int(files[url].split()[0]))
+    tasks = max(1, min(len(plain), 4 * spark.sparkContext.defaultParallelism))
+    storage = place.storage
+
+    def parse_files(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+        gc.set_threshold(100_000)  # by default, Python searches each block's records for cycles many times over
+        urls = (url for batch in batches for task in batch["id"].to_pylist() for url in plain[task::tasks])
+        parsed = (batch for url in urls for batch in parser.batches(url, parser.records(Place(url, storage))))
+        return events.wrapped(parsed, parser.zone)
+
+    def parse_table(url: str, batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+        return events.wrapped(parser.batches(url, map(Block.of_batch, batches)), parser.zone)
+
+    frames = [record_batches.make(spark.range(tasks, numPartitions=tasks), parse_files, events.LABELS)]
+    for url in tables:
+        frames.append(
+            record_batches.make(Table(Place(url, storage)).read_any(spark), partial(parse_table, url), events.LABELS)
+        )
+    cache = reduce(DataFrame.union, frames).persist()
+    told = F.when(F.col("kind") == "account", F.col("payload"))
+    timed = F.when(F.col("kind").isin(*TIMED), F.col("day"))
+    accounts = {
+        file: reduce(merged, map(Account.model_validate_json, each)).model_copy(update={"days": sorted(days)})
+        for file, each, days in cache.groupBy("file").agg(F.collect_list(told), F.collect_set(timed)).collect()
+    }
+    parsed = Parsed(cache, parser.shape, accounts)
+    try:
+        if errors := [account.error for _, account in sorted(accounts.items()) if account.error]:
+            raise BadInput(errors[0])
+        if found := [*known_columns, *(name for account in accounts.values() for name in account.columns)]:
+            parser.shape.check(parser.source, parser.source.path, dict.fromkeys(found))
+    except BadInput:
+        cache.unpersist()
+        raise
+    return parsed
+
+
+def merged(left: Account, right: Account) -> Account:
+    """One account from those of two parts of a Delta table, or of one file as two logs read it."""
+    added = {name: getattr(left, name) + getattr(right, name) for name in ("kinds", "reasons", "positions", "finishes")}
+    either = {name: getattr(left, name) or getattr(right, name) for name in ("columns", "error")}
+    wider = {"days": sorted({*left.days, *right.days}), "longest_gap": max(left.longest_gap, right.longest_gap)}
+    return left.model_copy(update=added | either | wider)
+
+
+def rejected(parsed: DataFrame) -> DataFrame:
+    """The rejected rows of some parcels."""
+    fields = [*_PLACE, ("reason", pa.string()), ("raw", pa.string())]
+    return record_batches.expand(parsed.where("kind = 'rejected'"), fields)
+
+
+def reject_examples(parsed: DataFrame) -> list[dict[str, Any]]:
+    """The commonest reasons, each with its count and its first row."""
+    first = F.min(F.struct("file", "line", F.substring("raw", 1, 200).alias("row")))
+    reasons = rejected(parsed).groupBy("reason").agg(F.count("*").alias("rows"), first.alias("example"))
+    return [row.asDict(True) for row in reasons.orderBy(F.desc("rows"), "reason").limit(20).collect()]
+
+
+def _unusable(parsed: DataFrame, what: str) -> BadInput:
+    reasons = "; ".join(
+        f"{r['reason']} ({r['rows']:,}, such as row {r['example']['line']} of {r['example']['file']}:"
+        f" {r['example']['row']!r})"
+        for r in reject_examples(parsed)[:3]
+    )
+    return BadInput(f"{what}: {reasons}. Correct the rows or the settings.")
+
+
+def check_rejects(
+    parsed: Parsed, path: str, most: float = MOST_REJECTED, fresh: Mapping[str, Counter[str]] | None = None
+) -> None:
+    """Stop if too much is rejected: of all the rows, of the new ones, of one file, or of one day.
+
+    `fresh` has the kinds of each file's rows that the lake does not hold yet. By default that is all of them.
+    """
+    kinds, limit = parsed.kinds, f", which is over {most:.0%}" if most else ""
+    if kinds["rejected"] > most * kinds.total():
+        raise _unusable(
+            parsed.parcels, f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}"
+        )
+    fresh = {file: (fresh or {}).get(file, account.kinds) for file, account in parsed.accounts.items()}
+    new = sum(fresh.values(), Counter[str]())
+    if new["rejected"] > max(1, most * new.total()):
+        raise _unusable(
+            parsed.parcels, f"{new['rejected']:,} of {new.total():,} new rows of {path} cannot be used{limit}"
+        )
+    for file, account in sorted(parsed.accounts.items()):
+        bad, (gap, line) = fresh[file]["rejected"], account.longest_gap
+        good = account.kinds.total() - account.kinds["rejected"]
+        if bad > good or bad > max(1, fresh[file].total() / 2):
+            what = f"{bad:,} of {fresh[file].total():,} new rows of {file} cannot be used"
+        elif bad >= gap >= max(LEAST_GAP, good / max(len(account.days), 1) / 2):
+            what = f"From row {line:,} of {file}, {gap:,} rows in turn cannot be used, which is half a day's or more"
+        else:
+            continue
+        raise _unusable(parsed.parcels.where(F.col("file") == file), what)
+
+
+def nothing(spark: SparkSession, shape: Shape) -> DataFrame:
+    """No rows, with the columns that parsing gives."""
+    return empty(spark, from_arrow_schema(pa.schema(_PLACE + shape.fields)))

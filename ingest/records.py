@@ -1,0 +1,279 @@
+"""A file as blocks of rows, with whatever columns it has."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from hashlib import blake2b
+from itertools import chain, filterfalse, islice, zip_longest
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from slatewise.infra.arrays import Array, mix
+from slatewise.infra.errors import BadInput
+from slatewise.infra.settings import Source
+from slatewise.infra.store import Place
+from slatewise.ingest.cells import Reject
+from slatewise.ingest.columns import Values, checked
+from slatewise.ingest.quoting import split
+
+ROW_LIMIT = 4_000_000
+HEADER_LINES = 30
+BLOCK_ROWS, BLOCK_BYTES = 8192, 2 << 20
+_TOO_LONG = f"row longer than {ROW_LIMIT:,} characters"
+_decode = msgspec.json.Decoder().decode
+_COMPRESSION = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_SPACE = re.compile(r"\s*")
+
+Record = dict[str, Any]
+Item = TypeVar("Item")
+
+
+class Fields(Mapping[str, Values]):
+    """Records by column. A column is made only when it is asked for."""
+
+    def __init__(self, records: list[Record]) -> None:
+        self.records, self.names = records, dict.fromkeys(chain.from_iterable(records))
+
+    def __getitem__(self, name: str) -> Values:
+        return [record.get(name) for record in self.records]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def origins_of(rows: Iterable[str]) -> Array:
+    """A key for each row's text, which no setting changes."""
+    texts = np.array([row.rstrip("\r\n") for row in rows], object)
+    return np.asarray(pd.util.hash_array(texts, categorize=False).view(np.int64))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a file."""
+
+    columns: Mapping[str, Values]
+    raw: list[str] | pa.RecordBatch  # each row as it stood
+    unreadable: dict[int, str]
+
+    @classmethod
+    def of_batch(cls, batch: pa.RecordBatch) -> Block:
+        batch = pa.RecordBatch.from_arrays(list(map(checked, batch.columns)), batch.schema.names)
+        return cls(dict(zip(batch.schema.names, batch.columns, strict=True)), batch, {})
+
+    @classmethod
+    def of_json(cls, values: list[Any], raw: list[str]) -> Block:
+        unreadable = {
+            at: str(value) if isinstance(value, Reject) else "not a JSON object"
+            for at, value in enumerate(values)
+            if type(value) is not dict
+        }
+        return cls(Fields([{} if at in unreadable else value for at, value in enumerate(values)]), raw, unreadable)
+
+    def written(self, at: int) -> str:
+        if isinstance(self.raw, list):
+            return self.raw[at].rstrip("\r\n")
+        return json.dumps(self.raw.slice(at, 1).to_pylist()[0], default=str, ensure_ascii=False)
+
+    def origins(self) -> Array:
+        """What tells that a row has been read before, under any file name, compression or settings."""
+        if isinstance(self.raw, list):
+            return origins_of(self.raw)
+        whole = np.frombuffer(blake2b(self.raw.serialize(), digest_size=8).digest(), np.int64)
+        return mix(whole, np.arange(len(self.raw)))
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """A column's name without its case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+@dataclass
+class Records:
+    """The rows of one file. `fit` scores a possible header row: the best one is the header."""
+
+    file: Place
+    source: Source
+    fit: Callable[[list[str]], float]
+    delimiter: str | None = None
+    header: list[str] | None = None
+
+    def __iter__(self) -> Iterator[Block]:
+        suffixes = self.file.name.lower().split(".")[1:]
+        try:
+            with self.file.fs.open(self.file.path) as stream:
+                if {"parquet", "pq"} & set(suffixes):
+                    yield from map(Block.of_batch, _parquet(pyarrow.parquet.ParquetFile(stream)))
+                    return
+                unpacked = pa.input_stream(stream, _COMPRESSION.get((suffixes or [""])[-1]))
+                encoding = "utf-8-sig" if plain(self.source.encoding) == "utf8" else self.source.encoding
+                text = io.TextIOWrapper(unpacked, encoding, "surrogateescape", newline="")
+                yield from self._decoded(self._text(iter(partial(text.readline, ROW_LIMIT + 1), "")))
+        except UnicodeError:
+            advice = 'Set encoding = "…" for it, such as "cp1252", "gbk" or "utf-16".'
+            raise BadInput(f"{self.file} is not {self.source.encoding} text. {advice}") from None
+        except csv.Error as error:
+            raise BadInput(f"{self.file} is not a table, JSON or Parquet ({error}). Replace or remove it.") from None
+        except (OSError, pa.ArrowException) as error:
+            raise BadInput(f"{self.file} cannot be read to its end ({error}). Replace or remove it.") from None
+
+    def _decoded(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Rejects the odd row that has broken bytes. Raises where so many have that the encoding must be another."""
+        rows = whole = broken = 0
+        for block in blocks:
+            rows += len(block.raw)
+            for at, raw in enumerate(() if all(map(str.isascii, block.raw)) else block.raw):
+                if _UNDECODED.search(raw):
+                    block.unreadable[at], broken = f"not {self.source.encoding} text", broken + 1
+                    block.raw[at] = raw.encode(errors="surrogateescape").decode(errors="backslashreplace")
+                else:
+                    whole += not raw.isascii()
+            yield block
+        if broken > whole and broken > min(2, rows / 20):
+            raise UnicodeError
+
+    def _text(self, pieces: Iterator[str]) -> Iterator[Block]:
+        """`pieces` are lines, cut where they pass the limit."""
+        head = next(_in_blocks(islice(pieces, HEADER_LINES), len), [])
+        start = "".join(line[:80] for line in head).lstrip()
+        if not start:
+            return
+        if _UNDECODED.match(start) and "\0" in start:  # the byte order mark of UTF-16
+            raise UnicodeError
+        if self.source.header is None and re.match(r"\[\s*[{\]]", start):
+            for items in _in_blocks(_array_items(chain(head, pieces), self.file), lambda item: len(item[1])):
+                yield Block.of_json([value for value, _ in items], [raw for _, raw in items])
+            return
+        lines = _lines(chain(head, pieces))
+        if self.source.header is None and (start[0] == "{" or ".json" in self.file.name):
+            for written in _in_blocks(filterfalse(str.isspace, lines), len):
+                yield Block.of_json(list(map(_json, written)), written)
+        else:
+            yield from self._delimited(list(islice(lines, HEADER_LINES)), lines)
+
+    def _delimited(self, head: list[str], rest: Iterator[str]) -> Iterator[Block]:
+        csv.field_size_limit(ROW_LIMIT)
+        named = self.source.header
+        options = [
+            (at, delimiter, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))
+            for at, line in enumerate(head)
+            for delimiter in self.source.delimiter or "\t,;|"
+        ]
+        if named:
+            self.delimiter = max("\t,;|", key=lambda d: sum(o[1] == d and len(o[2]) == len(named) for o in options))
+            self.delimiter, self.header, first, quoted = (self.source.delimiter or self.delimiter, named, 0, False)
+        else:
+            at, self.delimiter, self.header = max(options, key=lambda o: (self.fit(o[2]), self.fit(o[2]) or len(o[2])))
+            first, quoted = at + 1, head[at].startswith('"')
+        if _UNDECODED.search("".join(self.header)):
+            raise UnicodeError
+        rows = _checked(split(chain(head[first:], rest), self.delimiter, len(self.header), quoted), self.header)
+        for some in _in_blocks(rows, lambda row: len(row[1])):
+            unreadable = {at: cells for at, (cells, _) in enumerate(some) if isinstance(cells, str)}
+            columns = zip_longest(*([] if isinstance(cells, str) else cells for cells, _ in some))
+            yield Block(dict(zip(self.header, map(list, columns), strict=False)), [raw for _, raw in some], unreadable)
+
+
+def _checked(rows: Iterable[tuple[list[str] | None, str]], header: list[str]) -> Iterator[tuple[list[str] | str, str]]:
+    """Each row's cells, or why it cannot be read. Blank rows and repeats of the header are left out."""
+    names = list(map(plain, header))
+    for cells, raw in rows:
+        if len(raw) > ROW_LIMIT:
+            yield _TOO_LONG, raw
+        elif cells is None:
+            yield "a quote is not closed", raw
+        elif any(cells[len(header) :]):
+            yield "more cells than the header has", raw
+        elif "".join(cells).strip() and not (cells[0].endswith(header[0]) and list(map(plain, cells)) == names):
+            yield cells, raw
+
+
+def _parquet(file: pyarrow.parquet.ParquetFile) -> Iterator[pa.RecordBatch]:
+    """Spark and Hive write instants as INT96, which pyarrow hands over with no zone."""
+    instants = {column.path for column in file.schema if column.physical_type == "INT96"}
+    for batch in file.iter_batches(BLOCK_ROWS):
+        named = zip(batch.schema.names, batch.columns, strict=True)
+        yield pa.RecordBatch.from_pydict(
+            {name: values.cast(pa.timestamp("ns", "UTC")) if name in instants else values for name, values in named}
+        )
+
+
+def _json(line: str) -> Any:
+    if len(line) > ROW_LIMIT:
+        return Reject(_TOO_LONG)
+    try:
+        return _decode(line)
+    except (ValueError, RecursionError):
+        pass  # Python's own writer makes NaN, which strict JSON lacks
+    try:
+        return json.loads(line.removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return Reject("not valid JSON")
+
+
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """Of a line that is past the limit, only the first piece."""
+    cut = False
+    for piece in pieces:
+        if not cut:
+            yield piece
+        cut = len(piece) > ROW_LIMIT and piece[-1] not in "\r\n"
+
+
+def _in_blocks(rows: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
+    held, total = [], 0
+    for row in rows:
+        held.append(row)
+        if (total := total + size(row)) >= BLOCK_BYTES or len(held) == BLOCK_ROWS:
+            yield held
+            held, total = [], 0
+    if held:
+        yield held
+
+
+def _array_items(pieces: Iterable[str], file: Place) -> Iterator[tuple[Any, str]]:
+    """Each item of one JSON array, and its text. Little more than the longest row is held at a time."""
+    chunks, decode = map("".join, _in_blocks(pieces, len)), json.JSONDecoder().raw_decode
+    text, at, expected, count = "", 0, "[", 0
+
+    def skip_space() -> str:
+        nonlocal text, at
+        while True:
+            at = _SPACE.match(text, at).end()  # type: ignore[union-attr]
+            if len(text) - at > ROW_LIMIT or (chunk := next(chunks, None)) is None:
+                return text[at : at + 1]
+            text, at = text[at:] + chunk, 0
+
+    try:
+        while (mark := skip_space()) == expected:
+            at, expected = at + 1, ","
+            if skip_space() != "]":
+                value, end = decode(text, at)
+                yield Reject(_TOO_LONG) if end - at > ROW_LIMIT else value, text[at:end]
+                at, count = end, count + 1
+        at += 1
+        if mark != "]" or skip_space():
+            raise ValueError("expecting a comma, or the end of the array and of the file")
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+        raise BadInput(
+            f"{file} is not a valid JSON array of rows up to {ROW_LIMIT:,} characters: at row {count + 1:,}, {cause}."
+        ) from None

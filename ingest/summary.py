@@ -1,0 +1,81 @@
+"""Counts of what the logs hold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.infra import record_batches
+
+
+def content_digest(rows: DataFrame) -> Any:
+    """An aggregate that depends on the rows' content and not on their order."""
+    columns = [F.to_json(name) if kind.startswith("map") else F.col(name) for name, kind in rows.dtypes]
+    return F.sum(F.shiftright(F.xxhash64(*columns), 24).cast("decimal(38,0)")) % (1 << 62)
+
+
+def row_counts(events: DataFrame) -> dict[str, int]:
+    """Rows read are always those kept, plus duplicates, plus those rejected."""
+    good = F.col("kind") != "rejected"
+    read, rejected, kept, unused = (
+        record_batches.expand(events, [("kind", pa.string()), ("key", pa.int64())])
+        .agg(
+            F.count("*"),
+            F.count_if(~good),
+            F.countDistinct(F.when(good, F.col("key"))),
+            F.count_if(F.col("kind") == "unused"),
+        )
+        .collect()[0]
+    )
+    return {
+        "read": read,
+        "kept": kept,
+        "duplicates": read - rejected - kept,
+        "rejected": rejected,
+        "kept_but_unused": unused,
+    }
+
+
+def understood(
+    searches: DataFrame, clicks: DataFrame, documents: DataFrame | None, entities: DataFrame | None
+) -> dict[str, Any]:
+    def counts(rows: DataFrame, **conditions: str) -> dict[str, int]:
+        return (
+            rows.agg(*(F.count_if(F.expr(test)).alias(name) for name, test in conditions.items())).collect()[0].asDict()
+        )
+
+    both = searches.select("user_id", "day").union(clicks.select("user_id", "day"))
+    users, count, first, last = both.agg(
+        F.countDistinct("user_id"), F.countDistinct("day"), F.min("day"), F.max("day")
+    ).collect()[0]
+    of_clicks = counts(
+        clicks,
+        total="true",
+        joined="search_key is not null",
+        orphaned="search_key is null",
+        not_in_shown_list="search_key is not null and not shown",
+        on_documents="doc_id is not null",
+        on_entities="entity_id is not null",
+    )
+    for name, catalogue, key in (("documents", documents, "doc_id"), ("entities", entities, "entity_id")):
+        if catalogue is not None:
+            of_clicks[f"not_in_{name}"] = clicks.where(F.col(key).isNotNull()).join(catalogue, key, "left_anti").count()
+    by_position = clicks.where("position <= 50").groupBy("position").count().orderBy("position").collect()
+    return {
+        "users": users,
+        "days": {"count": count, "first": str(first), "last": str(last)},
+        "searches": counts(
+            searches,
+            total="true",
+            no_results="size(results) = 0",
+            no_query="query = ''",
+            no_user="user_id is null",
+            with_panel="size(entities) > 0",
+            with_a_document_twice="listed_twice",
+        ),
+        "clicks": of_clicks,
+        "clicks_by_position": {position: count for position, count in by_position},
+    }

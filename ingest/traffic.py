@@ -1,0 +1,74 @@
+"""Which days of a log are whole, going by their counts."""
+
+from __future__ import annotations
+
+from datetime import date, datetime
+from math import sqrt
+from statistics import median
+from zoneinfo import ZoneInfo
+
+from slatewise.infra import clock
+from slatewise.infra.clock import SECOND
+from slatewise.infra.ledger import Day
+from slatewise.infra.settings import Traffic
+
+USUAL_DAYS = 14
+FEW_SEARCHES = 30
+SPILL_OVER = 3600 * SECOND  # how far past midnight the log of the day before may run
+THIN, CLICKLESS = "searches", "clicks"
+FOR_GOOD = "if traffic has changed for good, set traffic.usual_from"
+
+
+def _far_below(count: int, expected: float, share: float) -> bool:
+    """Under this share of what is expected, and by more than chance."""
+    return count < min(share * expected, expected - 3 * sqrt(expected))
+
+
+def faulty_days(days: dict[date, Day], traffic: Traffic) -> dict[date, str]:
+    """The days that lack most of their searches or most of their clicks, and which of the two.
+
+    What is usual is taken from sound days alone, so that no outage becomes usual by lasting.
+    """
+    sound: list[Day] = []
+    faults, restart = {}, traffic.usual_from
+    for day, counts in sorted(days.items()):
+        if restart and day >= restart:
+            sound, restart = [], None
+        usual = sound[-USUAL_DAYS:]
+        volume = median(each.volume for each in usual) if usual else 0
+        rates = [each.clicks / each.volume for each in usual if each.volume >= FEW_SEARCHES / 3]
+        # A quiet weekend is no fault, and one or two days may themselves be a flood.
+        share = 0.2 if counts.volume < FEW_SEARCHES else 0.05 if len(usual) > 2 else 0
+        if not counts.volume or _far_below(counts.volume, volume, share):
+            faults[day] = THIN
+        elif rates and _far_below(counts.clicks, median(rates) * counts.volume, 1 / 3):
+            faults[day] = CLICKLESS
+        elif not traffic.excludes(day):
+            sound.append(counts)
+    return faults
+
+
+def excluded_days(days: dict[date, Day], traffic: Traffic) -> list[date]:
+    """The days that nothing learns from."""
+    faults = faulty_days(days, traffic)
+    return [day for day in sorted(days) if traffic.excludes(day) or faults.get(day) == CLICKLESS]
+
+
+def last_ordinary_day(days: dict[date, Day], traffic: Traffic) -> date:
+    """Where the history window ends. A few rows with a later date do not move it."""
+    faults = faulty_days(days, traffic)
+    return max((day for day in days if faults.get(day) != THIN), default=max(days, default=date.min))
+
+
+def night_of(days: dict[date, Day], traffic: Traffic, zone: ZoneInfo, has_live: bool) -> int:
+    """When the newest day ends that has ended and is a day of the log; today, if there is no other.
+
+    Rows that ran past midnight make no day. A thin day does, for the gate to refuse, if a release is live.
+    """
+    faults, today = faulty_days(days, traffic), datetime.now(zone).date()
+
+    def counts_as_a_day(day: date) -> bool:
+        spilled = not days[day].volume or days[day].last < clock.midnight(day, zone) + SPILL_OVER
+        return faults.get(day) != THIN or (has_live and not spilled and day < today)
+
+    return clock.default_until(list(filter(counts_as_a_day, days)) or list(days), zone)

@@ -1,0 +1,59 @@
+"""`export`: the live release as files for the serving side."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from slatewise.infra.errors import BadInput
+from slatewise.infra.releases import Release, Releases
+from slatewise.jobs.context import Context
+
+MARKER = ".slatewise-export"
+
+
+@dataclass(frozen=True)
+class Options:
+    url: str | None = None
+    prefix: str = "slatewise"
+    update_documents: bool = False
+
+
+def _write(run: Context, kind: str, live: Release, folder: Path, options: Options) -> None:
+    if kind == "redis":
+        from slatewise.exports import redis
+
+        redis.write(folder, run.lake, live, options.prefix, options.url)
+    elif kind == "opensearch":
+        from slatewise.exports import opensearch
+
+        opensearch.write(folder, run.lake, live, options.update_documents)
+    else:
+        from slatewise.jobs.commands import export_models
+
+        export_models.scorer(run, folder) if kind == "scorer" else export_models.judgments(run, kind, folder)
+
+
+def export(run: Context, kind: str, out: Path, options: Options) -> str:
+    """The files are made aside and then moved in, replacing those of an earlier export of this kind."""
+    if out.is_file():
+        raise BadInput(f"--out {out} is a file. Name a folder.")
+    with run.reading():
+        live, marker = Releases(run.lake).require_live(), out / f"{MARKER}-{kind}"
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out) as made:
+            _write(run, kind, live, Path(made), options)
+            earlier = marker.read_text().split() if marker.exists() else []
+            names = sorted(path.name for path in Path(made).iterdir())
+            if clash := next((name for name in names if (out / name).exists() and name not in earlier), None):
+                raise BadInput(f"{out / clash} exists and is not from an earlier export. Choose another --out.")
+            marker.write_text("\n".join({*earlier, *names}))
+            for name in earlier:
+                shutil.rmtree(out / name) if (out / name).is_dir() else (out / name).unlink(missing_ok=True)
+            for name in names:
+                Path(made, name).rename(out / name)
+            marker.write_text("\n".join(names))
+    switched = "; Redis has been switched to it." if options.url and kind == "redis" else ""
+    return f"Exported {live.release} to {out}: {', '.join(names[:12])}{switched}"

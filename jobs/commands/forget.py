@@ -1,0 +1,160 @@
+"""`forget`: erasing users. It works from their keyed hashes, so the next job can finish it after a crash."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.features.artefacts import KNOWLEDGE, NAMES, Loaded
+from slatewise.features.entities.spark import entity_tables
+from slatewise.infra import record_batches
+from slatewise.infra.errors import BadInput, Busy
+from slatewise.infra.lake import FEATURE_FILES, FEATURES, InUse
+from slatewise.infra.record_batches import Parcel
+from slatewise.infra.releases import Release, Releases, Staged
+from slatewise.infra.schemas import USER_TABLES
+from slatewise.infra.store import Place
+from slatewise.ingest import events
+from slatewise.ingest.forgotten import Forgotten
+from slatewise.jobs.context import Context
+from slatewise.jobs.night import ingest, publish, reporting
+from slatewise.scoring.rerank import SHARED_CROWD
+
+
+def forget(run: Context, users: Sequence[str]) -> str:
+    if not (run.lake / "lake.json").exists():
+        raise BadInput(
+            f"{run.lake.root} is not a lake yet, so there is nobody to forget. Check `lake` in the settings."
+        )
+    with run.writing():
+        if run.lake.in_use().since:
+            raise Busy("Another command is reading the lake. Run `forget` again when it has finished.")
+        run.forgetting.write(b"")
+        Forgotten.load(run.forgotten_file).adding(user.strip() for user in users).save(run.forgotten_file)
+        erased = erase(run)
+    return (
+        f"Erased {erased:,} logged rows. The next night retrains from nothing; export again to bring other stores in"
+        " line."
+    )
+
+
+def _without(rows: DataFrame, forgotten: Forgotten) -> DataFrame:
+    return rows.mapInArrow(lambda batches: map(forgotten.removed_from, batches), rows.schema)
+
+
+def _events_without(stored: DataFrame, forgotten: Forgotten) -> DataFrame:
+    def keep(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+        for parcel, table in record_batches.each(batches):
+            if len(kept := forgotten.removed_from(table)):
+                yield parcel | record_batches.wrap(kept, "zstd") if len(kept) < len(table) else parcel
+
+    return record_batches.make(stored, keep, f"{events.LABELS}, log string")
+
+
+def _count(run: Context) -> int:
+    return int(run.read("events").agg(F.sum("rows")).collect()[0][0] or 0)
+
+
+def erase(run: Context) -> int:
+    forgotten, ledger, releases = Forgotten.load(run.forgotten_file), run.ledger(), Releases(run.lake)
+    for name in FEATURE_FILES:
+        (run.lake / "features" / name).remove()
+    for name in FEATURES:
+        run.lake.table(f"features/{name}").drop()
+    run.drop_checkpoints()
+    before = _count(run)
+    run.lake.table("events").write(_events_without(run.read("events"), forgotten), partition=["day"], large_values=True)
+    ledger.soil(ledger.days)
+    ledger.stale.add("rejected")
+    ingest.rebuild(run, ledger)
+    typed = run.keep(_typed_by(run))
+    for release in (release for release in releases.all if release.versions):
+        _erase_from_models(run, run.lake / "models" / release.release, typed)
+        _erase_from_tables(run, releases, release, forgotten, typed)
+    if releases.all:
+        releases.commit(run.spark)
+    releases.repair(lambda: run.spark)
+    _erase_from_reports(run, typed)
+    publish.tidy(run, releases, None, InUse(set(), {}))
+    run.forgetting.remove()
+    return before - _count(run)
+
+
+def _typed_by(run: Context) -> DataFrame:
+    """(query, common) for each query still in the log; `common` if enough people typed it for it to be shared."""
+    searches, clicks = (run.read(f"clean/{name}").select("user_id", "query") for name in ("searches", "clicks"))
+    people = entity_tables.typed_by(searches.union(clicks).fillna({"query": ""}))
+    return people.select("query", (F.col("people") >= run.settings.min_users).alias("common"))
+
+
+def _standing(run: Context, queries: list[str], typed: DataFrame) -> dict[str, bool]:
+    """Whether each of these queries is common. One that nobody in the log has typed is left out."""
+    asked = run.spark.createDataFrame(pa.table({"query": pa.array(queries, pa.string())}))
+    found = typed.join(asked, "query", "left_semi").toArrow()
+    return dict(zip(found["query"].to_pylist(), found["common"].to_pylist(), strict=True))
+
+
+def _erase_from_models(run: Context, folder: Place, typed: DataFrame) -> None:
+    """A release keeps queries for entity recall, and its words for a warm start, which `forget` rules out."""
+    files = Loaded(folder)
+    (folder / f"{SHARED_CROWD}.safetensors").remove()
+    if (folder / NAMES).exists():
+        (folder / NAMES).write_json(files.names | {"words": [""] * len(files.names["words"])})
+    if (folder / KNOWLEDGE).exists():
+        known, standing = files.knowledge, _standing(run, files.knowledge.queries, typed)
+        stays = np.array([query in standing for query in known.queries], bool)
+        common = known.common & np.array([standing.get(query, False) for query in known.queries], bool)
+        (folder / KNOWLEDGE).write_arrays(replace(known, common=common).where(stays[known.pairs["query"]]).dump())
+
+
+def _erase_from_tables(
+    run: Context, releases: Releases, release: Release, forgotten: Forgotten, typed: DataFrame
+) -> None:
+    """Only the live release is published again, since a plain read gives whatever was written last.
+
+    An older one gives up its versions of the tables that change. `rollback` still restores it whole, from `staged/`.
+    """
+    staged, common = Staged(run.lake, release.release), typed.where("common")
+    names = sorted(staged.folders.keys() & {*USER_TABLES, "query_entities"})
+    counts = {}
+    for name in names:
+        rows = staged.read(run.spark, name)
+        kept = _without(rows, forgotten) if name in USER_TABLES else rows
+        if "query" in rows.columns:
+            own = F.isnotnull("user_id") if name in USER_TABLES else F.col("query") == ""
+            kept = kept.join(common, "query", "left").where(own | F.isnotnull("common"))
+        counts[name] = (kept := run.keep(kept)).count()
+        if counts[name] < rows.count():
+            staged.write(name, kept)
+    staged.commit()
+    for name in release.versions.keys() & names:
+        if run.read(f"published/{name}", release.versions[name]).count() > counts[name]:
+            del release.versions[name]
+            if release.status == "live":
+                release.versions |= releases.copy(run.spark, release.release, [name])
+
+
+def _erase_from_reports(run: Context, typed: DataFrame) -> None:
+    """A report quotes common queries, and some may have been common only through those who are forgotten."""
+    files = (reporting.metrics_file(run, folder.name) for folder in run.lake.release_folders("reports"))
+    reports = {file: metrics for file in files if (metrics := file.read_json())}
+    rows = [row for metrics in reports.values() for kind in metrics["examples"].values() for row in kind]
+    common = _standing(run, [query for row in rows for query in (row["query"], *row.get("attended", ()))], typed)
+    for file, metrics in reports.items():
+        examples = {
+            kind: [
+                row | ({"attended": list(filter(common.get, row["attended"]))} if "attended" in row else {})
+                for row in shown
+                if common.get(row["query"])
+            ]
+            for kind, shown in metrics["examples"].items()
+        }
+        if examples != metrics["examples"]:
+            if "release" in metrics:
+                reporting.write_page(run, metrics | {"examples": examples})
+            file.write_json(metrics | {"examples": examples})

@@ -1,0 +1,73 @@
+"""`init`: starter settings."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+from slatewise.infra.delta import Table
+from slatewise.infra.errors import BadInput
+from slatewise.infra.settings import given_path
+from slatewise.infra.store import Place
+from slatewise.ingest.files import discover
+from slatewise.ingest.guess import guess
+
+HEAD = """\
+# Paths are relative to this file.
+lake = "lake"
+timezone = "UTC"  # where a day ends, and the zone of times that name none
+"""
+STARTER = """
+[[logs]]
+format = "searches"  # searches | clicks | results | ubi | metarank
+path = "logs/searches"  # a file, folder, glob or URL
+# columns = { user_id = "their_name" }
+
+# [documents]
+# path = "documents.jsonl"
+
+# [entities]
+# path = "entities.jsonl"
+"""
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _section(path: str, config: Path) -> str:
+    place = Place(given_path(path))
+    if not (files := discover(place)):
+        raise BadInput(f"{path} does not exist, or holds no data.")
+    url, mark = next(iter(files.items()))
+    kind, chosen, missing, columns = guess(Table(Place(url)).files()[0] if mark.startswith("delta") else Place(url))
+    lines = ["", "[[logs]]" if kind == "logs" else f"[{kind}]"]
+    lines += [f'format = "{chosen["format"]}"'] if "format" in chosen else []
+    relative = "://" not in place.url and not os.path.isabs(path)
+    lines.append(f"path = {_quoted(os.path.relpath(place.url, config.parent) if relative else place.url)}")
+    if "columns" in chosen:
+        lines.append(
+            "columns = { "
+            + ", ".join(f"{ours} = {_quoted(theirs)}" for ours, theirs in chosen["columns"].items())
+            + " }  # ours = theirs"
+        )
+    if missing:
+        lines.append(
+            f"# Not found, so add to `columns`: {', '.join(missing)}. The file has"
+            f" {', '.join(map(_quoted, columns[:30]))}."
+        )
+    return "\n".join(lines) + "\n"
+
+
+def init(paths: tuple[str, ...], config: Path) -> str:
+    if config.exists():
+        raise BadInput(f"{config} exists already. Remove it, or name another file with --config.")
+    sections = [_section(path, config) for path in paths]
+    headings = [section.split("\n")[1] for section in sections]
+    if twice := next((heading for heading in headings if heading != "[[logs]]" and headings.count(heading) > 1), None):
+        raise BadInput(f"Two of these look like {twice}, and there can be one. Give their folder, or a glob in quotes.")
+    text = HEAD + ("".join(sections) or STARTER)
+    config.parent.mkdir(parents=True, exist_ok=True)
+    config.write_text(text, "utf-8")
+    return f"{text}\nWrote {config}. Check it, then run `slatewise validate`."

@@ -1,0 +1,53 @@
+"""`simulate`: a shop's logs, catalogues and settings."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import tomli_w
+
+from slatewise.infra import session
+from slatewise.infra.delta import SPARK_FILE
+from slatewise.infra.errors import BadInput
+from slatewise.infra.frames import cached
+from slatewise.simulator import formats, stock
+from slatewise.simulator.shop import Shop
+
+
+def write_catalogues(out: Path, shop: Shop, logs: list[str]) -> Path:
+    """And the settings, whose path is returned."""
+    catalogues = {"documents": shop.stock.documents(), "entities": stock.entities(), "relations": stock.relations()}
+    out.mkdir(parents=True, exist_ok=True)
+    for name, rows in catalogues.items():
+        (out / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    sections: dict[str, dict] = {name: {"path": f"{name}.jsonl"} for name in catalogues}
+    sections["documents"]["attributes"] = ["brand", "price"]
+    written = tomli_w.dumps({"lake": "lake", "simulated": True}) + "".join(
+        f'\n[[logs]]\nformat = "{name}"\npath = "logs/{name}"\n' for name in logs
+    )
+    (out / "slatewise.toml").write_text(f"{written}\n{tomli_w.dumps(sections)}")
+    return out / "slatewise.toml"
+
+
+def is_simulation(out: Path) -> bool:
+    return (out / "slatewise.toml").exists() and "\nsimulated = true" in (out / "slatewise.toml").read_text()
+
+
+def _is_replaceable(out: Path) -> bool:
+    """Whether the folder is new or empty, or a simulation to whose logs nobody has added a file."""
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return True
+    logs = (file.name for file in (out / "logs").rglob("*") if file.is_file() and "_temporary" not in file.parts)
+    return is_simulation(out) and all(SPARK_FILE.fullmatch(name) or "_SUCCESS" in name for name in logs)
+
+
+def simulate(out: Path, shop: Shop, log_format: str = "searches") -> Path:
+    if not _is_replaceable(out):
+        raise BadInput(f"{out} holds files that are not a simulation's. Choose an empty folder for --out.")
+    with cached(formats.searches(session.start(), shop)) as rows:
+        logs = formats.as_format(rows, log_format)
+        config = write_catalogues(out, shop, list(logs))
+        for name, frame in logs.items():
+            frame.write.partitionBy("date").json(str(out.resolve() / "logs" / name), "overwrite")
+    return config

@@ -1,0 +1,1 @@
+"""The six jobs of a night. Their caller holds the lease."""

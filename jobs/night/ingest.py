@@ -1,0 +1,115 @@
+"""Logs and catalogues into `events/`, and from there into `clean/`."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+from typing import Literal
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.infra import clock
+from slatewise.infra.errors import BadInput
+from slatewise.infra.ledger import Ledger
+from slatewise.infra.releases import side_by_side
+from slatewise.ingest import clean, read, summary
+from slatewise.jobs.context import Context, say
+from slatewise.jobs.night import event_store, inputs
+
+MARGIN = timedelta(1)  # a click or a later page belongs to a search at most this far away
+DATED = ("events", "clean/searches", "clean/clicks")
+
+
+def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> None:
+    """`clean/` grows to `until`, and never shrinks."""
+    with run.writing():
+        started, ledger = time.perf_counter(), run.ledger()
+        new = inputs.new_events(run, ledger)
+        update = event_store.prepare(run, ledger, new)
+        after = ledger.model_copy(update={"files": update.files})
+        items = "documents" in ledger.stale or update.has_item_events
+        snapshots = inputs.new_catalogues(run, ledger, items)
+        inputs.check(run, new, snapshots, after, update.fresh)
+        days = after.event_days()
+        if isinstance(until, str):
+            until = clock.end_of(days[-1], run.zone) if until == "all" else clock.default_until(days, run.zone)
+        until = min(until, clock.end_of(days[-1], run.zone))  # a mistyped year must not outrank every later night
+        if until <= clock.midnight(days[0], run.zone):
+            raise BadInput(
+                f"The log begins on {days[0]}, so there is nothing before {clock.moment(until, run.zone)}. Choose a"
+                " later --date or --until."
+            )
+
+        run.lake.mark()
+        zero_based = clean.zero_based_logs(after, run.settings)
+        if (new.settings, zero_based) != (ledger.settings, ledger.zero_based):
+            ledger.soil([*days, *ledger.days])
+        ledger.zero_based = zero_based
+        ledger.stale |= {"documents"} if items else set()
+        event_store.commit(run, ledger, update)
+        ledger.settings = new.settings
+        _store_catalogues(run, ledger, snapshots)
+        if until > ledger.until:
+            ledger.soil(
+                day
+                for day in days
+                if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
+            )
+            ledger.until = until
+        rebuild(run, ledger)
+        run.ingest_seconds = round(time.perf_counter() - started, 1)
+        say(f"ingest: done in {run.ingest_seconds} s, with {len(new.files)} new or changed files")
+
+
+def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
+    rejected = read.rejected(rows).select(
+        F.col("raw").alias("row"), "file", "line", "reason", F.lit(name).alias("input")
+    )
+    run.lake.table("clean/rejected").write(rejected, f"input = '{name}'", partition=["input"])
+
+
+def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.Snapshot]) -> None:
+    def store(name: str) -> None:
+        rows = snapshots[name].rows
+        if name == "documents" and ledger.has_item_events():
+            rows = run.keep(clean.with_item_events(rows, run.read("events")))
+            snapshots[name].account["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
+        run.lake.table(f"clean/{name}").write(rows)
+
+    side_by_side(store, snapshots)
+    for name, snapshot in snapshots.items():
+        if snapshot.account["rejected"] or ledger.catalogues.get(name, {}).get("rejected"):
+            _store_rejected(run, name, snapshot.parsed.parcels if snapshot.parsed else run.read("events").limit(0))
+        ledger.catalogues[name] = snapshot.account
+        ledger.stale.discard(name)
+    run.save_ledger(ledger)
+
+
+def rebuild(run: Context, ledger: Ledger) -> None:
+    """Derive `clean/` again from the first day that changed, and drop days that have left the window."""
+    if ledger.dirty_from and clock.midnight(ledger.dirty_from - MARGIN, run.zone) < ledger.until:
+        first = ledger.dirty_from - MARGIN
+        run.save_ledger(ledger)
+        timed = run.read("events").where(F.col("day").between(first - MARGIN, clock.day_of(ledger.until, run.zone)))
+        derived = clean.derive(timed, ledger, run.settings, run.keep, ledger.until)
+        ledger.days = {day: old for day, old in ledger.days.items() if day < first}
+        ledger.days |= {day: new for day, new in derived.days.items() if day >= first}
+        side_by_side(
+            lambda name: run.lake.table(f"clean/{name}").write(
+                derived.stored(name, first), f"day >= '{first}'", partition=["day"]
+            ),
+            clean.TABLES,
+        )
+    ledger.dirty_from = None
+    start = event_store.window_start(run, ledger)
+    if expired := [name for name in DATED if min(run.lake.table(name).partitions("day"), default="z") < str(start)]:
+        ledger.stale.add("rejected")
+        run.save_ledger(ledger)
+    for name in expired:
+        run.lake.table(name).write(run.read(name).limit(0), f"day < '{start}'", partition=["day"])
+    ledger.days = {day: kept for day, kept in ledger.days.items() if day >= start}
+    if "rejected" in ledger.stale:
+        _store_rejected(run, "logs", run.read("events"))
+        ledger.stale.remove("rejected")
+    run.save_ledger(ledger)

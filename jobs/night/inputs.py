@@ -1,0 +1,152 @@
+"""Reads what is new in the logs and catalogues, for `ingest` and `validate`. Writes nothing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from slatewise.infra.errors import BadInput
+from slatewise.infra.lake import FORMAT
+from slatewise.infra.ledger import Account, Ledger
+from slatewise.infra.plan import digest
+from slatewise.infra.releases import side_by_side
+from slatewise.infra.settings import Log, Source
+from slatewise.ingest import clean, read, summary
+from slatewise.ingest.catalogues import CATALOGUES
+from slatewise.ingest.files import discover
+from slatewise.ingest.forgotten import Forgotten
+from slatewise.ingest.parse import Parser
+from slatewise.jobs.context import Context, say
+
+MOST_SHRINK = 0.2
+CATALOGUE_KEYS = {
+    "documents": ["doc_id"],
+    "entities": ["entity_id"],
+    "relations": ["entity_id", "related_id", "relation"],
+}
+
+
+def parse(run: Context, parser: Parser, files: dict[str, str], known_columns: Iterable[str] = ()) -> read.Parsed:
+    parsed = read.read(run.spark, parser, run.place(parser.source.path), files, known_columns)
+    run.caches.callback(parsed.cache.unpersist)
+    return parsed
+
+
+def files_of(run: Context, source: Source) -> dict[str, str]:
+    if not (files := discover(run.place(source.path))):
+        cause = "holds no data" if run.place(source.path).exists() else "does not exist"
+        raise BadInput(f"{source.path} {cause}. Check the path: in the settings, it is relative to that file.")
+    return files
+
+
+@dataclass
+class NewEvents:
+    parcels: DataFrame | None
+    files: dict[str, Account]
+    parsed: list[tuple[Log, read.Parsed]]
+    present: set[str]  # every file that the logs hold now
+    settings: str  # a digest of those that decide how the logs are read
+
+
+def new_events(run: Context, ledger: Ledger) -> NewEvents:
+    """The events of each log file that is new or has changed, with the files' accounts."""
+    settings, logs_with_rows = run.settings, {account.log for account in ledger.files.values()}
+    found = [
+        discover(run.place(log.path)) if log.path in logs_with_rows else files_of(run, log) for log in settings.logs
+    ]
+    shared = (settings.timezone, settings.traffic.history_days, FORMAT)
+    read_with: dict[str, str] = {}  # a file may be in several logs
+    digests = [digest(log.model_dump(exclude={"allow_shrink"}), shared) for log in settings.logs]
+    for how, files in zip(digests, found, strict=True):
+        read_with |= {url: read_with.get(url, "") + how for url in files}
+    new = NewEvents(None, {}, [], set(read_with), digest(digests))
+    forgotten = Forgotten.load(run.forgotten_file)
+    contents = {url: content for files in found for url, content in files.items()}
+    unfinished = tuple(
+        a.unfinished for url, a in ledger.files.items() if a.unfinished and a.content != contents.get(url)
+    )
+    for log, files in zip(settings.logs, found, strict=True):
+        changed = {
+            url: content
+            for url, content in files.items()
+            if not (stored := ledger.files.get(url)) or (stored.content, stored.settings) != (content, read_with[url])
+        }
+        if not files:
+            say(f"ingest: {log.path} holds no files now; its earlier rows are kept")
+        if not changed:
+            continue
+        known = (a.columns for url, a in ledger.files.items() if a.log == log.path and url not in changed)
+        parser = Parser(read.LOGS[log.format], log, run.zone, forgotten, unfinished)
+        new.parsed.append((log, parsed := parse(run, parser, changed, chain.from_iterable(known))))
+        labelled = parsed.parcels.withColumn("log", F.lit(log.path))
+        new.parcels = labelled if new.parcels is None else new.parcels.union(labelled)
+        for url, account in parsed.accounts.items():
+            account.log, account.content, account.settings = log.path, changed[url], read_with[url]
+            new.files[url] = read.merged(new.files[url], account) if url in new.files else account
+    return new
+
+
+@dataclass
+class Snapshot:
+    rows: DataFrame
+    parsed: read.Parsed | None
+    account: dict
+
+
+def _snapshot(
+    run: Context, spark: SparkSession, name: str, files: dict[str, str], fingerprint: str, earlier: dict
+) -> Snapshot:
+    shape, source = CATALOGUES[name], getattr(run.settings, name)
+    parsed = parse(run, Parser(shape, source, run.zone, Forgotten.load(run.forgotten_file)), files) if source else None
+    every = parsed.rows if parsed else read.nothing(spark, shape)
+    rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in shape.fields]))
+    kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
+    if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
+        raise BadInput(
+            f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with"
+            f" --set {name}.allow_shrink=true."
+        )
+    kinds = parsed.kinds if parsed else {"row": 0, "rejected": 0}
+    counts = {
+        "read": kinds["row"] + kinds["rejected"],
+        "kept": kept,
+        "duplicates": kinds["row"] - kept,
+        "rejected": kinds["rejected"],
+    }
+    return Snapshot(rows, parsed, counts | {"fingerprint": fingerprint, "digest": int(content or 0)})
+
+
+def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[str, Snapshot]:
+    """Each catalogue that has changed. One that the settings do not name is empty."""
+    changed = {}
+    for name in CATALOGUES:
+        source, earlier = getattr(run.settings, name), ledger.catalogues.get(name, {})
+        files = files_of(run, source) if source else {}
+        fingerprint = digest(files, source and source.model_dump(exclude={"allow_shrink"}))
+        if fingerprint != earlier.get("fingerprint") or (reread and name == "documents"):
+            changed[name] = partial(_snapshot, run, run.spark, name, files, fingerprint, earlier)
+    return side_by_side(lambda name: changed[name](), changed)
+
+
+def check(
+    run: Context,
+    events: NewEvents,
+    snapshots: dict[str, Snapshot],
+    ledger: Ledger,
+    fresh: Mapping[str, Counter[str]] | None = None,
+) -> None:
+    """Stop if too much was rejected, or if there is nothing at all. `ledger` includes the new files."""
+    for log, parsed in events.parsed:
+        read.check_rejects(parsed, log.path, fresh=fresh)
+    for name, snapshot in snapshots.items():
+        if snapshot.parsed:
+            read.check_rejects(snapshot.parsed, getattr(run.settings, name).path)
+    if not ledger.event_days():
+        paths = " and ".join(log.path for log in run.settings.logs)
+        raise BadInput(f"The log is empty: {paths} holds no searches or clicks. Check its path and format.")

@@ -1,1 +1,0 @@
-"""What each model is taught, from which rows, and what validation then chooses."""

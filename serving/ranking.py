@@ -1,0 +1,104 @@
+"""From described lists to scores, whatever runs the networks: Torch in Spark, or ONNX when serving."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from slatewise.features.ranking import batches
+from slatewise.features.ranking.vector_space import Catalogue
+from slatewise.infra.arrays import Array, Arrays, Ragged, spans
+
+Network = Callable[[Arrays], Array]
+
+
+def logged(lists: Arrays) -> Array:
+    return -np.log1p(Ragged.load(lists, "docs").place)
+
+
+def borda(lists: Arrays, preference: Array) -> Array:
+    """Merge an order with the logged one; the new order wins ties."""
+    docs = Ragged.load(lists, "docs")
+    return -np.log1p(docs.ranks(-1.001 * docs.ranks(preference) - docs.place))
+
+
+def pclick(lists: Arrays, names: list[str]) -> Array:
+    return borda(lists, lists["features"][:, names.index("own_query_doc_clicks_share")])
+
+
+def network_scores(lists: Arrays, catalogue: Catalogue, network: Network) -> Array:
+    docs = Ragged.load(lists, "docs")
+    scores = np.empty(len(docs.values), np.float32)
+    for rows in batches.groups(docs.lengths):
+        inputs = batches.inputs(batches.take(lists, rows), catalogue)
+        scores[spans(docs.offsets[rows], docs.offsets[rows + 1])[1]] = network(inputs)[inputs["mask"]]
+    return scores
+
+
+def heads(lists: Arrays, scores: Array, size: int) -> tuple[Arrays, Ragged]:
+    """The top of each list in the order of `scores`; and where in the flat arrays each item stood."""
+    docs = Ragged.load(lists, "docs")
+    at = docs.having(np.lexsort((-scores, docs.owner))).head(size)
+    kept: Arrays = {name: lists[name][at.values] for name in ("labels", "shown_at") if name in lists}
+    features = np.stack([scores[at.values], docs.place[at.values]], axis=1).astype(np.float32)
+    return {**at.having(docs.values[at.values]).dump("docs"), **kept, "features": features}, at
+
+
+def slate_scores(lists: Arrays, scores: Array, catalogue: Catalogue, slate: Network, size: int) -> Array:
+    """The same scores, dealt out again in the slate's order."""
+    scores = falling(Ragged.load(lists, "docs"), scores)
+    top, at = heads(lists, scores, size)
+    inputs = batches.slate_inputs(top, catalogue, size)
+    placed = np.take_along_axis(at.padded(size), slate(inputs), axis=1)[inputs["mask"]]
+    scores[placed] = scores[at.values]
+    return scores
+
+
+def falling(rows: Ragged, scores: Array) -> Array:
+    """The same order with no ties."""
+    return scores.astype(np.float64) - 1e-5 * rows.ranks(scores)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What validation chose for a release."""
+
+    features: list[str]
+    ranker: str = "logged"  # or `pclick`, or `personal`
+    trees: float = 0  # their weight beside the network
+    seen: tuple[float, ...] = (1,)  # the chance that each position is seen
+    prior: float = 0  # how much of that goes back into the score
+    position_weight: float = 1  # of ln(position), against a dot product of the published vectors
+    slate_head: int = 0  # 0 where the slate stage passes its input through
+
+
+@dataclass(frozen=True)
+class Ranking:
+    recipe: Recipe
+    catalogue: Catalogue
+    networks: Callable[[str], Network]  # `ranker`, `trees` or `slate`
+
+    def blend(self, lists: Arrays) -> Array:
+        recipe = self.recipe
+        scores = network_scores(lists, self.catalogue, self.networks("ranker"))
+        if recipe.trees:
+            scores += recipe.trees * self.networks("trees")({"features": lists["features"]}).ravel()
+        return scores + recipe.prior * np.log(recipe.seen).take(Ragged.load(lists, "docs").place, mode="clip")
+
+    def personal(self, lists: Arrays) -> Array:
+        if self.recipe.ranker == "personal":
+            return self.blend(lists)
+        return pclick(lists, self.recipe.features) if self.recipe.ranker == "pclick" else logged(lists)
+
+    def slate(self, lists: Arrays, personal: Array) -> Array:
+        size = self.recipe.slate_head
+        return slate_scores(lists, personal, self.catalogue, self.networks("slate"), size) if size else personal
+
+
+def apply_slate(results: list[str], slate: list[str] | None) -> list[str]:
+    """Those results that are in the slate are re-ordered within the places that they hold."""
+    rank = {doc: at for at, doc in enumerate(slate or ())}
+    ordered = iter(sorted((doc for doc in results if doc in rank), key=rank.__getitem__))
+    return [next(ordered) if doc in rank else doc for doc in results]

@@ -1,0 +1,91 @@
+"""One simulated log in each of the five formats, as frames to write as JSON Lines."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from slatewise.infra.frames import map_columns, partitions
+from slatewise.simulator.shop import SCHEMA, Shop
+
+_TIME = "timestamp_micros({})"
+
+
+def searches(spark: SparkSession, shop: Shop) -> DataFrame:
+    def work(batch: pa.RecordBatch) -> dict:
+        visits = shop.visits(batch["id"].to_numpy())
+        return shop.log(visits, shop.engine(visits))
+
+    rows = map_columns(
+        spark.range(shop.searches, numPartitions=partitions(spark, shop.searches, 500_000)), work, SCHEMA
+    )
+    return rows.withColumn("date", F.to_date(F.timestamp_micros("time")))
+
+
+def as_format(rows: DataFrame, name: str) -> dict[str, DataFrame]:
+    """By the format of each log that this one needs. Every frame has a `date` to partition by."""
+    when, clicked_when = _TIME.format("time"), _TIME.format("click.time")
+    clicks = rows.withColumn("click", F.explode("clicks"))
+    on_documents = clicks.where("click.doc_id is not null")
+    of_click = [f"click.{column}" for column in ("doc_id", "entity_id", "position", "dwell_seconds", "action", "value")]
+    if name == "searches":
+        return {
+            "searches": rows.selectExpr(
+                "date", "search_id", "user_id", f"{when} as time", "query", "results", "entities"
+            ),
+            "clicks": clicks.selectExpr("date", "search_id", "user_id", f"{clicked_when} as time", *of_click),
+        }
+    if name == "clicks":
+        return {name: clicks.selectExpr("date", "user_id", f"{clicked_when} as time", "query", *of_click)}
+    if name == "results":
+        shown = rows.selectExpr("*", "posexplode(results) as (place, doc_id)")
+        marked = shown.withColumn(
+            "click", F.get(F.filter("clicks", lambda click: click["doc_id"] == F.col("doc_id")), 0)
+        )
+        columns = (
+            "doc_id",
+            "place + 1 as position",
+            "click is not null as clicked",
+            "click.dwell_seconds",
+            "click.action",
+            "click.value",
+        )
+        return {name: marked.selectExpr("date", "search_id", "user_id", f"{when} as time", "query", *columns)}
+    if name == "ubi":
+        ids = ("date", "search_id as query_id", "user_id as client_id")
+        queries = rows.selectExpr(
+            *ids, f"{when} as timestamp", "query as user_query", "results as query_response_hit_ids"
+        )
+        attributes = (
+            "named_struct('object', named_struct('object_id', click.doc_id), 'position', named_struct('ordinal',"
+            " click.position))"
+        )
+        events = on_documents.selectExpr(
+            *ids, f"{clicked_when} as timestamp", "click.action as action_name", f"{attributes} as event_attributes"
+        )
+        return {name: queries.unionByName(events, allowMissingColumns=True)}
+    fields, items = (
+        "array(named_struct('name', 'query', 'value', query))",
+        "transform(results, id -> named_struct('id', id))",
+    )
+    rankings = rows.selectExpr(
+        "date",
+        "'ranking' as event",
+        "search_id as id",
+        "user_id as user",
+        "time div 1000 as timestamp",
+        f"{fields} as fields",
+        f"{items} as items",
+    )
+    interactions = on_documents.selectExpr(
+        "date",
+        "'interaction' as event",
+        "search_id || click.doc_id as id",
+        "user_id as user",
+        "click.time div 1000 as timestamp",
+        "search_id as ranking",
+        "click.doc_id as item",
+        "click.action as type",
+    )
+    return {name: rankings.unionByName(interactions, allowMissingColumns=True)}

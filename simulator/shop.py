@@ -1,0 +1,183 @@
+"""Shoppers, the shop's engine, and the click model.
+
+Every random number is a hash of the seed and the search's number, so a search is the same however the
+work is split, and the click model can judge any other order for it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from slatewise.infra.arrays import Array, mix, offsets_of
+from slatewise.infra.clock import DAY, SECOND
+from slatewise.infra.text import key_of
+from slatewise.simulator.stock import BRANDS, COLOURS, DEPARTMENTS, KINDS, KINDS_EACH, STYLES, TWIN, Stock, kind_id
+
+RESULTS, PANEL, SESSION, POOL = 10, 3, 3, 5
+LAST_DAY = date(2026, 6, 30)
+SATISFIED_SHARE = 0.8
+APPETITE_FOR_A_COPY = 0.15
+SCHEMA = (
+    "search_id string, user_id string, time long, query string, results array<string>, entities array<string>, clicks"
+    " array<struct<doc_id: string, entity_id: string, time: long, position: long, dwell_seconds: double, action:"
+    " string, value: double>>"
+)
+_FORMS = ["{1}", "{1}", "{1}", "best {1}", "{1} sale", "{0} {1}"]
+
+
+def _named(prefix: str, numbers: Array, missing: Array | None = None) -> pa.Array:
+    return pc.binary_join_element_wise(prefix, pa.array(numbers, mask=missing).cast(pa.string()), "")
+
+
+class Visits(NamedTuple):
+    number: Array
+    user: Array
+    time: Array
+    kind: Array  # what the shopper is after
+    form: Array  # how they word it
+    brand: Array  # a lasting taste, or -1
+    style: Array  # a passing intent, or -1
+
+
+@dataclass(frozen=True)
+class Shop:
+    searches: int
+    seed: int = 0
+    days: int = 30
+    without: frozenset[str] = frozenset()
+    warehouses: int = 16  # each has its own stock, and each shopper is served by one
+
+    @cached_property
+    def stock(self) -> Stock:
+        return Stock(self.warehouses * POOL, self.seed)
+
+    @property
+    def first_day(self) -> date:
+        return LAST_DAY - timedelta(self.days - 1)
+
+    @cached_property
+    def seen(self) -> Array:
+        """The chance that each position is looked at."""
+        return np.arange(1.0, RESULTS + 1) ** (0 if "position-bias" in self.without else -0.65)
+
+    def _uniform(self, key: Array, purpose: str, width: int = 0) -> Array:
+        mixed = mix(key, key_of(f"{self.seed} {purpose}"))
+        mixed = mix(mixed[:, None], np.arange(width)) if width else mixed
+        return (mix(mixed, 1) >> 11) / 2**53 + 0.5
+
+    def _choice(self, key: Array, purpose: str, count: int) -> Array:
+        return (self._uniform(key, purpose) * count).astype(np.int64)
+
+    def visits(self, number: Array) -> Visits:
+        session, sessions = number // SESSION, -(-self.searches // SESSION)
+        user = (self._uniform(session, "user") ** 1.5 * max(self.searches // 40, 20)).astype(np.int64)
+        start = (self.first_day - date(1970, 1, 1)).days * DAY + (
+            session / sessions * (self.days * 86_400 - 1_000)
+        ).astype(np.int64) * SECOND
+        tastes, intents = "tastes" not in self.without, "intents" not in self.without
+        mood = session if intents else number
+        at_home = tastes & (self._uniform(mood, "home") < 0.8)
+        department = np.where(
+            at_home,
+            self._choice(user, "department", len(DEPARTMENTS)),
+            self._choice(mood, "elsewhere", len(DEPARTMENTS)),
+        )
+        return Visits(
+            number=number,
+            user=user,
+            time=start + number % SESSION * 300 * SECOND,
+            kind=department * KINDS_EACH + self._choice(number, "kind", KINDS_EACH),
+            form=np.where("ambiguity" in self.without, len(_FORMS) - 1, self._choice(number, "form", len(_FORMS))),
+            brand=np.where(tastes, self._choice(user, "brand", len(BRANDS)), -1),
+            style=np.where(intents, self._choice(session, "style", len(STYLES)), -1),
+        )
+
+    def queries(self, visits: Visits) -> Array:
+        return np.array([[form.format(*kind) for form in _FORMS] for kind in KINDS], object)[visits.kind, visits.form]
+
+    def _meanings(self, visits: Visits) -> Array:
+        """(searches, 2): the kinds that the query could mean, in an order that gives nothing away."""
+        other = np.where(visits.form == len(_FORMS) - 1, visits.kind, TWIN[visits.kind])
+        return np.sort(np.stack([visits.kind, other], axis=1))
+
+    def engine(self, visits: Visits) -> Array:
+        """(searches, RESULTS). It knows how well the words match, and nothing of quality or the shopper."""
+        meanings = self._meanings(visits)
+        shelf = self._choice(visits.user, "warehouse", self.warehouses) * POOL
+        families = ((meanings * self.stock.families_each + shelf[:, None])[..., None] + np.arange(POOL)).reshape(
+            len(shelf), -1
+        )
+        scores = self.stock.match[families] + 0.7 * self._uniform(visits.number, "noise", 2 * POOL)
+        scores[meanings[:, 0] == meanings[:, 1], POOL:] = -100
+        # A product's colours come together, always in the same order; it is made in one to all of them.
+        colours = self._uniform(families.ravel(), "colour", len(COLOURS))
+        lacking = (-colours).argsort(axis=1).argsort(axis=1) > self._choice(families.ravel(), "range", len(COLOURS))[
+            :, None
+        ]
+        copies = np.repeat(scores, len(COLOURS), axis=1) + (0.001 * colours - 50 * lacking).reshape(len(shelf), -1)
+        family, colour = np.divmod(np.argsort(-copies, axis=1)[:, :RESULTS], len(COLOURS))
+        return np.take_along_axis(families, family, axis=1) * len(COLOURS) + colour
+
+    def click_chances(self, visits: Visits, docs: Array) -> Array:
+        stock, family = self.stock, docs // len(COLOURS)
+        wanted = family // stock.families_each == visits.kind[:, None]
+        liked = 1.2 * (stock.brand[family] == visits.brand[:, None]) + 1.2 * (
+            stock.style[family] == visits.style[:, None]
+        )
+        appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - 0.2 * stock.quality[family]))
+        copy = np.tril(family[:, :, None] == family[:, None, :], -1).any(axis=2) & ("near-copies" not in self.without)
+        return self.seen * appeal * np.where(copy, APPETITE_FOR_A_COPY, 1)
+
+    def log(self, visits: Visits, docs: Array) -> dict[str, Any]:
+        """The columns of `SCHEMA`, when these lists are shown."""
+        count, meanings = len(docs), self._meanings(visits)
+        departments = np.take_along_axis(
+            meanings // KINDS_EACH, (self._uniform(visits.number, "side", PANEL) * 2).astype(int), axis=1
+        )
+        panel = (
+            departments * KINDS_EACH
+            + (self._choice(visits.number, "panel", KINDS_EACH)[:, None] + np.arange(PANEL)) % KINDS_EACH
+        )
+        fits = np.where(
+            panel == visits.kind[:, None],
+            0.4,
+            np.where(departments == (visits.kind // KINDS_EACH)[:, None], 0.05, 0.005),
+        )
+        chances = np.hstack([self.click_chances(visits, docs), fits * self.seen[:PANEL]])
+        row, slot = np.nonzero(self._uniform(visits.number, "click", RESULTS + PANEL) < chances)
+        in_panel, item = slot >= RESULTS, np.hstack([docs, panel])[row, slot]
+        pleased = self._uniform(mix(visits.number[row], slot), "pleased")
+        action = np.select([in_panel, pleased < 0.04, pleased < 0.12], ["click", "purchase", "cart"], "click")
+        kind_ids = np.array(list(map(kind_id, range(len(KINDS)))), object)
+        clicks = {
+            "doc_id": _named("d", item, in_panel),
+            "entity_id": pa.array(kind_ids[item * in_panel], pa.string(), mask=~in_panel),
+            "time": pa.array(visits.time[row] + (5 + 20 * slot) * SECOND),
+            "position": pa.array(slot % RESULTS + 1),
+            "dwell_seconds": pa.array(
+                np.round(np.where(pleased < SATISFIED_SHARE, 200 - 200 * pleased, 100 - 95 * pleased))
+            ),
+            "action": pa.array(action, pa.string()),
+            "value": pa.array(self.stock.price[item // len(COLOURS)], mask=action != "purchase"),
+        }
+        return {
+            "search_id": _named("s", visits.number),
+            "user_id": _named("shopper-", visits.user),
+            "time": visits.time,
+            "query": self.queries(visits),
+            "results": pa.ListArray.from_arrays(np.arange(count + 1) * RESULTS, _named("d", docs.ravel())),
+            "entities": pa.ListArray.from_arrays(
+                np.arange(count + 1) * PANEL, pa.array(kind_ids[panel.ravel()], pa.string())
+            ),
+            "clicks": pa.ListArray.from_arrays(
+                offsets_of(np.bincount(row, minlength=count)),
+                pa.StructArray.from_arrays(list(clicks.values()), list(clicks)),
+            ),
+        }

@@ -1,0 +1,1 @@
+"""Trains each model, and chooses on validation how it is used."""

@@ -1,0 +1,104 @@
+"""Deciding what a night learns from: its window, its bad days, and where time is split."""
+
+from __future__ import annotations
+
+from datetime import date
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.features import activity
+from slatewise.infra import clock
+from slatewise.infra.clock import DAY
+from slatewise.infra.ledger import Ledger
+from slatewise.infra.plan import Plan, digest
+from slatewise.infra.settings import Settings
+from slatewise.ingest import traffic
+
+BINS = 20_000
+HELD_OUT, HELD_OUT_WARM = 0.05, 0.15
+FIT_SLICES = (0.47, 0.65, 0.82)
+LEAST_DAYS = 14
+
+
+def outline(ledger: Ledger, settings: Settings, until: int, forgotten: int) -> Plan:
+    """A full retrain, named after all that goes into it, so that the same night makes the same release."""
+    day = clock.day_of(until - 1, settings.zone)
+    start = settings.traffic.window_start(day)
+    content = {str(d): summary.digest for d, summary in ledger.days.items() if start <= d <= day}
+    catalogues = {name: account["digest"] for name, account in ledger.catalogues.items()}
+    machinery = {"train": {"processes", "device", "timeout_seconds"}}
+    chosen = settings.model_dump(
+        exclude={
+            **machinery,
+            **dict.fromkeys(
+                ("lake", "logs", "documents", "entities", "relations", "spark", "storage", "keep_releases"), True
+            ),
+        }
+    )
+    shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate")]
+    excluded = [d for d in traffic.excluded_days(ledger.days, settings.traffic) if start <= d <= day]
+    return Plan(
+        release=f"{day}-{digest(until, content, catalogues, chosen)[:8]}",
+        date=day,
+        until=until,
+        start=start,
+        excluded=excluded,
+        forgotten=forgotten,
+        days={d: counts.digest for d, counts in ledger.days.items() if start <= d <= day and d not in excluded},
+        limits={
+            "min_users": settings.min_users,
+            "per_user": settings.slate.per_user,
+            "shared": settings.slate.shared,
+            "panel": settings.panel.size * settings.panel.queries,
+        },
+        signature=digest(shape, settings.documents and settings.documents.attributes),
+        space_date=day,
+    )
+
+
+def late_days(plan: Plan, live: Plan) -> list[date]:
+    """The days up to the live release's that now hold something else than it learned from."""
+    return sorted(day for day, content in plan.days.items() if day <= live.date and live.days.get(day) != content)
+
+
+def may_warm_start(plan: Plan, live: Plan, ledger: Ledger, settings: Settings) -> bool:
+    """A live model is not worth continuing from if it fell back for want of data, or most of its data has changed."""
+    news = any(day > live.date for day in plan.days)
+    changed, whole = (sum(ledger.days[day].volume for day in days) for days in (late_days(plan, live), plan.days))
+    young = (plan.date - live.space_date).days < settings.train.full_every_days
+    alike = (live.signature, live.forgotten) == (plan.signature, plan.forgotten)
+    return news and young and alike and bool(live.days) and changed <= whole / 2 and not live.facts.get("fell_back")
+
+
+def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int, late_lists: int = 0) -> None:
+    """Set the plan's instants from a histogram of `searches`, which are none earlier than `earliest`.
+
+    About `late_lists` earlier ones are learned from as well.
+    """
+    width = max((plan.until - earliest) // BINS, 1)
+    binned = searches.groupBy(F.floor((F.col("time") - earliest) / width)).agg(
+        F.min("time"),
+        F.max("time"),
+        F.count("*"),
+        F.count_if(activity.rankable()),
+        F.count_if(F.size(activity.clicked_docs()) > 0),
+    )
+    rows = np.array(sorted(tuple(row)[1:] for row in binned.collect()) or [(earliest, earliest, 0, 0, 0)], np.int64)
+    first, last, count, lists, clicked = rows.T
+    plan.first, plan.last = int(first[0]), int(last[-1])
+    plan.lists, plan.document_clicks = (plan.lists + int(lists.sum()), plan.document_clicks + int(clicked.sum()))
+    before = (np.cumsum(count) - count) / max(count.sum(), 1)
+
+    def instant(share: float) -> int:
+        return int(np.append(first, plan.last + 1)[np.searchsorted(before, share)])
+
+    share, cap = HELD_OUT_WARM if plan.warm_from else HELD_OUT, int(settings.train.held_out_days * DAY)
+    plan.stage, plan.valid, plan.gate = (max(instant(1 - n * share), plan.last - n * cap) for n in (3, 2, 1))
+    plan.gate_searches = int(count[last >= plan.gate].sum())
+    plan.slices = [] if plan.warm_from else [instant(part * (1 - 3 * share)) for part in FIT_SLICES]
+    # A long log is learned from its latest weeks; the rest is history and crowd statistics.
+    enough = first[max(np.searchsorted(np.cumsum(lists), lists.sum() - settings.train.max_searches), 0)]
+    plan.since = max(earliest, min(int(enough), plan.last - LEAST_DAYS * DAY))
+    plan.sample = min(1, settings.train.max_searches / max(int(lists[last >= plan.since].sum()) + late_lists, 1))

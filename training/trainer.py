@@ -1,0 +1,144 @@
+"""One stretch of training, described so that any number of processes can carry it out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from pyspark.sql import SparkSession
+
+from slatewise.infra.lake import Lake
+from slatewise.infra.launch import launch
+from slatewise.infra.plan import Plan
+from slatewise.infra.settings import Settings
+from slatewise.infra.store import Arrays, Place
+from slatewise.infra.stream import Stream
+from slatewise.models import files
+from slatewise.models.base import Batch, Learner
+from slatewise.scoring.release import Model
+from slatewise.training import collective
+from slatewise.training.loop import Schedule, Source, fit
+
+Collate = Callable[[list[Arrays]], Arrays]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    label: str
+    start: Place
+    result: Place
+    train: Stream
+    valid: Stream | None
+    collate: Callable[[], Collate]
+    batch: int  # examples in a step of each process
+    schedule: Schedule
+    checkpoint: Place
+
+    def load(self) -> tuple[Batch, dict[str, Any]] | None:
+        return files.loads(self.checkpoint.read()) if self.checkpoint.exists() else None
+
+    def save(self, tensors: Batch, progress: dict[str, Any]) -> None:
+        self.checkpoint.write(files.dumps(tensors, progress))
+
+
+def teach(device: torch.device, lessons: Sequence[Lesson]) -> dict[str, Any]:
+    """Runs in every training process. Each lesson's progress, by label."""
+    records, model = {}, None
+    for lesson in lessons:
+        model, collate = files.load(lesson.start.read()).to(device), lesson.collate()
+
+        def source(rows: Stream, shuffled: bool, lesson: Lesson = lesson, collate: Collate = collate) -> Source:
+            share = (collective.rank(), collective.size())
+            return lambda epoch: rows.batches(
+                lesson.batch if shuffled else max(lesson.batch, 256),
+                collate,
+                lesson.schedule.seed + epoch if shuffled else None,
+                *share,
+            )
+
+        valid = source(lesson.valid, False) if lesson.valid else None
+        progress = fit(
+            model, source(lesson.train, True), valid, lesson.schedule, lesson if valid else None, lesson.label
+        )
+        if not collective.rank():
+            lesson.result.write(files.save(model))
+        collective.add_up(torch.zeros(1))  # the next lesson may start from that file
+        records[lesson.label] = {name: value for name, value in asdict(progress).items() if name != "best"}
+    return records
+
+
+@dataclass(frozen=True)
+class School:
+    """Where a release is trained."""
+
+    spark: SparkSession
+    lake: Lake
+    settings: Settings
+    plan: Plan
+
+    @property
+    def folder(self) -> Place:
+        return self.lake / "models" / self.plan.release
+
+    def model(self, judged: bool = False) -> Model:
+        return Model.of(self.folder, self.settings, judged=judged)
+
+    def inherited(self, name: str) -> Place | None:
+        """The live release's file of this name, on a night that starts from it."""
+        file = self.lake / f"models/{self.plan.warm_from}/{name}"
+        return file if self.plan.warm_from and file.exists() else None
+
+    def rows(self, table: str, *parts: str) -> Stream:
+        return Stream.of(self.lake.table(f"features/{table}"), self.plan.versions[table], *parts)
+
+    def lessons(
+        self,
+        name: str,
+        network: Callable[[], Learner],
+        streams: tuple[Stream, Stream, Stream],
+        collate: Callable[[], Collate],
+        batch: tuple[int, int],
+        schedule: Schedule,
+    ) -> list[Lesson]:
+        """Fit on the first stream, validating on the second; then a last step over the third.
+
+        `batch` bounds the batch size, which grows with the data so that a small log still takes many steps.
+        """
+        (train, valid, rest), scratch = (streams, self.lake / f"features/checkpoints/{self.plan.release}/{name}")
+        torch.manual_seed(self.settings.seed)
+        (scratch / "start").write(files.save(network()))
+        size = int(np.clip(len(train) // 100, *batch))
+        steps = max(len(train) / size / self.settings.train.processes, 1)
+        schedule = replace(schedule, seed=self.settings.seed, averaged_steps=min(steps, 300))
+        if self.plan.warm_from:
+            schedule = replace(schedule, epochs=min(schedule.epochs, 2), rate=schedule.rate / 2)
+        elif steps < 100:
+            schedule = replace(schedule, epochs=2 * schedule.epochs)
+        judged, final = self.model(judged=True).weights(name), self.model().weights(name)
+        first = Lesson(
+            name, scratch / "start", judged, train, valid or None, collate, size, schedule, scratch / "checkpoint"
+        )
+        last_step = replace(schedule, epochs=1, rate=schedule.rate / 2, averaged_steps=max(len(rest) / size / 2, 1))
+        return [
+            first,
+            replace(
+                first,
+                label=f"{name}, last step",
+                start=judged,
+                result=final,
+                train=rest,
+                valid=None,
+                schedule=last_step,
+            ),
+        ]
+
+    def run(self, lessons: Sequence[Lesson]) -> None:
+        self.plan.facts.setdefault("training", {}).update(launch(self.spark, self.settings.train, teach, lessons))
+
+
+def gain_and_error(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    """The mean of paired differences, and its standard error."""
+    return float(np.mean(ours - theirs)), float(np.std(ours - theirs) / np.sqrt(len(ours)))
