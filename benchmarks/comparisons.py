@@ -27,7 +27,7 @@ from slatewise.infra.arrays import Ragged, unit
 from slatewise.infra.delta import Table
 from slatewise.infra.plan import Plan
 from slatewise.infra.store import Place
-from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig
 from slatewise.models.seq2slate import Seq2Slate, SlateConfig
 from slatewise.scoring import vector_index
@@ -95,9 +95,9 @@ def _at_its_best(work: Work) -> Work:
 def _hrnn(lake: Path) -> tuple[list[dict], Callable[[list[dict]], Work]]:
     plan, model = release_of(lake)
     catalogue = model.files().catalogue
-    rows = stream.Stream.of(Table(Place(str(lake / "features/lists"))), plan.versions["lists"], "fit")
+    rows = stream.Stream.of(Table(Place(str(lake / "features/lists"))), plan.versions["lists"], "train")
     chunks = list(islice(rows.batches(512, batches.join), 12))
-    network = Ranker(RankerConfig(feature_names(catalogue), catalogue.space.dim, 1, "hrnn_qa"))
+    network = PersonalRanker(RankerConfig(feature_names(catalogue), catalogue.space.dim, 1, "hrnn_qa"))
 
     def training(some: list[dict]) -> Work:
         return lambda: (
@@ -167,7 +167,7 @@ def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
     import fasttext
 
     plan, model = release_of(lake)
-    known, random = model.files().knowledge, np.random.default_rng(0)
+    known, random = model.files().statistics, np.random.default_rng(0)
     at = np.flatnonzero(np.isin(known.pairs["kind"], (CLICK, DOCUMENT)))
     at = random.permutation(np.repeat(at, known.pairs["weight"][at].astype(int)))
     (train, learned), (test, wanted) = (

@@ -17,14 +17,14 @@ from benchmarks import catalogue
 from benchmarks.measure import options, slatewise
 from slatewise.evaluation.metrics import average_precision
 from slatewise.features import activity
-from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.infra import session, settings
 from slatewise.infra.plan import Plan
 from slatewise.infra.store import Place
 from slatewise.jobs.commands.simulate import write_catalogues
 from slatewise.jobs.context import JOBS, Context
-from slatewise.jobs.night.history import History
 from slatewise.jobs.night.ingest import ingest
+from slatewise.jobs.night.log_window import LogWindow
 from slatewise.scoring.rankers import Scores
 from slatewise.scoring.release import Model
 from slatewise.simulator import formats
@@ -61,15 +61,15 @@ def last_day_map(config: Path, lakes: dict[str, Path]) -> dict[str, float]:
     lake, plan = next(iter(lakes.values())), next(iter(plans.values()))
     run = Context(settings.load(config, [f"lake={lake}"]))
     ingest(run)
-    history = History(run, plan.start, run.ledger().until, [])
+    window = LogWindow(run, plan.start, run.ledger().until, [])
 
-    def judged(piece: Piece) -> Iterator[dict]:
-        docs, clicked = piece.requests.docs, piece.outcomes()["labels"] > 0
-        scores = {name: Scores(model, piece)("slate") for name, model in models.items()}
+    def judged(request_batch: RequestBatch) -> Iterator[dict]:
+        docs, clicked = request_batch.requests.docs, request_batch.outcomes()["labels"] > 0
+        scores = {name: Scores(model, request_batch)("slate") for name, model in models.items()}
         yield {name: average_precision(docs, docs.ranks(values), clicked) for name, values in scores.items()}
 
-    requests = activity.as_requests(history.since(plan.until).where(activity.rankable()))
-    rows = history.describe(requests, plan.until, judged, ", ".join(f"{name} double" for name in lakes))
+    requests = activity.as_requests(window.since(plan.until).where(activity.rankable()))
+    rows = window.map_requests(requests, plan.until, judged, ", ".join(f"{name} double" for name in lakes))
     return rows.groupBy().avg().collect()[0].asDict()
 
 

@@ -21,16 +21,16 @@ from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.history import History as Searches
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.spark import training_rows
-from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.infra import stream
 from slatewise.infra.launch import launch
 from slatewise.infra.settings import Settings
 from slatewise.infra.store import pack, unpack
 from slatewise.infra.text import key_rows, signatures
 from slatewise.jobs.context import Context
-from slatewise.jobs.night.history import History
+from slatewise.jobs.night.log_window import LogWindow
 from slatewise.training import ranker
-from slatewise.training.trainer import Lesson, School, teach
+from slatewise.training.trainer import Trainer, TrainingRun, train_in_turn
 
 FEATURIZED = 20_000
 
@@ -44,15 +44,17 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
     run, (plan, model) = context(lake), release_of(lake)
     times = run.read("clean/searches").select(F.unix_micros("time").alias("time"))
     until = times.orderBy("time").limit(FEATURIZED).agg(F.max("time")).collect()[0][0]
-    history = History(run, plan.start, until, [])
+    window = LogWindow(run, plan.start, until, [])
 
     def ours() -> None:
-        def described(piece: Piece) -> Iterator[dict]:
-            yield training_rows.packed("fit", np.zeros(1, int), [1], [piece.lists(model.files().catalogue)])
+        def described(request_batch: RequestBatch) -> Iterator[dict]:
+            yield training_rows.packed("train", np.zeros(1, int), [1], [request_batch.lists(model.files().catalogue)])
 
         with run.caches:
-            requests = activity.as_requests(history.describer.activity().where("size(results) > 0"))
-            history.describe(requests, plan.first, described, stream.SCHEMA).write.parquet(f"{scratch}/a", "overwrite")
+            requests = activity.as_requests(window.pipeline.activity().where("size(results) > 0"))
+            window.map_requests(requests, plan.first, described, stream.SCHEMA).write.parquet(
+                f"{scratch}/a", "overwrite"
+            )
 
     def loaded(rows: list) -> tuple[Searches, Requests]:
         searches = [row.asDict(True) for row in rows]
@@ -78,7 +80,7 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
             "searches"
         )
         with run.caches:
-            users = run.keep(history.describer.activity().groupBy("user_id").agg(searches))
+            users = run.keep(window.pipeline.activity().groupBy("user_id").agg(searches))
             rows = users.select("user_id", F.explode(F.udf(counted, "array<array<long>>")("searches")).alias("row"))
             before = Window.partitionBy(F.col("row")[0]).orderBy(F.col("row")[1]).rangeBetween(-(2**63), -1)
             totals = [F.coalesce(F.sum(F.col("row")[at]).over(before), F.lit(0)) for at in range(3, 7)]
@@ -96,39 +98,39 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
     return ours, peer
 
 
-def _epoch(lake: Path, scratch: Path) -> tuple[Context, Lesson]:
+def _epoch(lake: Path, scratch: Path) -> tuple[Context, TrainingRun]:
     run, plan = context(lake), release_of(lake)[0]
-    first = ranker.lessons(School(run.spark, run.lake, run.settings, plan), "benchmark", "personal")[0]
+    first = ranker.training_runs(Trainer(run.spark, run.lake, run.settings, plan), "benchmark", "personal")[0]
     torch.set_num_threads(1)
     schedule = replace(first.schedule, epochs=2)
     return run, replace(first, valid=None, result=run.place(f"{scratch}/result"), schedule=schedule)
 
 
-def _launched(run: Context, lesson: Lesson, processes: int) -> Work:
+def _launched(run: Context, training_run: TrainingRun, processes: int) -> Work:
     train = run.settings.train.model_copy(update={"processes": processes})
-    return lambda: launch(run.spark, train, teach, [lesson])[lesson.label]["curve"][-1]["seconds"]
+    return lambda: launch(run.spark, train, train_in_turn, [training_run])[training_run.label]["curve"][-1]["seconds"]
 
 
 def two_processes(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """A second epoch of the personal ranker on two processes, against one process with one thread"""
-    run, lesson = _epoch(lake, scratch)
-    return _launched(run, lesson, 2), _launched(run, lesson, 1)
+    run, training_run = _epoch(lake, scratch)
+    return _launched(run, training_run, 2), _launched(run, training_run, 1)
 
 
-def _unheard(lesson: Lesson) -> float:
+def _unheard(training_run: TrainingRun) -> float:
     torch.set_num_threads(1)
-    return teach(torch.device("cpu"), [lesson])[lesson.label]["curve"][-1]["seconds"]
+    return train_in_turn(torch.device("cpu"), [training_run])[training_run.label]["curve"][-1]["seconds"]
 
 
 def two_processes_against_silence(lake: Path, scratch: Path) -> tuple[Work, Work]:
     """The same two processes, against two that never talk: the most that these cores allow (1 is level)"""
-    run, lesson = _epoch(lake, scratch)
+    run, training_run = _epoch(lake, scratch)
 
     def apart() -> float:
         with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-            return max(pool.map(_unheard, [lesson] * 2)) / 2
+            return max(pool.map(_unheard, [training_run] * 2)) / 2
 
-    return _launched(run, lesson, 2), apart
+    return _launched(run, training_run, 2), apart
 
 
 ALL = (featurize_against_sql, two_processes, two_processes_against_silence)

@@ -18,7 +18,7 @@ from slatewise.infra import clock, settings
 from slatewise.infra.store import Place
 from slatewise.ingest.catalogues import CATALOGUES
 from slatewise.ingest.files import discover
-from slatewise.ingest.input_format import Shape
+from slatewise.ingest.input_format import InputFormat
 from slatewise.ingest.parse import Parser
 from slatewise.ingest.read import LOGS
 from slatewise.scoring.rankers import COMPARED
@@ -26,8 +26,8 @@ from slatewise.scoring.rankers import COMPARED
 LEARNED = 0.85
 
 
-def rows_of(shape: Shape, source: settings.Source, chosen: settings.Settings) -> list[dict]:
-    parser = Parser(shape, source, chosen.zone)
+def rows_of(input_format: InputFormat, source: settings.Source, chosen: settings.Settings) -> list[dict]:
+    parser = Parser(input_format, source, chosen.zone)
     batches = (
         batch for url in discover(Place(source.path)) for batch in parser.batches(url, parser.records(Place(url)))
     )

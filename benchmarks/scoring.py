@@ -20,42 +20,42 @@ from pyspark.sql import functions as F
 
 from benchmarks.comparisons import Work, release_of
 from benchmarks.pipeline import context
-from slatewise.features.ranking.spark.request_batches import Piece, Visitor
+from slatewise.features.ranking.spark.request_batches import BatchFunction, RequestBatch
 from slatewise.infra.lake import Lake
 from slatewise.infra.releases import Staged
 from slatewise.jobs.commands.answer import rerank_file
 from slatewise.jobs.context import Context
-from slatewise.jobs.night.history import History
-from slatewise.jobs.night.score import score_people, visit_people
+from slatewise.jobs.night.log_window import LogWindow
+from slatewise.jobs.night.score import map_users, score_people
 from slatewise.scoring import personal_tables, rerank
 
 
-def _saved(piece: Piece) -> list[dict]:
-    return [{"piece": [pickle.dumps(replace(piece, _labels=None))]}]
+def _saved(request_batch: RequestBatch) -> list[dict]:
+    return [{"piece": [pickle.dumps(replace(request_batch, _labels=None))]}]
 
 
-def _in_memory(visitor: Visitor, file: Path) -> float:
+def _in_memory(per_batch: BatchFunction, file: Path) -> float:
     torch.set_num_threads(1)
-    pieces = pickle.loads(file.read_bytes())
-    list(visitor(replace(pieces[0], _featurizers={})))
+    batches_of = pickle.loads(file.read_bytes())
+    list(per_batch(replace(batches_of[0], _featurizers={})))
     started = time.perf_counter()
-    for piece in pieces:
-        list(visitor(piece))
-        piece._featurizers.clear()
+    for request_batch in batches_of:
+        list(per_batch(request_batch))
+        request_batch._featurizers.clear()
     return time.perf_counter() - started
 
 
-def _alone(run: Context, saved: Callable[[], DataFrame], visitor: Visitor, scratch: Path) -> Work:
+def _alone(run: Context, saved: Callable[[], DataFrame], per_batch: BatchFunction, scratch: Path) -> Work:
     with run.caches:
-        pieces = [pickle.loads(row[0]) for row in saved().toLocalIterator()]
+        batches_of = [pickle.loads(row[0]) for row in saved().toLocalIterator()]
     cores = run.spark.sparkContext.defaultParallelism
     files = [scratch / f"{core}.pickle" for core in range(cores)]
     for core, file in enumerate(files):
-        file.write_bytes(pickle.dumps(pieces[core::cores]))
+        file.write_bytes(pickle.dumps(batches_of[core::cores]))
 
     def alone() -> float:
         with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
-            return max(pool.map(partial(_in_memory, visitor), files))
+            return max(pool.map(partial(_in_memory, per_batch), files))
 
     return alone
 
@@ -68,12 +68,12 @@ def rerank_against_kernel(lake: Path, scratch: Path) -> tuple[Work, Work]:
     requests = rerank.requests(asked.withColumns({"file": F.lit(""), "line": F.lit(0), "time": F.unix_micros("time")}))
 
     def saved() -> DataFrame:
-        history = History(run, plan.start, run.ledger().until, plan.excluded)
-        return history.describe(requests, plan.first, _saved, "piece binary")
+        window = LogWindow(run, plan.start, run.ledger().until, plan.excluded)
+        return window.map_requests(requests, plan.first, _saved, "piece binary")
 
     ours = partial(rerank_file, run, f"{scratch}/asked", f"{scratch}/answered.parquet")
     ours()
-    return ours, _alone(run, saved, rerank.Visitor(model, "slate"), scratch)
+    return ours, _alone(run, saved, rerank.Reranker(model, "slate"), scratch)
 
 
 def score_against_kernel(lake: Path, scratch: Path) -> tuple[Work, Work]:
@@ -86,7 +86,7 @@ def score_against_kernel(lake: Path, scratch: Path) -> tuple[Work, Work]:
             score_people(run, plan, model, staged)
 
     def saved() -> DataFrame:
-        return visit_people(History.of(run, plan), plan, model, _saved, "piece binary")
+        return map_users(LogWindow.of(run, plan), plan, model, _saved, "piece binary")
 
     ours()
     return ours, _alone(run, saved, partial(personal_tables.profiles_and_slates, model), scratch)

@@ -14,11 +14,11 @@ SECTIONS: dict[str, tuple[type[s.Section], type[s.Section]]] = {
     "Top level": (s.Settings, s.Section),
     "Every input: `[[logs]]`, `[documents]`, `[entities]`, `[relations]`": (s.Source, s.Section),
     "`[[logs]]`": (s.Log, s.Source),
-    "Every catalogue": (s.Catalogue, s.Source),
-    "`[documents]`": (s.Documents, s.Catalogue),
+    "Every catalogue": (s.CatalogueSource, s.Source),
+    "`[documents]`": (s.Documents, s.CatalogueSource),
     **{
-        f"`[{each.__name__.lower()}]`": (each, s.Section)
-        for each in (s.Traffic, s.Vectors, s.Train, s.Matcher, s.Panel, s.Slate, s.Storage)
+        f"`[{each.__name__.lower().removesuffix('settings')}]`": (each, s.Section)
+        for each in (s.Traffic, s.Vectors, s.Train, s.MatcherSettings, s.Panel, s.Slate, s.Storage)
     },
 }
 

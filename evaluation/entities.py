@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,18 @@ from pyspark.sql import functions as F
 from scipy.sparse import csr_matrix
 
 from slatewise.evaluation.figures import Figures
+from slatewise.evaluation.held_out import MOST_JUDGED
+from slatewise.evaluation.results import (
+    EntityResult,
+    SystemFigures,
+)
+from slatewise.evaluation.rival import Rival
+from slatewise.features import activity
+from slatewise.features.entities.spark import entity_pairs
 from slatewise.features.lexicon import Texts, top_of_rows
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra.frames import map_columns
+from slatewise.infra.plan import Plan
 from slatewise.scoring.entity_tables import QUERIES_AT_ONCE
 from slatewise.scoring.release import Model
 
@@ -34,7 +45,7 @@ def _best(scores: csr_matrix, prior: np.ndarray) -> list[list[int]]:
 class Systems:
     candidate: Model
     live: Model | None
-    encoders: tuple[str, ...] = ()  # trained by `evaluate --compare`
+    encoders: Sequence[str] = ()  # trained by `evaluate --compare`
 
     def __call__(self, batch: pa.RecordBatch) -> dict[str, Any]:
         queries, loaded = batch["query"].to_pylist(), self.candidate()
@@ -77,7 +88,7 @@ class Systems:
         }
 
 
-def judge(clicks: DataFrame, systems: Systems, live_until: int) -> dict[str, Any]:
+def _measure(clicks: DataFrame, systems: Systems, live_until: int) -> EntityResult:
     """The `entities` part of metrics.json. `clicks` are held out, and name their entities."""
     searches = clicks.groupBy("search_key", "user_id", "query", "searched").agg(
         F.collect_set("entity_id").alias("clicked")
@@ -106,21 +117,41 @@ def judge(clicks: DataFrame, systems: Systems, live_until: int) -> dict[str, Any
     )
     figures = Figures(rows, METRICS)
 
-    def table(name: str) -> dict[str, Any]:
+    def table(name: str) -> dict[str, SystemFigures]:
         return {
             system: row
             for system, row in figures.table(name, "past clicks, then bm25", "mrr").items()
             if not system.startswith(("live release", "shipped"))
         }
 
-    return {
-        "searches": int(figures.totals("panel", "all", "mrr")[1].sum()),
-        "systems": table("all"),
-        "slices": {name: table(name) for name in figures.slices if name not in ("all", "since live")},
-        "last_step": {
+    return EntityResult(
+        searches=int(figures.totals("panel", "all", "mrr")[1].sum()),
+        systems=table("all"),
+        slices={name: table(name) for name in figures.slices if name not in ("all", "since live")},
+        last_step={
             "entity MRR": figures.gain("shipped panel", "panel", "all", "mrr"),
             "the matcher's MRR": figures.gain("shipped matcher", "matcher alone", "all", "mrr"),
         },
-        "against_popularity": figures.gain("panel", "popularity", "all", "mrr"),
-        "against_live_release": figures.gain("panel", "live release", "since live", "mrr"),
-    }
+        against_popularity=figures.gain("panel", "popularity", "all", "mrr"),
+        against_live_release=figures.gain("panel", "live release", "since live", "mrr"),
+    )
+
+
+def evaluate(
+    pipeline: FeaturePipeline,
+    plan: Plan,
+    candidate: Model,
+    live: Rival | None,
+    of_documents: DataFrame,
+    catalogue: DataFrame | None,
+    encoders: Sequence[str] = (),
+) -> EntityResult:
+    """Return the figures of the panels and their baselines, on a sample of the test period's entity clicks."""
+    share, rival = min(1, MOST_JUDGED / (0.05 * pipeline.size + 1)), live if live and live.plan.entities else None
+    searches = pipeline.since(plan.test_from).where(activity.sampled(share, pipeline.window.settings.seed))
+    clicks = pipeline.keep(entity_pairs.entity_clicks(searches, of_documents))
+    if rival and catalogue is not None:  # an entity that has left the catalogue counts for neither
+        clicks = entity_pairs.among(clicks, catalogue)
+    return _measure(
+        clicks, Systems(candidate, rival.model if rival else None, encoders), rival.unseen_from if rival else plan.until
+    )

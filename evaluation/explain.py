@@ -9,31 +9,35 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features.ranking import batches
-from slatewise.scoring.rankers import Scores
+from slatewise.scoring.candidates import Candidates
 from slatewise.scoring.release import runner
 
 EXPLAINED = 200
 SHOWN = 8
 
 
-def attended_queries(scores: Scores) -> list[list[str] | None]:
+def attended_queries(candidates: Candidates) -> list[list[str] | None]:
     """The queries of the earlier session that drew most attention, for the first requests of a piece."""
-    piece, ranker = scores.piece, scores.loaded.module("ranker")
-    rows = np.arange(min(len(piece.requests), EXPLAINED))
-    inputs = batches.inputs(batches.take(scores.lists, rows), scores.loaded.files.catalogue)
+    request_batch, ranker = candidates.batch, candidates.release.module("ranker")
+    rows = np.arange(min(len(request_batch.requests), EXPLAINED))
+    inputs = batches.inputs(batches.take(candidates.lists, rows), candidates.release.files.catalogue)
     attention = runner(ranker, lambda batch: ranker.user(batch)[2])(inputs)
-    first, stop = piece.history.searches_before(piece.requests.user[rows], piece.requests.cutoff[rows])
-    found: list[list[str] | None] = [None] * len(piece.requests)
+    first, stop = request_batch.history.searches_before(
+        request_batch.requests.user[rows], request_batch.requests.cutoff[rows]
+    )
+    found: list[list[str] | None] = [None] * len(request_batch.requests)
     for row in rows[inputs["earlier_sessions"][:, 0] > 0]:
-        sessions = piece.history.session[first[row] : stop[row]]
-        start = np.unique(sessions)[-1 - int(scores.lists["in_session"][row]) - attention[row].argmax()]
+        sessions = request_batch.history.session[first[row] : stop[row]]
+        start = np.unique(sessions)[-1 - int(candidates.lists["in_session"][row]) - attention[row].argmax()]
         found[row] = list(
-            dict.fromkeys(piece.search_rows["query"].take(first[row] + np.flatnonzero(sessions == start)).to_pylist())
+            dict.fromkeys(
+                request_batch.search_rows["query"].take(first[row] + np.flatnonzero(sessions == start)).to_pylist()
+            )
         )[:5]
     return found
 
 
-def examples(visited: DataFrame, judged: DataFrame, common: DataFrame, documents: DataFrame) -> dict[str, Any]:
+def examples(scored: DataFrame, judged: DataFrame, common: DataFrame, documents: DataFrame) -> dict[str, Any]:
     """Lists before and after, and the queries that got worse. `common` has the queries that may be shown."""
     gate = judged.where(F.array_contains("slices", "all") & ~F.isnan("map")).join(common, "query", "left_semi")
     signed = F.when(F.col("system") == "slate", F.col("map")).when(F.col("system") == "logged", -F.col("map"))
@@ -41,7 +45,7 @@ def examples(visited: DataFrame, judged: DataFrame, common: DataFrame, documents
     by_query = gains.groupBy("query").agg(F.round(F.avg("gain"), 6).alias("gain"), F.count("*").alias("searches"))
     worse = by_query.where("gain < 0").orderBy(F.col("gain") * F.col("searches"), "query").limit(SHOWN)
 
-    live = visited.where("role = 'live'")
+    live = scored.where("role = 'live'")
     after = live.where("system = 'slate'").select("search_key", "ranks", "labels", "attended")
     before = live.where("system = 'logged' and size(doc_ids) <= 50").select("search_key", "doc_ids")
     improved = gains.where("gain > 0").join(after, "search_key", "inner").join(before, "search_key", "inner")
@@ -67,3 +71,11 @@ def examples(visited: DataFrame, judged: DataFrame, common: DataFrame, documents
         }
 
     return {"lists": list(map(listed, best)), "worse": [row.asDict() for row in worse.collect()]}
+
+
+def example_panel(queries: DataFrame, panels: DataFrame, entities: DataFrame) -> list[dict[str, Any]]:
+    """Return the published panel of the commonest query, with its entities' names."""
+    commonest = queries.where("query != ''").orderBy(F.desc("searches"), "query").limit(1)
+    named = panels.join(commonest, "query", "left_semi").join(entities.select("entity_id", "name"), "entity_id", "left")
+    shown = named.orderBy("rank").select("query", F.coalesce("name", "entity_id").alias("name"), "concept", "source")
+    return [row.asDict() for row in shown.collect()]

@@ -6,15 +6,18 @@ Users are dealt into a fixed number of groups, so what reaches the driver does n
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from scipy.special import ndtri, stdtrit
 
+from slatewise.evaluation.results import (
+    Figure,
+    SystemFigures,
+)
+
 GROUPS, DRAWS = 512, 2000
-Figure = dict[str, Any]  # value, low, high, count
 
 
 def user_group() -> Column:
@@ -33,13 +36,7 @@ def resampled(sums: np.ndarray, counts: np.ndarray) -> Figure | None:
     )
     # Resampling is too sure where few groups differ at all, so the interval widens as Student's t does for that many.
     low, high = value + (ends - value) * stdtrit(max(np.count_nonzero(sums) - 1, 1), 0.975) / ndtri(0.975)
-    return {
-        "value": float(value),
-        "low": float(low),
-        "high": float(high),
-        "count": int(counts.sum()),
-        "groups": len(counts),
-    }
+    return Figure(value=value, low=low, high=high, count=int(counts.sum()), groups=len(counts))
 
 
 class Figures:
@@ -74,12 +71,12 @@ class Figures:
         ours, theirs = self.totals(system, within, metric), self.totals(over, within, metric)
         return resampled(ours[0] - theirs[0], np.minimum(ours[1], theirs[1]))
 
-    def table(self, within: str, over: str, metric: str) -> dict[str, dict[str, Any]]:
-        """Each system's means, and its gain in one metric over one of them."""
+    def table(self, within: str, over: str, metric: str) -> dict[str, SystemFigures]:
+        """Return each system's means, and its gain in one metric over one of them."""
         return {
-            system: (
-                {name: self.mean(system, within, name) for name in self.metrics}
-                | {"gain": self.gain(system, over, within, metric)}
+            system: SystemFigures(
+                gain=self.gain(system, over, within, metric),
+                **{name: self.mean(system, within, name) for name in self.metrics},
             )
             for system in self.systems
             if (system, within) in self._totals

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from slatewise.evaluation.figures import Figure
+from slatewise.evaluation.results import (
+    EntityResult,
+    Evaluation,
+    Figure,
+    RankingResult,
+    TableCheck,
+)
 from slatewise.infra.plan import Plan
 from slatewise.infra.schemas import TABLES
 from slatewise.ingest.traffic import FOR_GOOD
@@ -21,7 +26,7 @@ LEAST_EXPECTED = 5  # searches to judge; where fewer are expected, there may be 
 NEGLIGIBLE = 0.01  # two models that have learned from the same searches differ by this much MAP or MRR by chance
 
 
-def check_table(name: str, rows: DataFrame) -> dict[str, int]:
+def check_table(name: str, rows: DataFrame) -> TableCheck:
     table = TABLES[name]
     null = F.greatest(F.lit(False), *(F.isnull(column) for column in table.columns if column not in table.nullable))
     numbers = [
@@ -35,62 +40,58 @@ def check_table(name: str, rows: DataFrame) -> dict[str, int]:
     count, keys, nulls, wilds = rows.agg(
         F.count("*"), F.countDistinct(F.struct(*table.key)), F.count_if(null), F.count_if(wild)
     ).collect()[0]
-    return {
-        "rows": count,
-        "repeated keys": count - keys,
-        "rows with nulls": nulls,
-        "rows with numbers that are not finite": wilds,
-    }
+    return TableCheck(rows=count, repeated_keys=count - keys, nulls=nulls, not_finite=wilds)
 
 
-def _comparisons(metrics: dict[str, Any]) -> Iterator[tuple[str, Figure | None, float]]:
-    """Each claim of a loss, its figure, and the loss that is let pass even where it is significant."""
-    ranking, entities = metrics.get("ranking") or {}, metrics.get("entities") or {}
-    systems, live = ranking.get("systems", {}), ranking.get("against_live_release", {})
-    allowed = NEGLIGIBLE if metrics.get("same_searches_as_live") else 0
-    yield "live MAP is below the logged order's", systems.get("slate", {}).get("gain"), 0
-    yield "MAP as published is below the logged order's", systems.get("published", {}).get("gain"), 0
-    yield "live MAP is below the live release's", live.get("live"), allowed
-    yield "MAP as published is below the live release's", live.get("as_published"), allowed
-    yield "entity MRR is below popularity's", entities.get("against_popularity"), 0
-    yield "entity MRR is below the live release's", entities.get("against_live_release"), allowed
-    for part in (ranking, entities):
-        for figure, gain in part.get("last_step", {}).items():
-            yield f"the last step of training lowered {figure}", gain, NEGLIGIBLE
+def _comparisons(found: Evaluation) -> Iterator[tuple[str, Figure | None, float]]:
+    """Yield each claim of a loss, its figure, and the loss that is let pass even where it is significant."""
+    ranking, entities = found.ranking or RankingResult(), found.entities or EntityResult()
+    allowed = NEGLIGIBLE if found.same_searches_as_live else 0
+    yield "live MAP is below the logged order's", ranking.gain("slate"), 0
+    yield "MAP as published is below the logged order's", ranking.gain("published"), 0
+    yield "live MAP is below the live release's", ranking.against_live_release.live, allowed
+    yield "MAP as published is below the live release's", ranking.against_live_release.as_published, allowed
+    yield "entity MRR is below popularity's", entities.against_popularity, 0
+    yield "entity MRR is below the live release's", entities.against_live_release, allowed
+    for figure, gain in (ranking.last_step | entities.last_step).items():
+        yield f"the last step of training lowered {figure}", gain, NEGLIGIBLE
 
 
 def is_loss(gain: Figure | None, allowed: float = 0) -> bool:
-    if not gain or gain["count"] < LEAST_SEARCHES or gain["groups"] < LEAST_USERS:
+    if not gain or gain.count < LEAST_SEARCHES or gain.groups < LEAST_USERS:
         return False
-    return not (gain["high"] >= -1e-9 or gain["value"] >= -allowed)  # so NaN is a loss
+    return not (gain.high >= -1e-9 or gain.value >= -allowed)  # so NaN is a loss
 
 
-def objections(metrics: dict[str, Any]) -> list[str]:
-    """Significant losses, and faults in the tables."""
+def objections(found: Evaluation) -> list[str]:
+    """Return the significant losses, and the faults in the weights and the tables."""
     losses = [
-        f"{claim} by {-gain['value']:.4f} (95% interval {-gain['high']:.4f} to {-gain['low']:.4f}, on {gain['count']:,}"
-        " searches)"
-        for claim, gain, allowed in _comparisons(metrics)
+        f"{claim} by {-gain.value:.4f} (95% interval {-gain.high:.4f} to {-gain.low:.4f}, on {gain.count:,} searches)"
+        for claim, gain, allowed in _comparisons(found)
         if gain and is_loss(gain, allowed)
     ]
-    return losses + [
+    faults = [
         f"{name} has {count:,} {fault}"
-        for name, checks in metrics["tables"].items()
-        for fault, count in checks.items()
-        if count and fault != "rows"
+        for name, check in found.tables.items()
+        for fault, count in check.model_dump(by_alias=True, exclude={"rows"}).items()
+        if count
     ]
+    return [f"the {name} has weights that are not finite" for name in found.not_finite] + losses + faults
 
 
-def missing_figures(metrics: dict[str, Any], plan: Plan, live_metrics: dict[str, Any], live: Plan) -> list[str]:
-    """The figures that the live release has and the candidate lacks, unless too few searches were held out for one."""
-    scale = plan.gate_searches / live.gate_searches if live.gate_searches else 1
-    ours, theirs = headline(metrics), headline(live_metrics)
+def missing_figures(ours: Evaluation, plan: Plan, theirs: Evaluation, live: Plan) -> list[str]:
+    """Name the figures that the live release has and the candidate lacks, unless too few searches were held out."""
+    scale = plan.test_searches / live.test_searches if live.test_searches else 1
+    figures = (
+        ("map_live", "MAP", ours.ranking, theirs.ranking),
+        ("entity_mrr", "entity MRR", ours.entities, theirs.entities),
+    )
     return [
         f"there is no {label} to judge it by, though the live release has one ({FOR_GOOD})"
-        for figure, part, label in (("map_live", "ranking", "MAP"), ("entity_mrr", "entities", "entity MRR"))
-        if figure in theirs
-        and figure not in ours
-        and (not metrics[part] or not plan.gate_searches or scale * live_metrics[part]["searches"] >= LEAST_EXPECTED)
+        for figure, label, part, live_part in figures
+        if live_part
+        and figure in theirs.headline().keys() - ours.headline().keys()
+        and (not part or not plan.test_searches or scale * live_part.searches >= LEAST_EXPECTED)
     ]
 
 
@@ -122,15 +123,3 @@ def halved(ours: dict[str, int], plan: Plan, theirs: dict[str, int], live: Plan)
         for name, before in sorted(theirs.items())
         if before >= LEAST_ROWS_TO_COMPARE and ours.get(name, 0) < before * days * expected[name] / 2
     ]
-
-
-def headline(metrics: dict[str, Any]) -> dict[str, float]:
-    """The figures that `releases` keeps."""
-    ranking, entities = ((metrics.get(part) or {}).get("systems", {}) for part in ("ranking", "entities"))
-    figures = {
-        "map_live": ranking.get("slate", {}).get("map"),
-        "map_as_published": ranking.get("published", {}).get("map"),
-        "map_logged": ranking.get("logged", {}).get("map"),
-        "entity_mrr": entities.get("panel", {}).get("mrr"),
-    }
-    return {name: value for name, value in figures.items() if value is not None}

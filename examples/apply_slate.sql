@@ -1,5 +1,6 @@
 -- Spark SQL, after: CREATE TEMPORARY VIEW slates AS SELECT * FROM delta.`<lake>/published/slates`
 -- Parameters: :user, :query (its key), and :results (the engine's ids).
+-- From Spark 4.1, Delta's parser binds them only with spark.sql.legacy.parameterSubstitution.constantsOnly=true.
 WITH slate AS (
   SELECT coalesce(max_by(doc_ids, user_id IS NOT NULL), array()) AS docs
   FROM slates

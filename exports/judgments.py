@@ -8,8 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from slatewise.features.ranking.spark.request_batches import Piece
-from slatewise.scoring.rankers import Scores
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.features import activity
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline
+from slatewise.features.ranking.spark.request_batches import RequestBatch
+from slatewise.infra.plan import Plan
+from slatewise.scoring.candidates import Candidates
+from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import Model
 
 SCHEMA = "file string, search_key long, place int, line string"
@@ -22,17 +29,21 @@ def _field(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Visitor:
+class JudgmentWriter:
     model: Model
     kind: str
 
-    def __call__(self, piece: Piece) -> Iterator[dict[str, Any]]:
-        scores, docs, rows = Scores(self.model, piece), piece.requests.docs, piece.request_rows
+    def __call__(self, request_batch: RequestBatch) -> Iterator[dict[str, Any]]:
+        candidates, docs, rows = (
+            Candidates(self.model(), request_batch),
+            request_batch.requests.docs,
+            request_batch.request_rows,
+        )
         keys = rows["search_key"].to_numpy()[docs.owner]
         searches = list(map(_field, rows["search_id"].take(docs.owner).to_pylist()))
         ids, labels = (
             list(map(_field, rows["results"].combine_chunks().flatten().to_pylist())),
-            piece.outcomes()["labels"].tolist(),
+            request_batch.outcomes()["labels"].tolist(),
         )
 
         def file(name: str, place: Any, lines: list[str]) -> dict[str, Any]:
@@ -41,7 +52,7 @@ class Visitor:
         if self.kind == "letor":
             values = (
                 " ".join(f"{at}:{value:.5g}" for at, value in enumerate(row, 1))
-                for row in scores.lists["features"].tolist()
+                for row in candidates.lists["features"].tolist()
             )
             lines = zip(labels, (keys % 2**53).tolist(), values, searches, ids, strict=True)
             yield file(
@@ -56,9 +67,19 @@ class Visitor:
             [f"{search} 0 {doc} {label}" for search, doc, label in zip(searches, ids, labels, strict=True)],
         )
         for tag, ranker in (("slatewise", "slate"), ("logged", "logged")):
-            ranks = docs.ranks(scores(ranker))
+            ranks = docs.ranks(RANKERS[ranker](candidates))
             # Whole numbers: evaluators read scores in single precision and re-sort ties.
             run = zip(searches, ids, (ranks + 1).tolist(), (docs.lengths[docs.owner] - ranks).tolist(), strict=True)
             yield file(
                 f"{tag}.run", ranks, [f"{search} Q0 {doc} {rank} {score} {tag}" for search, doc, rank, score in run]
             )
+
+
+def lines(pipeline: FeaturePipeline, plan: Plan, model: Model, kind: str) -> DataFrame:
+    """Return the lines of each file of this kind, for the searches of the test period."""
+    ids = pipeline.log.searches.select("search_key", "search_id")
+    held = pipeline.since(plan.test_from).where(activity.rankable()).join(ids, "search_key", "left")
+    requests = activity.as_requests(held, F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id"))
+    return pipeline.map_requests(
+        requests, plan.test_from, JudgmentWriter(model, kind), SCHEMA, lambda: model.files().engine
+    )

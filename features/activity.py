@@ -10,6 +10,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from slatewise.infra.clock import SESSION_GAP
+from slatewise.infra.search_columns import REQUEST_COLUMNS, SEARCH_COLUMNS
 from slatewise.infra.settings import Traffic
 
 # An id is taken to be shared by many people when it makes this share of a day's searches.
@@ -33,16 +34,16 @@ def odd_traffic(searches: DataFrame, clicks: DataFrame, traffic: Traffic) -> Dat
 
 
 @dataclass(frozen=True)
-class Log:
+class CleanLog:
     """`clean/searches` and `clean/clicks`, cut to what a release may learn from."""
 
     searches: DataFrame
     clicks: DataFrame
 
-    def where(self, condition: Column) -> Log:
-        return Log(self.searches.where(condition), self.clicks.where(condition))
+    def where(self, condition: Column) -> CleanLog:
+        return CleanLog(self.searches.where(condition), self.clicks.where(condition))
 
-    def people(self, odd: DataFrame) -> Log:
+    def people(self, odd: DataFrame) -> CleanLog:
         """Without crawlers, and with no user id where it was shared."""
 
         def vetted(rows: DataFrame) -> DataFrame:
@@ -50,7 +51,7 @@ class Log:
             kept = marked.where(~F.col("crawler").eqNullSafe(True))
             return kept.withColumn("user_id", F.when(F.isnull("crawler"), F.col("user_id"))).drop("crawler")
 
-        return Log(vetted(self.searches), vetted(self.clicks))
+        return CleanLog(vetted(self.searches), vetted(self.clicks))
 
     def concerning(self, rows: DataFrame, since: date, users: DataFrame) -> DataFrame:
         """Of searches or clicks: all from `since` on, and the whole history of those active then and of `users`."""
@@ -66,18 +67,12 @@ class Log:
         listed = self.searches.withColumn("time", F.unix_micros("time")).join(
             clicks.where("search_key is not null").groupBy("search_key").agg(gathered), "search_key", "left"
         )
+        declared = (
+            each.name if each.name in listed.columns else F.lit(None).cast(each.sql_type).alias(each.name)
+            for each in SEARCH_COLUMNS
+        )
         rows = listed.select(
-            "search_key",
-            "user_id",
-            "time",
-            "day",
-            "query",
-            "results",
-            "engine_results",
-            "first_position",
-            "entities",
-            "variant",
-            "clicks",
+            "search_key", "user_id", "time", "day", "query", "results", "first_position", "clicks", *declared
         )
         if not unlisted:
             return rows
@@ -126,5 +121,6 @@ def as_requests(searches: DataFrame, *extra: Column | str) -> DataFrame:
         engine_order().alias("results"),
         shown,
         "first_position",
+        *(column.name for column in REQUEST_COLUMNS),
         *extra,
     )

@@ -11,16 +11,15 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from slatewise.features.entities.linking import Linker
-from slatewise.features.entities.spark.entity_pairs import ids_of
-from slatewise.features.entities.statistics import Entities, Knowledge
+from slatewise.features.entities.statistics import Entities, EntityStatistics
 from slatewise.features.lexicon import Index, Texts
-from slatewise.features.ranking.vector_space import Catalogue, Space
+from slatewise.features.ranking.vector_space import Catalogue, VectorSpace
 from slatewise.infra.arrays import Array
-from slatewise.infra.frames import lasting
+from slatewise.infra.frames import exempt_from_gc
 from slatewise.infra.store import Place
 
 SPACE, NAMES, CATALOGUE, DOC_IDS = "space.safetensors", "names.json", "catalogue.safetensors", "doc_ids.json"
-ENTITIES, KNOWLEDGE = "entities.safetensors", "knowledge.safetensors"
+ENTITIES, ENTITY_STATISTICS = "entities.safetensors", "knowledge.safetensors"
 EDGES = "features/edges.safetensors"  # in the lake, since only training reads it
 TAGGED = 3
 
@@ -28,7 +27,7 @@ TAGGED = 3
 Held = TypeVar("Held")
 
 
-class Slots(Generic[Held]):
+class ReleaseCache(Generic[Held]):
     """What this process has loaded: one thing for each of the last two releases, the candidate and the live."""
 
     def __init__(self) -> None:
@@ -48,20 +47,23 @@ class Artefacts:
     place: Place
     stamp: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def __call__(self) -> Loaded:
-        return _loaded.get(self.place, self, lambda: Loaded(self.place))
+    def __call__(self) -> LoadedArtefacts:
+        return _loaded.get(self.place, self, lambda: LoadedArtefacts(self.place))
+
+    def catalogue(self) -> Catalogue:
+        return self().catalogue
 
 
-_loaded: Slots[Loaded] = Slots()
+_loaded: ReleaseCache[LoadedArtefacts] = ReleaseCache()
 
 
-class Loaded:
+class LoadedArtefacts:
     def __init__(self, place: Place) -> None:
         self.place = place
 
     @cached_property
-    def space(self) -> Space:
-        return Space.load((self.place / SPACE).read_arrays())
+    def space(self) -> VectorSpace:
+        return VectorSpace.load((self.place / SPACE).read_arrays())
 
     @cached_property
     def names(self) -> dict[str, list[str]]:
@@ -79,7 +81,7 @@ class Loaded:
     def _entities(self) -> tuple[Entities, Array]:
         """And each one's clicks."""
         arrays = (self.place / ENTITIES).read_arrays()
-        return lasting(Entities.load(arrays)), arrays["clicks"]
+        return exempt_from_gc(Entities.load(arrays)), arrays["clicks"]
 
     @property
     def entities(self) -> Entities:
@@ -90,15 +92,16 @@ class Loaded:
         return {entity: row for row, entity in enumerate(self.entities.ids)}
 
     @cached_property
-    def knowledge(self) -> Knowledge:
-        return Knowledge.load(self.entities, (self.place / KNOWLEDGE).read_arrays())
+    def statistics(self) -> EntityStatistics:
+        return EntityStatistics.load(self.entities, (self.place / ENTITY_STATISTICS).read_arrays())
 
     @cached_property
     def _linker(self) -> Linker:
         return Linker(self.entities, self._entities[1][self.entities.alias_entity])
 
     def link(self, texts: Texts) -> list[list[str]]:
-        return ids_of(self._linker(texts), self.entities.ids)
+        rows, ids = self._linker(texts), self.entities.ids
+        return [[ids[at] for at in rows[row].tolist()] for row in range(len(rows))]
 
     @cached_property
     def _tagged(self) -> dict[str, list[str]]:
@@ -108,7 +111,7 @@ class Loaded:
         for at in np.argsort(-self._entities[1][owner], kind="stable").tolist():
             if len(entities := found.setdefault(tags[at], [])) < TAGGED:
                 entities.append(self.entities.ids[owner[at]])
-        return lasting(found)
+        return exempt_from_gc(found)
 
     def by_tag(self, texts: Texts) -> list[list[str]]:
         """The most clicked entities that have the text as a tag."""

@@ -145,3 +145,10 @@ class IdMap:
     def __call__(self, keys: Array) -> Array:
         at = np.searchsorted(self._sorted, keys)
         return np.where(self._sorted[at] == keys, self._rows[at], 0)
+
+
+def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
+    """Of the rows of `table` that each row's values name."""
+    from scipy.sparse import csr_matrix  # ingest uses this module, and should not wait for SciPy
+
+    return np.asarray(csr_matrix((weights, rows.values, rows.offsets), (len(rows), len(table))) @ table)

@@ -118,13 +118,13 @@ class Table:
         append: bool = False,
         partition: Sequence[str] = (),
         large_values: bool = False,
-        new_schema: bool = False,
+        new_columns: bool = False,
     ) -> int:
         """Replace the table, or its rows that meet `where`, in one commit. Returns the new version."""
         self.guard()
         writer = frame.write.format("delta").mode("append" if append else "overwrite")
-        if new_schema:
-            writer = writer.option("overwriteSchema", True)
+        if new_columns:
+            writer = writer.option("mergeSchema", True)
         if where and self.exists():
             writer = writer.option("replaceWhere", where)
         with _set(frame.sparkSession, _LARGE_VALUES if large_values else {}):

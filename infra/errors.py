@@ -12,6 +12,13 @@ class Refused(Exception):
 
     exit_code = 3
 
+    def __init__(self, release: str, reason: str) -> None:
+        super().__init__(release, reason)
+        self.release, self.reason = release, reason
+
+    def __str__(self) -> str:
+        return f"{self.release} was not published: {self.reason}."
+
 
 class Busy(Exception):
     """Another run holds the lake."""

@@ -31,7 +31,7 @@ def spread(rows: DataFrame, label: str, count: int) -> GroupedData:
     return rows.repartition(count, label).groupBy(label)
 
 
-def lasting(value: Result) -> Result:
+def exempt_from_gc(value: Result) -> Result:
     """Call this on what a worker has just loaded, and will hold from task to task. It must have no reference cycle.
 
     Spark collects a worker's garbage after every task, and would visit all of Torch and of a catalogue each time.
@@ -95,6 +95,10 @@ def arrow_schema(ddl: str) -> pa.Schema:
 def list_lengths(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """The length of each list, and 0 for a null."""
     return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy())
+
+
+def column_or_nulls(rows: pa.Table, name: str) -> pa.ChunkedArray | pa.Array:
+    return rows[name] if name in rows.column_names else pa.nulls(len(rows))
 
 
 def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:

@@ -33,7 +33,7 @@ class Unfinished(BaseModel):
     origin: int
 
 
-class Account(BaseModel):
+class FileStats(BaseModel):
     """What one file held. It is kept in the lake, so it quotes no row."""
 
     kinds: Counter[str] = Counter()
@@ -51,7 +51,7 @@ class Account(BaseModel):
 
 
 class Ledger(Saved):
-    files: dict[str, Account] = {}  # by the name under which `events/` holds its rows
+    files: dict[str, FileStats] = {}  # by the name under which `events/` holds its rows
     catalogues: dict[str, dict[str, Any]] = {}
     days: dict[date, Day] = {}  # of `clean/`
     until: int = 0  # `clean/` holds the events before this
@@ -67,6 +67,6 @@ class Ledger(Saved):
     def has_item_events(self) -> bool:
         return any(account.kinds["document"] for account in self.files.values())
 
-    def soil(self, days: Iterable[date]) -> None:
+    def mark_dirty(self, days: Iterable[date]) -> None:
         """Note that `clean/` is out of date from the first of these days."""
         self.dirty_from = min(filter(None, [self.dirty_from, *days]), default=None)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 from datetime import date as Date
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from slatewise.infra.settings import Panel
 from slatewise.infra.store import Place
 
-PARTS = ("fit", "stage", "valid", "gate")
+PARTS = ("train", "stacking", "validation", "test")
+_STORED_NAMES = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
 def digest(*values: Any) -> str:
@@ -21,7 +23,7 @@ def digest(*values: Any) -> str:
 class Saved(BaseModel):
     @classmethod
     def load(cls, file: Place) -> Self | None:
-        return cls.model_validate_json(file.read()) if file.exists() else None
+        return cls.model_validate(file.read_json()) if file.exists() else None
 
     def save(self, file: Place) -> None:
         content = self.model_dump_json(indent=1).encode()
@@ -29,35 +31,76 @@ class Saved(BaseModel):
             file.write(content)
 
 
-class Plan(Saved):
-    """One release in the making. Time is split at instants: fit < stage < valid < gate < until."""
+class PositionBias(BaseModel):
+    model_config = _STORED_NAMES
+    # The chance that each position is examined, relative to the first; empty when the log cannot tell.
+    propensity: Annotated[list[float], Field(alias="seen")] = []
+    evidence: float = 0  # the clicks that the estimate rests on
 
+
+class Facts(BaseModel):
+    """What the jobs of a night find out, for the later jobs, the next night and the report."""
+
+    documents: int = 0  # a digest of the document catalogue; 0 where there is none
+    features: list[str] = []  # the columns of the ranker's training rows
+    bias: PositionBias | None = None
+    buckets: int = 0  # the rows of the matcher's table of hashed words
+    training: dict[str, dict[str, Any]] = {}  # each training run's progress, by label
+    validation: dict[str, float] = {}  # the MAP of each option for the ranker
+    position_weight: float | None = None
+    slate_gain: float | None = None
+    fell_back: bool = False  # a model had too little to learn from, or did not help
+    index: dict[str, str | int | float] | None = None  # what was measured of the FAISS index
+    sizes: dict[str, int] | None = None  # the staged rows of each kind, before any are withheld
+    served: dict[str, bool] = {}  # whether `personal` and `shared` slates are published
+    panel: Panel = Panel()
+
+
+class Plan(Saved):
+    """One release in the making.
+
+    Time is split at instants into four periods. Models learn on `train`, the models that are stacked on them learn on
+    `stacking`, choices are made on `validation`, and the gate decides on `test`.
+    """
+
+    model_config = _STORED_NAMES
     release: str
     date: Date
     until: int
     start: Date  # of the history window
     excluded: list[Date]
-    signature: str  # of the settings that a warm start must share
+    signature: str  # of the settings and the features, which a warm start must share
     space_date: Date  # of the last full retrain
     forgotten: int = 0  # how many times `forget` had run
     days: dict[Date, int] = {}  # the digest of each day that it learns from
     limits: dict[str, int] = {}  # the settings that bound the published tables
     warm_from: str | None = None
     late: list[Date] = []  # days before `since` that have changed after the live release learned from them
-    first: int = 0
-    last: int = 0
+    first: int = 0  # the time of the first search
+    last: int = 0  # the time of the last search
     since: int = 0  # searches from here on are learned from
-    slices: list[int] = []  # further instants within the fit period
-    stage: int = 0
-    valid: int = 0
-    gate: int = 0
-    gate_searches: int = 0
-    sample: float = 1
+    slices: list[int] = []  # further instants within the train period
+    stacking_from: Annotated[int, Field(alias="stage")] = 0
+    validation_from: Annotated[int, Field(alias="valid")] = 0
+    test_from: Annotated[int, Field(alias="gate")] = 0
+    test_searches: int = 0
+    sample: float = 1  # the share of the searches that is learned from
     lists: int = 0  # that a ranker could learn from, in the window
     document_clicks: int = 0
     entities: int = 0
     versions: dict[str, int] = {}  # of the tables under `features/`
-    facts: dict[str, Any] = {}  # for the report
+    facts: Facts = Facts()
     notes: dict[str, str] = {}  # by part: what was skipped or ran on less, and why
     problems: list[str] = []  # reasons to keep the live release
-    seconds: dict[str, float] = {}  # of each job that has finished
+    seconds: dict[str, float] = {}  # that each job took
+    done: list[str] = []  # the jobs that have finished
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_2(cls, saved: dict[str, Any]) -> dict[str, Any]:
+        """Read a plan of lake format 2, in which a job had finished if it had a time."""
+        return {"done": list(saved.get("seconds", ()))} | saved
+
+    @property
+    def has_ranking(self) -> bool:
+        return "lists" in self.versions

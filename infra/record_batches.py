@@ -18,7 +18,7 @@ from slatewise.infra.frames import arrow_schema
 
 COLUMNS = "rows long, bytes long, payload binary"
 MOST_BYTES = 16 << 20
-Parcel = dict[str, Any]
+PackedBatch = dict[str, Any]
 
 
 def to_bytes(table: pa.Table, compression: str | None = None) -> bytes:
@@ -37,12 +37,12 @@ def _size(table: pa.Table) -> int:
     return sum(map(pa.ipc.get_record_batch_size, table.to_batches()))
 
 
-def wrap(table: pa.Table, compression: str = "lz4") -> Parcel:
+def wrap(table: pa.Table, compression: str = "lz4") -> PackedBatch:
     return {"rows": len(table), "bytes": _size(table), "payload": to_bytes(table, compression)}
 
 
-def unwrap(parcels: pa.Table | pa.RecordBatch) -> pa.Table:
-    return pa.concat_tables(from_bytes(payload.as_buffer()) for payload in parcels["payload"]).combine_chunks()
+def unwrap(packed: pa.Table | pa.RecordBatch) -> pa.Table:
+    return pa.concat_tables(from_bytes(payload.as_buffer()) for payload in packed["payload"]).combine_chunks()
 
 
 def by_label(table: pa.Table, labels: np.ndarray) -> Iterator[tuple[Any, pa.Table]]:
@@ -65,20 +65,20 @@ def gathered(tables: Iterable[pa.Table], most: int = MOST_BYTES) -> Iterator[pa.
         yield pa.concat_tables(held).combine_chunks()
 
 
-def each(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Parcel, pa.Table]]:
+def each(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[PackedBatch, pa.Table]]:
     """Each parcel's columns, and its table."""
-    for parcel in (parcel for batch in batches for parcel in batch.to_pylist()):
-        yield parcel, from_bytes(parcel["payload"])
+    for packed_batch in (packed_batch for batch in batches for packed_batch in batch.to_pylist()):
+        yield packed_batch, from_bytes(packed_batch["payload"])
 
 
-def make(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[Parcel]], labels: str) -> DataFrame:
+def make(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[PackedBatch]], labels: str) -> DataFrame:
     """`work` turns a partition's batches into parcels with these labels."""
     schema = f"{labels}, {COLUMNS}"
     arrow = arrow_schema(schema)
     return rows.mapInArrow(lambda batches: (pa.RecordBatch.from_pylist([p], arrow) for p in work(batches)), schema)
 
 
-def expand(parcels: DataFrame, fields: Sequence[tuple[str, pa.DataType]]) -> DataFrame:
+def expand(packed: DataFrame, fields: Sequence[tuple[str, pa.DataType]]) -> DataFrame:
     """These columns of the parcels' tables, as Spark's own rows."""
     names = [name for name, _ in fields]
 
@@ -86,4 +86,4 @@ def expand(parcels: DataFrame, fields: Sequence[tuple[str, pa.DataType]]) -> Dat
         for table in gathered((table.select(names) for _, table in each(batches)), MOST_BYTES // 8):
             yield from table.to_batches()
 
-    return parcels.select("payload").mapInArrow(rows, from_arrow_schema(pa.schema(fields)))
+    return packed.select("payload").mapInArrow(rows, from_arrow_schema(pa.schema(fields)))

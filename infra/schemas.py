@@ -14,7 +14,7 @@ _RELEASE = {"release": ("string", "The release that this row belongs to.")}
 
 
 @dataclass(frozen=True)
-class Published:
+class TableSchema:
     about: str
     key: tuple[str, ...]
     columns: dict[str, tuple[str, str]]  # name: (type, comment)
@@ -34,7 +34,7 @@ class Published:
 
 
 TABLES = {
-    "user_profiles": Published(
+    "user_profiles": TableSchema(
         "What each user's history says of them.",
         ("user_id",),
         {
@@ -55,7 +55,7 @@ TABLES = {
             **_RELEASE,
         },
     ),
-    "document_vectors": Published(
+    "document_vectors": TableSchema(
         "Documents in the profiles' space.",
         ("doc_id",),
         {
@@ -64,7 +64,7 @@ TABLES = {
             **_RELEASE,
         },
     ),
-    "slates": Published(
+    "slates": TableSchema(
         "Re-ranked lists for the queries that are likely to come again.",
         ("user_id", "query"),
         {
@@ -76,7 +76,7 @@ TABLES = {
         },
         ("user_id",),
     ),
-    "entity_vectors": Published(
+    "entity_vectors": TableSchema(
         "Entities in the query encoder's space.",
         ("entity_id",),
         {
@@ -86,7 +86,7 @@ TABLES = {
             **_RELEASE,
         },
     ),
-    "entity_neighbours": Published(
+    "entity_neighbours": TableSchema(
         "Each entity's nearest others.",
         ("entity_id", "rank"),
         {
@@ -97,7 +97,7 @@ TABLES = {
             **_RELEASE,
         },
     ),
-    "query_entities": Published(
+    "query_entities": TableSchema(
         "Panels for the queries that at least `min_users` people typed. The empty query holds the popular entities.",
         ("query", "rank"),
         {
@@ -120,7 +120,7 @@ TABLES = {
 }
 USER_TABLES = ("user_profiles", "slates")
 
-RELEASES = Published(
+RELEASES = TableSchema(
     "Every release. It commits last, so read other tables at the live row's `versions` when they must agree.",
     ("release",),
     {

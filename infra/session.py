@@ -90,32 +90,51 @@ LOCAL = {
 }
 
 
-def start(settings: Settings | None = None) -> SparkSession:
-    try:
-        running = SparkSession.active()
-    except PySparkRuntimeError:
-        return create(settings)
-    return adopt(running, settings)
+def start(settings: Settings | None = None, running: SparkSession | None = None) -> SparkSession:
+    """Return a session beside the given one or the one that is running, or else start one."""
+    with suppress(PySparkRuntimeError):
+        running = running or SparkSession.active()
+    return adopt(running, settings) if running else create(settings)
 
 
 def adopt(running: SparkSession, settings: Settings | None) -> SparkSession:
-    """A session with our settings beside one that is running, whose own settings stay as they are."""
+    """Return a second session on the same cluster, with Delta and our settings. The first one's stay as they are."""
     jars.check_spark(running.version)
-    spark, theirs = running.newSession(), running.conf.getAll
-    for name, value in (DEFAULTS | DELTA_CATALOG | theirs | _chosen(settings)).items():
+    if not isinstance(getattr(running, "_sc", None), SparkContext):
+        raise BadInput("Slatewise needs a classic Spark session, and this one is a Spark Connect client.")
+    theirs = running.conf.getAll
+    # Databricks has Delta built in.
+    has_delta = DELTA_EXTENSION in theirs.get("spark.sql.extensions", "") or "DATABRICKS_RUNTIME_VERSION" in os.environ
+    spark = running.newSession() if has_delta else _beside_with_delta(running, settings)
+    ours = DEFAULTS | DELTA_CATALOG | (LOCAL if is_local(running.sparkContext.master) else {})
+    del ours["spark.sql.maxPlanStringLength"]  # which would fill their log with warnings
+    for name, value in (ours | theirs | _chosen(settings)).items():
         with suppress(AnalysisException):  # some cannot change once Spark has started
             spark.conf.set(name, value)
     if settings:  # Spark hands a session's own properties to Hadoop without this prefix
         for name, value in hadoop_options(settings.storage).items():
             if name not in theirs:
                 spark.conf.set(name.removeprefix("spark.hadoop."), value)
-    # Databricks has Delta built in.
-    if DELTA_EXTENSION not in theirs.get("spark.sql.extensions", "") and "DATABRICKS_RUNTIME_VERSION" not in os.environ:
-        raise BadInput(
-            "The Spark session that is running lacks Delta. Start it with Delta's jars and"
-            f" spark.sql.extensions={DELTA_EXTENSION}, or let Slatewise start its own."
-        )
     return _with_required(spark)
+
+
+def _beside_with_delta(running: SparkSession, settings: Settings | None) -> SparkSession:
+    """Load our jars into a running Spark. Python has no way to give a new session an extension, so Java's is used."""
+    context: Any = running.sparkContext
+    _load_into_driver(paths := _jars_for(settings))
+    for path in paths:
+        context._jsc.addJar(path)
+    loader = context._jvm.Thread.currentThread().getContextClassLoader()
+    sessions = context._jvm.org.apache.spark.sql.classic.SparkSession
+    builder = sessions.builder().withExtensions(loader.loadClass(DELTA_EXTENSION).newInstance())
+    with_delta = builder.sparkContext(context._jsc.sc()).create()
+    sessions.setActiveSession(running._jsparkSession)
+    return SparkSession(context, with_delta)
+
+
+def _jars_for(settings: Settings | None) -> list[str]:
+    urls = [settings.lake, *(source.path for source in settings.sources)] if settings else []
+    return jars.needed(s3=any(Place(url).on_s3 for url in urls))
 
 
 def _with_required(spark: SparkSession) -> SparkSession:
@@ -142,8 +161,7 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has started the JVM
     if not submitted:
         java.find()
-    urls = [settings.lake, *(source.path for source in settings.sources)] if settings else []
-    paths = jars.needed(s3=any(Place(url).on_s3 for url in urls))
+    paths = _jars_for(settings)
     size = _size(settings)
     if submitted:
         SparkContext._ensure_initialized()

@@ -7,10 +7,11 @@ import os
 import posixpath
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -25,6 +26,8 @@ from pydantic import (
 )
 
 from slatewise.infra.errors import BadInput
+
+_PATHS = ("lake", "path")
 
 
 def located(path: str, base: str | Path = "") -> str:
@@ -55,6 +58,10 @@ def given_path(text: str) -> str:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(_beside_settings)]
+
+
+QueryEncoder = Literal["dnn", "ngram", "bilstm"]
+QUERY_ENCODERS: tuple[str, ...] = get_args(QueryEncoder)
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -122,11 +129,11 @@ class Log(Source):
     )
 
 
-class Catalogue(Source):
+class CatalogueSource(Source):
     allow_shrink: bool = option(False, "Accept a snapshot that is over a fifth smaller than the last.")
 
 
-class Documents(Catalogue):
+class Documents(CatalogueSource):
     attributes: list[str] = option([], "Numeric or categorical columns to use as features.")
 
 
@@ -178,8 +185,8 @@ class Train(Section):
     timeout_seconds: int = option(600, "How long a process waits for another before the job fails.", gt=0)
 
 
-class Matcher(Section):
-    encoder: Literal["dnn", "ngram", "bilstm"] = option("ngram", "The query encoder.")
+class MatcherSettings(Section):
+    encoder: QueryEncoder = option("ngram", "The query encoder.")
     dim: int = option(64, "Width of entity vectors.", gt=1)
     max_pairs: int = option(2_000_000, "Cap on the query-entity pairs that a release remembers.", gt=0)
     max_entities: int = option(2_000_000, "Cap on the entities; the most clicked come first.", gt=0)
@@ -220,12 +227,12 @@ class Settings(Section):
     keep_releases: int = option(7, "Releases kept for rollback.", gt=1)
     simulated: bool = option(False, "Marks every report as made from simulated data.")
     documents: Documents | None = option(None, "The document catalogue.")
-    entities: Catalogue | None = option(None, "The entity catalogue.")
-    relations: Catalogue | None = option(None, "Edges between entities.")
+    entities: CatalogueSource | None = option(None, "The entity catalogue.")
+    relations: CatalogueSource | None = option(None, "Edges between entities.")
     traffic: Traffic = Traffic()
     vectors: Vectors = Vectors()
     train: Train = Train()
-    matcher: Matcher = Matcher()
+    matcher: MatcherSettings = MatcherSettings()
     panel: Panel = Panel()
     slate: Slate = Slate()
     storage: Storage = Storage()
@@ -261,17 +268,23 @@ class Settings(Section):
         return ZoneInfo(self.timezone)
 
 
-def _override(tree: Any, assignment: str) -> None:
-    key, equals, text = assignment.partition("=")
-    if not equals:
-        raise BadInput(f"--set {assignment}: write it as key=value, such as train.epochs=3.")
-    try:
-        value = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        value = text
+def assignments(typed: Sequence[str]) -> dict[str, Any]:
+    """Read the values of `--set key=value` as TOML, or as text where they are not TOML."""
+    found = {}
+    for key, equals, text in (assignment.partition("=") for assignment in typed):
+        if not equals:
+            raise BadInput(f"--set {key}: write it as key=value, such as train.epochs=3.")
+        found[key] = text
+        if key.rpartition(".")[2] not in _PATHS:
+            with suppress(tomllib.TOMLDecodeError):
+                found[key] = tomllib.loads(f"value = {text}")["value"]
+    return found
+
+
+def _override(tree: Any, key: str, value: Any) -> None:
     *parents, last = key.split(".", 1) if key.startswith("spark.") else key.split(".")
-    if last in ("lake", "path"):
-        value = given_path(text)
+    if last in _PATHS:
+        value = given_path(str(value))
     try:
         for parent in parents:
             tree = tree[int(parent)] if isinstance(tree, list) else tree.setdefault(parent, {})
@@ -280,15 +293,15 @@ def _override(tree: Any, assignment: str) -> None:
         raise BadInput(f"--set {key}: there is no such setting. A log's are named like logs.0.path.") from None
 
 
-def load(path: str | Path, overrides: Sequence[str] = ()) -> Settings:
+def load(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Settings:
     try:
         tree = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except OSError as error:
         raise BadInput(f"Cannot read {path} ({error.strerror}). Pass --config, or run `slatewise init`.") from None
     except ValueError as error:
         raise BadInput(f"{path} is not valid TOML: {error}") from None
-    for assignment in overrides:
-        _override(tree, assignment)
+    for key, value in (overrides or {}).items():
+        _override(tree, key, value)
     try:
         return Settings.model_validate(tree, context={"base": Path(path).parent})
     except ValidationError as error:

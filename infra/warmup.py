@@ -22,7 +22,7 @@ from slatewise.infra.store import Place
 KEPT = "id long, words array<string>"
 
 
-def rehearse(spark: SparkSession, table: Table) -> None:
+def warm_up(spark: SparkSession, table: Table) -> None:
     day, words = F.lit(date(2026, 1, 1)), F.array(F.nullif(F.col("id"), F.lit(0)).cast("string"))
     rows = spark.range(10).withColumns({"day": day, "time": F.timestamp_micros("id"), "words": words})
     for _ in range(2):
@@ -45,7 +45,7 @@ if __name__ == "__main__":
     partial = archive.with_suffix(f".{uuid.uuid4().hex}")  # Java would crash on half an archive
     archive.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, session.create(None, partial) as spark:
-        rehearse(spark, Table(Place(folder)))
+        warm_up(spark, Table(Place(folder)))
     gateway: Any = SparkContext._gateway
     gateway.proc.communicate()  # it ends, and writes the archive, when its input closes
     if partial.exists():  # not every build of Java can

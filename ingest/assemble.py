@@ -14,25 +14,23 @@ import pyarrow.compute as pc
 from slatewise.infra.arrays import Array, largest, mix
 from slatewise.infra.clock import DAY, SECOND, SESSION_GAP
 from slatewise.infra.frames import list_lengths, table
+from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.ingest import columns
 from slatewise.ingest.columns import present, take_or_null, true
 from slatewise.ingest.events import hashed, hashed_together
-from slatewise.ingest.input_format import CLICK, TEXTS
+from slatewise.ingest.input_format import CLICK, TEXTS, arrow_fields
 
 CLOCK_SKEW = 5 * SECOND
 LAST_PLACE = 2**31 - 1
 _WHO = [("search_id", pa.string()), ("search_key", pa.int64()), ("user_id", pa.string())]
 SEARCHES = [
     *_WHO,
-    ("session_id", pa.string()),
     ("time", pa.int64()),
     ("query", pa.string()),
     ("results", TEXTS),
     ("listed_twice", pa.bool_()),
     ("first_position", pa.int32()),
-    ("entities", TEXTS),
-    ("engine_results", TEXTS),
-    ("variant", pa.string()),
+    *arrow_fields(SEARCH_COLUMNS),
 ]
 # `search_key` is null for a click whose search is not in the log.
 CLICKS = [*_WHO, ("time", pa.int64()), ("query", pa.string()), *CLICK, ("shown", pa.bool_()), ("variant", pa.string())]
@@ -197,8 +195,8 @@ class Assembly:
             found["search_id"] = pc.coalesce(found["search_id"], made)
         found["query"] = given("query").fill_null("")
         found["search_key"] = hashed_together(found.values())
-        found |= {name: given(name) for name in ("session_id", "entities", "variant")}
-        engine = given("engine_results")
+        found |= {column.name: given(column.name) for column in SEARCH_COLUMNS}
+        engine = found["engine_results"]
         items, listed_in = engine.flatten(), pc.list_parent_indices(engine).to_numpy()
         once = _without_repeats(items, listed_in)
         found |= {

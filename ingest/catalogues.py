@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from slatewise.ingest import columns
-from slatewise.ingest.cells import Cells, Reject, identifier, text
-from slatewise.ingest.input_format import DOCUMENT, TEXTS, Part, Shape
+from slatewise.ingest.cells import CellParser, Reject, identifier, text
+from slatewise.ingest.input_format import DOCUMENT, TEXTS, InputFormat, Part
 from slatewise.ingest.records import Record
 from slatewise.ingest.rows import Rows
 
@@ -30,7 +30,7 @@ def _id(row: Record, name: str) -> str:
     return found
 
 
-def document(row: Record, cells: Cells, attributes: Record) -> Record:
+def document(row: Record, cells: CellParser, attributes: Record) -> Record:
     numbers, categories = {}, {}
     for name, value in attributes.items():
         try:
@@ -50,11 +50,11 @@ def document(row: Record, cells: Cells, attributes: Record) -> Record:
     }
 
 
-def _document(row: Record, cells: Cells) -> Record:
+def _document(row: Record, cells: CellParser) -> Record:
     return document(row, cells, {name: row.get(name) for name in getattr(cells.source, "attributes", ())})
 
 
-def _entity(row: Record, cells: Cells) -> Record:
+def _entity(row: Record, cells: CellParser) -> Record:
     lists = {name: cells.ids(row.get(name), name, "|,") for name in ("aliases", "concepts", "tags")}
     return lists | {
         "entity_id": _id(row, "entity_id"),
@@ -63,7 +63,7 @@ def _entity(row: Record, cells: Cells) -> Record:
     }
 
 
-def _relation(row: Record, _: Cells) -> Record:
+def _relation(row: Record, _: CellParser) -> Record:
     return {
         "entity_id": _id(row, "entity_id"),
         "related_id": _id(row, "related_id"),
@@ -71,7 +71,7 @@ def _relation(row: Record, _: Cells) -> Record:
     }
 
 
-def _row_by_row(parse: Callable[[Record, Cells], Record]) -> Callable[[Rows], Iterator[Part]]:
+def _row_by_row(parse: Callable[[Record, CellParser], Record]) -> Callable[[Rows], Iterator[Part]]:
     def parse_all(rows: Rows) -> Iterator[Part]:
         names, values = list(rows.columns), map(columns.as_list, rows.columns.values())
         records = [dict(zip(names, cells, strict=True)) for cells in zip(*values, strict=True)] or [{}] * len(rows)
@@ -82,10 +82,10 @@ def _row_by_row(parse: Callable[[Record, Cells], Record]) -> Callable[[Rows], It
 
 
 CATALOGUES = {
-    "documents": Shape(
+    "documents": InputFormat(
         "documents", DOCUMENT, _row_by_row(_document), ("doc_id", "title"), ("text", "entity_ids", "vector")
     ),
-    "entities": Shape(
+    "entities": InputFormat(
         "entities",
         [
             ("entity_id", pa.string()),
@@ -99,7 +99,7 @@ CATALOGUES = {
         ("entity_id", "name"),
         ("aliases", "concepts", "tags", "description"),
     ),
-    "relations": Shape(
+    "relations": InputFormat(
         "relations",
         [("entity_id", pa.string()), ("related_id", pa.string()), ("relation", pa.string())],
         _row_by_row(_relation),

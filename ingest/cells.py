@@ -78,10 +78,10 @@ def query(value: Any) -> str | None:
     return typed and _query_key(typed)
 
 
-def flag(value: Any) -> bool:
+def flag(value: Any, column: str) -> bool:
     word = (text(value) or "").strip().lower()
     if word not in _FLAGS and not word.isdigit():
-        raise Reject("clicked is not 1/0, true/false or yes/no")
+        raise Reject(f"{column} is not 1/0, true/false or yes/no")
     return _FLAGS.get(word, True)
 
 
@@ -96,7 +96,7 @@ def list_separator(cells: Iterable[Any], marks: str) -> str | None:
 
 
 @dataclass
-class Cells:
+class CellParser:
     """The conversions that depend on the file or its settings."""
 
     file: str

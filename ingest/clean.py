@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from slatewise.infra import clock, record_batches
+from slatewise.infra import clock, frames, record_batches
 from slatewise.infra.arrays import Array, mix
 from slatewise.infra.clock import NEVER
 from slatewise.infra.frames import arrow_schema, partitions, spread
 from slatewise.infra.ledger import Day, Ledger
-from slatewise.infra.record_batches import Parcel
+from slatewise.infra.record_batches import PackedBatch
 from slatewise.infra.settings import Settings
 from slatewise.ingest import assemble
 from slatewise.ingest.assemble import Assembly
@@ -28,7 +28,7 @@ from slatewise.ingest.input_format import DOCUMENT, EVENT, TIMED
 BUCKET_BYTES = 64 << 20
 FEW_POSITIONS = 20  # among more, a single 0 is an odd row
 TABLES = {"searches": assemble.SEARCHES, "clicks": assemble.CLICKS}
-_ASSEMBLED = ["kind", "key", *(name for name, _ in EVENT if name != "document")]
+_ASSEMBLED = pa.schema([("kind", pa.string()), ("key", pa.int64()), *(each for each in EVENT if each[0] != "document")])
 # `named`: searches with an id. `typed`: clicks with only a query. `later`: pages past the first.
 _COUNTS = ("rows", "orphans", "digest", "named", "typed", "later")
 
@@ -46,6 +46,11 @@ def zero_based_logs(ledger: Ledger, settings: Settings) -> list[str]:
     return sorted(log for log, position in first.items() if position == 0)
 
 
+def _with_all_columns(events: pa.Table) -> pa.Table:
+    """Give nulls for any search column that was declared after these events were stored."""
+    return frames.table(dict(zip(events.column_names, events.columns, strict=True)), _ASSEMBLED)
+
+
 def _from_one(events: pa.Table) -> pa.Table:
     """For a log that counts positions from 0."""
     one, clicks = pa.scalar(1, pa.int32()), events["clicks"].combine_chunks()
@@ -56,13 +61,13 @@ def _from_one(events: pa.Table) -> pa.Table:
     return pa.table({name: columns.get(name, events[name]) for name in events.column_names})
 
 
-def _dealt(events: pa.Table, key: Array, buckets: int) -> Iterator[Parcel]:
+def _dealt(events: pa.Table, key: Array, buckets: int) -> Iterator[PackedBatch]:
     for bucket, rows in record_batches.by_label(events, ((key >> 20) % buckets).astype(np.min_scalar_type(buckets))):
         yield {"bucket": bucket} | record_batches.wrap(rows)
 
 
 def _each_bucket(
-    dealt: DataFrame, buckets: int, work: Callable[[pa.Table], Iterable[Parcel]], labels: str
+    dealt: DataFrame, buckets: int, work: Callable[[pa.Table], Iterable[PackedBatch]], labels: str
 ) -> DataFrame:
     schema = f"{labels}, {record_batches.COLUMNS}"
     arrow = arrow_schema(schema)
@@ -73,11 +78,11 @@ def _each_bucket(
 
 @dataclass(frozen=True)
 class Derived:
-    parcels: DataFrame  # by `table` and `day`
+    packed: DataFrame  # by `table` and `day`
     days: dict[date, Day]
 
     def rows(self, table: str, since: date = date(1970, 1, 1)) -> DataFrame:
-        chosen = self.parcels.where((F.col("table") == table) & (F.col("day") >= since)).hint("rebalance", "day")
+        chosen = self.packed.where((F.col("table") == table) & (F.col("day") >= since)).hint("rebalance", "day")
         return record_batches.expand(chosen, [*TABLES[table], ("day", pa.date32())])
 
     def stored(self, table: str, since: date) -> DataFrame:
@@ -102,10 +107,10 @@ def derive(
     size = events.agg(F.sum("bytes")).collect()[0][0] or 0
     buckets = 1 if size < BUCKET_BYTES // 4 else partitions(events.sparkSession, size, BUCKET_BYTES)
 
-    def deal(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+    def deal(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
         tables = (
-            (_from_one if parcel["log"] in zero_based else pa.table)(table.select(_ASSEMBLED))
-            for parcel, table in record_batches.each(batches)
+            (_from_one if packed_batch["log"] in zero_based else pa.table)(_with_all_columns(table))
+            for packed_batch, table in record_batches.each(batches)
         )
         for rows in record_batches.gathered(tables, BUCKET_BYTES):
             rows = rows if pc.max(rows["time"]).as_py() < until else rows.filter(pc.less(rows["time"], until))
@@ -113,7 +118,7 @@ def derive(
             key = key if key.all() else np.where(key, key, mix(hashed(rows["user_id"]), hashed(rows["query"])))
             yield from _dealt(rows, key, buckets)
 
-    def assembled(rows: pa.Table) -> Iterator[Parcel]:
+    def assembled(rows: pa.Table) -> Iterator[PackedBatch]:
         whole = Assembly(rows, owners)
         loose = {
             "named": int(whole.named[whole.lead].sum()),

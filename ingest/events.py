@@ -15,12 +15,18 @@ from pyspark.sql import functions as F
 
 from slatewise.infra import clock, record_batches
 from slatewise.infra.arrays import Array, Ragged, mix, offsets_of
-from slatewise.infra.frames import list_lengths
-from slatewise.infra.record_batches import Parcel
+from slatewise.infra.frames import column_or_nulls, list_lengths
+from slatewise.infra.record_batches import PackedBatch
+from slatewise.infra.text import key_of
 from slatewise.ingest.columns import as_list, present
 from slatewise.ingest.input_format import EVENT, NOT_UNDERSTOOD, TIMED
 
 LABELS = "file string, kind string, day date"
+# Stored keys were made from these columns, in this order.
+_ALWAYS_IN_KEY = (
+    *("kind", "search_id", "user_id", "session_id", "time", "query", "results", "position"),
+    *("entities", "engine_results", "variant", "clicks", "document"),
+)
 
 
 def hashed(values: pa.Array | pa.ChunkedArray) -> Array:
@@ -53,10 +59,13 @@ def keyed(events: pa.Table) -> pa.Table:
     """The key is made from content, so a repeated row repeats it. What was not understood has only its text."""
     if events["kind"][0].as_py() in NOT_UNDERSTOOD:
         return events.append_column("key", events["origin"])
-    return events.append_column("key", [hashed_together(events[name] for name in ("kind", *dict(EVENT)))])
+    key = hashed_together(column_or_nulls(events, name) for name in _ALWAYS_IN_KEY)
+    for name in dict(EVENT).keys() - set(_ALWAYS_IN_KEY):  # a row that lacks a newer column keeps the key that it had
+        key += (more := hashed(events[name])).astype(bool) * mix(more, key_of(name))
+    return events.append_column("key", [key])
 
 
-def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[Parcel]:
+def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[PackedBatch]:
     """What a parser gave, for one file or many."""
     for table in record_batches.gathered(pa.Table.from_batches([batch]) for batch in batches):
         for _, rows in record_batches.by_label(table, hashed_together([table["file"], table["kind"]])):

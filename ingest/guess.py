@@ -8,7 +8,7 @@ from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
 from slatewise.ingest.catalogues import CATALOGUES
 from slatewise.ingest.columns import as_list
-from slatewise.ingest.input_format import Shape
+from slatewise.ingest.input_format import InputFormat
 from slatewise.ingest.records import Block, Fields, Records, plain
 from slatewise.ingest.tabular import CLICKS, RESULTS, SEARCHES
 
@@ -38,16 +38,16 @@ _NAMES = {ours: [plain(ours), *theirs.split()] for ours, theirs in SYNONYMS.item
 _KNOWN = {name for names in _NAMES.values() for name in names}
 
 
-def _mapping(shape: Shape, columns: list[str]) -> tuple[dict[str, str], list[str]]:
+def _mapping(input_format: InputFormat, columns: list[str]) -> tuple[dict[str, str], list[str]]:
     """Ours to theirs, and the required columns that nothing resembles."""
     free, found = {plain(column): column for column in columns}, {}
-    for ours in "|".join(shape.required + shape.optional).split("|"):
+    for ours in "|".join(input_format.required + input_format.optional).split("|"):
         names = _NAMES.get(ours, [plain(ours)])
         if match := next(
-            (name for name in names if name in free and (name != "id" or shape in CATALOGUES.values())), None
+            (name for name in names if name in free and (name != "id" or input_format in CATALOGUES.values())), None
         ):
             found[ours] = free.pop(match)
-    return found, [need.split("|")[0] for need in shape.required if not found.keys() & need.split("|")]
+    return found, [need.split("|")[0] for need in input_format.required if not found.keys() & need.split("|")]
 
 
 def guess(file: Place) -> tuple[str, dict[str, Any], list[str], list[str]]:
@@ -63,24 +63,27 @@ def guess(file: Place) -> tuple[str, dict[str, Any], list[str], list[str]]:
     timed = bool(set(_NAMES["time"]) & set(map(plain, columns))) and bool(
         {*_NAMES["user_id"], *_NAMES["query"]} & set(map(plain, columns))
     )
-    shapes = [RESULTS, SEARCHES, CLICKS]
+    formats = [RESULTS, SEARCHES, CLICKS]
     if not timed:
-        shapes = (
-            sorted(CATALOGUES.values(), key=lambda shape: (shape.name != "relations", shape.name[:5] not in file.name))
-            + shapes[::-1]
+        formats = (
+            sorted(
+                CATALOGUES.values(),
+                key=lambda input_format: (input_format.name != "relations", input_format.name[:5] not in file.name),
+            )
+            + formats[::-1]
         )
-    shape = min(
-        shapes,
-        key=lambda shape: (
-            len(missing := _mapping(shape, columns)[1]),
-            len(missing) and shape not in (SEARCHES, CLICKS),
+    input_format = min(
+        formats,
+        key=lambda input_format: (
+            len(missing := _mapping(input_format, columns)[1]),
+            len(missing) and input_format not in (SEARCHES, CLICKS),
         ),
     )
-    found, missing = _mapping(shape, columns)
+    found, missing = _mapping(input_format, columns)
     renamed = {ours: theirs for ours, theirs in found.items() if plain(ours) != plain(theirs)}
     section = {"columns": renamed} if renamed else {}
     return (
-        (shape.name, section, missing, columns)
-        if shape.name in CATALOGUES
-        else ("logs", {"format": shape.name} | section, missing, columns)
+        (input_format.name, section, missing, columns)
+        if input_format.name in CATALOGUES
+        else ("logs", {"format": input_format.name} | section, missing, columns)
     )

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from slatewise.infra.errors import BadInput
+from slatewise.infra.search_columns import SEARCH_COLUMNS, SearchColumn
 from slatewise.infra.settings import Source, nearest
 from slatewise.ingest.records import plain
 from slatewise.ingest.rows import Rows
@@ -32,6 +33,18 @@ CLICK = [
     ("grade", pa.int32()),
     ("value", pa.float64()),
 ]
+
+
+def arrow_fields(columns: Iterable[SearchColumn]) -> list[tuple[str, pa.DataType]]:
+    types = {"id": pa.string(), "ids": TEXTS, "number": pa.float64(), "flag": pa.bool_()}
+    return [(column.name, types[column.kind]) for column in columns]
+
+
+def declared_for(log_format: str) -> tuple[str, ...]:
+    """Return the names of the search columns that a log of this format may have."""
+    return tuple(column.name for column in SEARCH_COLUMNS if column.only_in in (None, log_format))
+
+
 # One for each row of a log. Its `kind` is `search` (a list, or the part of one from `position` on),
 # `impression` (the same, used only where no `search` has the list), `click`, `document` or `unused`.
 TIMED = ("search", "impression", "click")
@@ -39,14 +52,11 @@ NOT_UNDERSTOOD = ("rejected", "unused")
 EVENT = [
     ("search_id", pa.string()),
     ("user_id", pa.string()),
-    ("session_id", pa.string()),
     ("time", pa.int64()),
     ("query", pa.string()),
     ("results", TEXTS),
     ("position", pa.int32()),
-    ("entities", TEXTS),
-    ("engine_results", TEXTS),
-    ("variant", pa.string()),
+    *arrow_fields(SEARCH_COLUMNS),
     ("clicks", pa.list_(pa.struct(CLICK))),
     ("document", pa.struct(DOCUMENT)),
 ]
@@ -54,7 +64,7 @@ Part = tuple[Rows, dict[str, Any]]  # some rows, and their columns as arrays or 
 
 
 @dataclass(frozen=True)
-class Shape:
+class InputFormat:
     name: str
     fields: list[tuple[str, pa.DataType]]
     parse: Callable[[Rows], Iterable[Part]]  # a line that is in no part is not a row

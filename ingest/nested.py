@@ -14,12 +14,12 @@ from slatewise.infra.settings import Log
 from slatewise.ingest import columns
 from slatewise.ingest.catalogues import document
 from slatewise.ingest.columns import Values, present, true
-from slatewise.ingest.input_format import EVENT, Part, Shape
+from slatewise.ingest.input_format import EVENT, InputFormat, Part, declared_for
 from slatewise.ingest.records import Record
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.tabular import click_events, event, grades, is_one_of, one_result
 
-_MAPPABLE = ("user_id", "query", "variant", "engine_results", "value", "dwell_seconds")
+_MAPPABLE = ("user_id", "query", "value", "dwell_seconds")
 _BULK_ACTIONS = ("index", "create", "update", "delete")
 
 
@@ -137,5 +137,6 @@ def _metarank(given: Rows) -> Iterator[Part]:
     yield users, {"kind": "unused", "time": users.time(), "reason": "user event"}
 
 
-UBI = Shape("UBI events", EVENT, _ubi, optional=_MAPPABLE, nested=True)
-METARANK = Shape("Metarank events", EVENT, _metarank, optional=_MAPPABLE, nested=True)
+UBI = InputFormat("UBI events", EVENT, _ubi, optional=_MAPPABLE + declared_for("ubi"), nested=True)
+METARANK = InputFormat("Metarank events", EVENT, _metarank, optional=_MAPPABLE + declared_for("metarank"), nested=True)
+LOGS = {"ubi": UBI, "metarank": METARANK}

@@ -14,19 +14,20 @@ import pyarrow as pa
 from slatewise.infra.arrays import Array
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import table
-from slatewise.infra.ledger import Account, Unfinished
+from slatewise.infra.ledger import FileStats, Unfinished
+from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
-from slatewise.ingest.cells import EARLIEST, Cells, list_separator
+from slatewise.ingest.cells import EARLIEST, CellParser, list_separator
 from slatewise.ingest.columns import Values, as_list, coalesce
 from slatewise.ingest.forgotten import Forgotten
-from slatewise.ingest.input_format import EVENT, Shape
+from slatewise.ingest.input_format import EVENT, InputFormat
 from slatewise.ingest.records import Block, Records, plain
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.tally import Tally
 
 RAW_KEPT, COLUMNS_KEPT = 4_000, 1_000
-_ID_LISTS = ("results", "clicks", "entities", "engine_results", "entity_ids")
+_ID_LISTS = ("results", "clicks", "entity_ids", *(column.name for column in SEARCH_COLUMNS if column.kind == "ids"))
 ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] + [
     (name, pa.int64()) for name in ("line", "origin")
 ]
@@ -34,7 +35,7 @@ ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] +
 
 @dataclass(frozen=True)
 class Parser:
-    shape: Shape
+    input_format: InputFormat
     source: Source
     zone: ZoneInfo
     forgotten: Forgotten = Forgotten()
@@ -42,10 +43,10 @@ class Parser:
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema(ENVELOPE + self.shape.fields)
+        return pa.schema(ENVELOPE + self.input_format.fields)
 
     def records(self, file: Place) -> Records:
-        wanted = set(map(plain, self.shape.names(self.source).values()))
+        wanted = set(map(plain, self.input_format.names(self.source).values()))
         return Records(file, self.source, lambda cells: len(wanted & set(map(plain, cells))))
 
     def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
@@ -73,9 +74,9 @@ class Parser:
         account.columns = list(map(_printable, account.columns))
         yield self._batch(1, {"kind": "account", "file": file, "raw": account.model_dump_json()})
 
-    def _columns(self, block: Block, account: Account) -> Mapping[str, Values]:
+    def _columns(self, block: Block, account: FileStats) -> Mapping[str, Values]:
         """By our names. The rows of a JSON file may each spell a name their own way."""
-        if self.shape.nested:
+        if self.input_format.nested:
             return block.columns
         account.columns = list(dict.fromkeys([*account.columns, *block.columns]))[:COLUMNS_KEPT]
         spelt = defaultdict(list)
@@ -83,15 +84,15 @@ class Parser:
             spelt[plain(key)].append(key)
         return {
             ours: coalesce(*(block.columns[key] for key in sorted(spelt[plain(theirs)], key=theirs.__ne__)))
-            for ours, theirs in self.shape.names(self.source).items()
+            for ours, theirs in self.input_format.names(self.source).items()
             if plain(theirs) in spelt
         }
 
-    def _cells(self, file: str, columns: Mapping[str, Values], blocks: Iterable[Block]) -> Cells:
+    def _cells(self, file: str, columns: Mapping[str, Values], blocks: Iterable[Block]) -> CellParser:
         """How this file writes its values, going by its header and first rows."""
-        cells = Cells(file, self.source, self.zone)
+        cells = CellParser(file, self.source, self.zone)
         if isinstance(blocks, Records) and blocks.header:
-            self.shape.check(self.source, file, blocks.header)
+            self.input_format.check(self.source, file, blocks.header)
             cells.decimal = "," if blocks.delimiter == ";" else None
 
         def sample(*names: str) -> list[Any]:
@@ -109,12 +110,12 @@ class Parser:
         def envelope(kind: str, at: Array) -> dict[str, Any]:
             return {"kind": kind, "file": file, "line": at + tally.lines + 1, "origin": origins[at]}
 
-        parts = [(some.at, parsed) for some, parsed in self.shape.parse(rows) if len(some)]
+        parts = [(some.at, parsed) for some, parsed in self.input_format.parse(rows) if len(some)]
         bad, good = np.array(sorted(rows.reasons), int), np.zeros(len(rows), bool)
         times, users = np.zeros(len(rows), np.int64), dict[int, str | None]()
         for at, parsed in parts:
             batch, good[at] = self._batch(len(at), envelope("row", at) | parsed), (sound := ~np.isin(at, bad))
-            if self.shape.fields == EVENT:
+            if self.input_format.fields == EVENT:
                 times[at] = batch["time"].fill_null(0).to_numpy()
                 users |= dict(
                     zip(at[~sound].tolist(), batch["user_id"].filter(pa.array(~sound)).to_pylist(), strict=True)

@@ -6,7 +6,7 @@ import gc
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -18,21 +18,15 @@ from slatewise.infra import record_batches
 from slatewise.infra.delta import Table
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import empty
-from slatewise.infra.ledger import Account
-from slatewise.infra.record_batches import Parcel
+from slatewise.infra.ledger import FileStats
+from slatewise.infra.record_batches import PackedBatch
 from slatewise.infra.store import Place
 from slatewise.ingest import events, nested, tabular
-from slatewise.ingest.input_format import TIMED, Shape
+from slatewise.ingest.input_format import TIMED, InputFormat
 from slatewise.ingest.parse import Parser
 from slatewise.ingest.records import Block
 
-LOGS = {
-    "searches": tabular.SEARCHES,
-    "clicks": tabular.CLICKS,
-    "results": tabular.RESULTS,
-    "ubi": nested.UBI,
-    "metarank": nested.METARANK,
-}
+LOGS = tabular.LOGS | nested.LOGS
 MOST_REJECTED = 0.05
 LEAST_GAP = 5
 _PLACE = [("file", pa.string()), ("line", pa.int64())]
@@ -41,17 +35,17 @@ _PLACE = [("file", pa.string()), ("line", pa.int64())]
 @dataclass
 class Parsed:
     cache: DataFrame  # parcels
-    shape: Shape
-    accounts: dict[str, Account]  # by file
+    input_format: InputFormat
+    accounts: dict[str, FileStats]  # by file
 
     @property
-    def parcels(self) -> DataFrame:
+    def packed(self) -> DataFrame:
         return self.cache.where("kind != 'account'")
 
     @property
     def rows(self) -> DataFrame:
         """Of a catalogue, or of a command's input."""
-        return record_batches.expand(self.cache.where("kind = 'row'"), _PLACE + self.shape.fields)
+        return record_batches.expand(self.cache.where("kind = 'row'"), _PLACE + self.input_format.fields)
 
     @property
     def kinds(self) -> Counter[str]:
@@ -62,46 +56,58 @@ def read(
     spark: SparkSession, parser: Parser, place: Place, files: dict[str, str], known_columns: Iterable[str] = ()
 ) -> Parsed:
     """Parse these files, as `discover` names them. Nothing has been written if this raises."""
-    parser.shape.names(parser.source)
+    parser.input_format.names(parser.source)
     tables = [url for url, fingerprint in files.items() if fingerprint.startswith("delta")]
     plain = sorted(files.keys() - set(tables), key=lambda url: -int(files[url].split()[0]))
     tasks = max(1, min(len(plain), 4 * spark.sparkContext.defaultParallelism))
     storage = place.storage
 
-    def parse_files(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+    def parse_files(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
         gc.set_threshold(100_000)  # by default, Python searches each block's records for cycles many times over
         urls = (url for batch in batches for task in batch["id"].to_pylist() for url in plain[task::tasks])
         parsed = (batch for url in urls for batch in parser.batches(url, parser.records(Place(url, storage))))
         return events.wrapped(parsed, parser.zone)
 
-    def parse_table(url: str, batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
-        return events.wrapped(parser.batches(url, map(Block.of_batch, batches)), parser.zone)
-
     frames = [record_batches.make(spark.range(tasks, numPartitions=tasks), parse_files, events.LABELS)]
-    for url in tables:
-        frames.append(
-            record_batches.make(Table(Place(url, storage)).read_any(spark), partial(parse_table, url), events.LABELS)
-        )
-    cache = reduce(DataFrame.union, frames).persist()
+    frames += [_parse_frame(Table(Place(url, storage)).read_any(spark), parser, url) for url in tables]
+    return _collected(reduce(DataFrame.union, frames), parser, known_columns)
+
+
+def read_frame(rows: DataFrame, parser: Parser) -> Parsed:
+    """Parse a DataFrame as a file of the same rows would be parsed."""
+    parser.input_format.check(parser.source, parser.source.path, rows.columns)
+    return _collected(_parse_frame(rows, parser, parser.source.path), parser)
+
+
+def _parse_frame(rows: DataFrame, parser: Parser, name: str) -> DataFrame:
+    def parse(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
+        return events.wrapped(parser.batches(name, map(Block.of_batch, batches)), parser.zone)
+
+    return record_batches.make(rows, parse, events.LABELS)
+
+
+def _collected(packed: DataFrame, parser: Parser, known_columns: Iterable[str] = ()) -> Parsed:
+    """Run the parsing, cache its rows, and bring each file's statistics to the driver."""
+    cache = packed.persist()
     told = F.when(F.col("kind") == "account", F.col("payload"))
     timed = F.when(F.col("kind").isin(*TIMED), F.col("day"))
     accounts = {
-        file: reduce(merged, map(Account.model_validate_json, each)).model_copy(update={"days": sorted(days)})
+        file: reduce(merged, map(FileStats.model_validate_json, each)).model_copy(update={"days": sorted(days)})
         for file, each, days in cache.groupBy("file").agg(F.collect_list(told), F.collect_set(timed)).collect()
     }
-    parsed = Parsed(cache, parser.shape, accounts)
+    parsed = Parsed(cache, parser.input_format, accounts)
     try:
         if errors := [account.error for _, account in sorted(accounts.items()) if account.error]:
             raise BadInput(errors[0])
         if found := [*known_columns, *(name for account in accounts.values() for name in account.columns)]:
-            parser.shape.check(parser.source, parser.source.path, dict.fromkeys(found))
+            parser.input_format.check(parser.source, parser.source.path, dict.fromkeys(found))
     except BadInput:
         cache.unpersist()
         raise
     return parsed
 
 
-def merged(left: Account, right: Account) -> Account:
+def merged(left: FileStats, right: FileStats) -> FileStats:
     """One account from those of two parts of a Delta table, or of one file as two logs read it."""
     added = {name: getattr(left, name) + getattr(right, name) for name in ("kinds", "reasons", "positions", "finishes")}
     either = {name: getattr(left, name) or getattr(right, name) for name in ("columns", "error")}
@@ -141,13 +147,13 @@ def check_rejects(
     kinds, limit = parsed.kinds, f", which is over {most:.0%}" if most else ""
     if kinds["rejected"] > most * kinds.total():
         raise _unusable(
-            parsed.parcels, f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}"
+            parsed.packed, f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}"
         )
     fresh = {file: (fresh or {}).get(file, account.kinds) for file, account in parsed.accounts.items()}
     new = sum(fresh.values(), Counter[str]())
     if new["rejected"] > max(1, most * new.total()):
         raise _unusable(
-            parsed.parcels, f"{new['rejected']:,} of {new.total():,} new rows of {path} cannot be used{limit}"
+            parsed.packed, f"{new['rejected']:,} of {new.total():,} new rows of {path} cannot be used{limit}"
         )
     for file, account in sorted(parsed.accounts.items()):
         bad, (gap, line) = fresh[file]["rejected"], account.longest_gap
@@ -158,9 +164,9 @@ def check_rejects(
             what = f"From row {line:,} of {file}, {gap:,} rows in turn cannot be used, which is half a day's or more"
         else:
             continue
-        raise _unusable(parsed.parcels.where(F.col("file") == file), what)
+        raise _unusable(parsed.packed.where(F.col("file") == file), what)
 
 
-def nothing(spark: SparkSession, shape: Shape) -> DataFrame:
+def nothing(spark: SparkSession, input_format: InputFormat) -> DataFrame:
     """No rows, with the columns that parsing gives."""
-    return empty(spark, from_arrow_schema(pa.schema(_PLACE + shape.fields)))
+    return empty(spark, from_arrow_schema(pa.schema(_PLACE + input_format.fields)))

@@ -20,8 +20,8 @@ from pyspark.sql import functions as F
 from slatewise.infra import record_batches
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import arrow_schema, table
-from slatewise.infra.ledger import Account
-from slatewise.infra.record_batches import Parcel
+from slatewise.infra.ledger import FileStats
+from slatewise.infra.record_batches import PackedBatch
 from slatewise.ingest import events
 from slatewise.ingest.events import hashed, hashed_together
 from slatewise.ingest.input_format import NOT_UNDERSTOOD, TIMED
@@ -30,7 +30,7 @@ MOST_LOST, LEAST_LOST = 0.2, 5  # a share of a day's rows; a number of rows
 # Two versions of one row have the same time and position, and the same search id or the same user and query.
 _LIKENESS = ("by_id", "by_user")
 _ROWS = (
-    "file string, kind string, day date, parcel long, at int, line long, time long, reason string, key long,"
+    "file string, kind string, day date, batch_id long, at int, line long, time long, reason string, key long,"
     " origin long, by_id long, by_user long"
 )
 
@@ -50,21 +50,23 @@ class Changes:
 class Revision:
     fresh: defaultdict[str, Counter[str]]  # by file, the kinds of the rows that the lake did not hold
     days: set[date] = field(default_factory=set)  # whose searches or clicks change
-    remaining: dict[str, Account] = field(default_factory=dict)  # what stays of each stored file that must be rewritten
-    parcels: DataFrame | None = None  # of those rows
+    remaining: dict[str, FileStats] = field(
+        default_factory=dict
+    )  # what stays of each stored file that must be rewritten
+    packed: DataFrame | None = None  # of those rows
 
 
 def _with_ids(stored: DataFrame) -> DataFrame:
-    return stored.withColumn("parcel", F.xxhash64("file", "payload"))
+    return stored.withColumn("batch_id", F.xxhash64("file", "payload"))
 
 
 def _rows(stored: DataFrame) -> DataFrame:
     schema = arrow_schema(_ROWS)
 
     def expand(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for parcel, rows in record_batches.each(batches):
+        for packed_batch, rows in record_batches.each(batches):
             found = {
-                name: pa.repeat(pa.scalar(parcel[name], schema.field(name).type), len(rows))
+                name: pa.repeat(pa.scalar(packed_batch[name], schema.field(name).type), len(rows))
                 for name in schema.names[:4]
             }
             found |= {name: rows[name] for name in ("line", "time", "reason", "key", "origin")}
@@ -161,16 +163,18 @@ def _check_losses(outcomes: list[Row]) -> None:
 
 
 def _taken(stored: DataFrame, rows: DataFrame) -> DataFrame:
-    def take(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
-        for parcel, whole in record_batches.each(batches):
+    def take(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
+        for packed_batch, whole in record_batches.each(batches):
             yield (
-                parcel
-                if len(parcel["at"]) == len(whole)
-                else parcel | record_batches.wrap(whole.take(parcel["at"]), "zstd")
+                packed_batch
+                if len(packed_batch["at"]) == len(whole)
+                else packed_batch | record_batches.wrap(whole.take(packed_batch["at"]), "zstd")
             )
 
-    chosen = rows.groupBy("parcel").agg(F.sort_array(F.collect_set("at")).alias("at"))
-    return record_batches.make(_with_ids(stored).join(chosen, "parcel", "inner"), take, f"{events.LABELS}, log string")
+    chosen = rows.groupBy("batch_id").agg(F.sort_array(F.collect_set("at")).alias("at"))
+    return record_batches.make(
+        _with_ids(stored).join(chosen, "batch_id", "inner"), take, f"{events.LABELS}, log string"
+    )
 
 
 def revise(stored: DataFrame, arrived: DataFrame, changes: Changes, keep: Callable[[DataFrame], DataFrame]) -> Revision:
@@ -198,7 +202,7 @@ def revise(stored: DataFrame, arrived: DataFrame, changes: Changes, keep: Callab
     _check_losses(outcomes)
 
     rewritten = {*changes.revised, *changes.reread, *(row.file for row in outcomes if row.stay < row.rows)}
-    revision.remaining = {file: Account() for file in rewritten}
+    revision.remaining = {file: FileStats() for file in rewritten}
     for row in outcomes:
         revision.days |= {row.day} if row.differ and row.kind in TIMED else set()
         if row.stay and row.file in rewritten:
@@ -207,5 +211,5 @@ def revise(stored: DataFrame, arrived: DataFrame, changes: Changes, keep: Callab
             account.reasons += Counter({row.reason: row.stay * (row.kind == "rejected")})
             account.days = sorted({*account.days, *[row.day] * (row.kind in TIMED)})
     if staying := [file for file, account in revision.remaining.items() if account.kinds]:
-        revision.parcels = _taken(stored, old.where(stays & F.col("file").isin(staying)))
+        revision.packed = _taken(stored, old.where(stays & F.col("file").isin(staying)))
     return revision

@@ -17,8 +17,9 @@ import pyarrow.compute as pc
 
 from slatewise.infra.arrays import Array
 from slatewise.infra.clock import epoch_micros
+from slatewise.infra.search_columns import SearchColumn
 from slatewise.ingest import cells, columns
-from slatewise.ingest.cells import Cells, Reject
+from slatewise.ingest.cells import CellParser, Reject
 from slatewise.ingest.columns import Values, holds, typed
 
 _INSTANT = pa.timestamp("us", "UTC")
@@ -28,7 +29,7 @@ _INSTANT = pa.timestamp("us", "UTC")
 class Rows:
     columns: Mapping[str, Values]
     at: Array  # each row's place in its block
-    cells: Cells
+    cells: CellParser
     reasons: dict[int, str]  # why a row of the block is rejected; the first reason stands
 
     def __len__(self) -> int:
@@ -91,6 +92,15 @@ class Rows:
         if holds(values := typed(self[name]), pa.types.is_float64):
             return pc.if_else(pc.is_finite(values), values, None)
         return self.each(name, lambda value: self.cells.number(value, name), pa.float64())
+
+    def flag(self, name: str) -> pa.Array:
+        return self.each(name, lambda value: None if value is None else cells.flag(value, name), pa.bool_())
+
+    def declared(self, column: SearchColumn) -> pa.Array:
+        """Read one of the optional search columns by its kind."""
+        if column.kind == "ids":
+            return self.ids(column.name, null_if_empty=True)
+        return {"id": self.identifier, "number": self.number, "flag": self.flag}[column.kind](column.name)
 
     def position(self) -> pa.Array:
         return self.each("position", self.cells.position, pa.int32())

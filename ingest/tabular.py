@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from slatewise.infra.search_columns import REQUEST_COLUMNS, SEARCH_COLUMNS
 from slatewise.infra.settings import Log
 from slatewise.ingest import columns
-from slatewise.ingest.cells import flag, text
+from slatewise.ingest.cells import text
 from slatewise.ingest.columns import present
-from slatewise.ingest.input_format import CLICK, EVENT, TEXTS, Part, Shape
+from slatewise.ingest.input_format import CLICK, EVENT, TEXTS, InputFormat, Part, arrow_fields, declared_for
 from slatewise.ingest.rows import Rows
 
-_SHARED = ("session_id", "variant", "engine_results")
 _OF_CLICK = ("dwell_seconds", "action", "value")
 
 
@@ -49,8 +49,8 @@ def event(kind: str, rows: Rows) -> dict[str, Any]:
         "user_id": rows.identifier("user_id"),
         "time": rows.time(),
         "query": rows.query(),
-        **{name: rows.identifier(name) for name in ("search_id", "session_id", "variant")},
-        **{name: rows.ids(name, null_if_empty=True) for name in ("entities", "engine_results")},
+        "search_id": rows.identifier("search_id"),
+        **{column.name: rows.declared(column) for column in SEARCH_COLUMNS},
     }
 
 
@@ -91,7 +91,7 @@ def _results(rows: Rows) -> Iterator[Part]:
     rows.reject(~present(shown["search_id"]), "a result with no search_id")
     listed = shown["results"].value_lengths().to_numpy() > 0
     rows.reject(listed & ~present(shown["position"]), "a result with no position")
-    clicked = columns.true(rows.each("clicked", flag, pa.bool_()))
+    clicked = columns.true(rows.flag("clicked"))
     clicks = columns.listed(_clicks(rows.where(clicked)), np.flatnonzero(clicked), len(rows), null_if_empty=True)
     yield rows, shown | {"clicks": clicks}
 
@@ -100,6 +100,7 @@ def _requests(rows: Rows) -> Iterator[Part]:
     request = rows.identifier("request_id")
     rows.reject(~present(request), "no request_id")
     asked = {"request_id": request, "user_id": rows.identifier("user_id"), "time": rows.instant()}
+    asked |= {column.name: rows.declared(column) for column in REQUEST_COLUMNS}
     yield rows, asked | {"query": rows.query().fill_null(""), "results": rows.ids("results")}
 
 
@@ -107,28 +108,29 @@ def _queries(rows: Rows) -> Iterator[Part]:
     yield rows, {"typed": rows.each("query", text, pa.string()), "query": rows.query().fill_null("")}
 
 
-SEARCHES = Shape(
+SEARCHES = InputFormat(
     "searches",
     EVENT,
     _searches,
     ("user_id", "time", "query", "results"),
-    ("search_id", "clicks", "entities", "position", *_SHARED),
+    ("search_id", "clicks", "position", *declared_for("searches")),
 )
-CLICKS = Shape(
+CLICKS = InputFormat(
     "clicks",
     EVENT,
     click_events,
     ("user_id", "time", "search_id|query", "doc_id|entity_id"),
-    ("position", *_OF_CLICK, *_SHARED),
+    ("position", *_OF_CLICK, *declared_for("clicks")),
 )
-RESULTS = Shape(
+RESULTS = InputFormat(
     "results",
     EVENT,
     _results,
     ("search_id", "user_id", "time", "query", "doc_id", "position", "clicked"),
-    (*_OF_CLICK, *_SHARED),
+    (*_OF_CLICK, *declared_for("results")),
 )
-REQUESTS = Shape(
+LOGS = {each.name: each for each in (SEARCHES, CLICKS, RESULTS)}
+REQUESTS = InputFormat(
     "requests",
     [
         ("request_id", pa.string()),
@@ -136,9 +138,10 @@ REQUESTS = Shape(
         ("time", pa.int64()),
         ("query", pa.string()),
         ("results", TEXTS),
+        *arrow_fields(REQUEST_COLUMNS),
     ],
     _requests,
     ("request_id", "time", "results"),
-    ("user_id", "query"),
+    ("user_id", "query", *(column.name for column in REQUEST_COLUMNS)),
 )
-QUERIES = Shape("queries", [("typed", pa.string()), ("query", pa.string())], _queries, ("query",))
+QUERIES = InputFormat("queries", [("typed", pa.string()), ("query", pa.string())], _queries, ("query",))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from slatewise.infra.arrays import Array
-from slatewise.infra.ledger import Account, Unfinished
+from slatewise.infra.ledger import FileStats, Unfinished
 from slatewise.ingest.columns import as_list
 from slatewise.ingest.input_format import TIMED
 from slatewise.ingest.records import Block, origins_of
@@ -17,7 +17,7 @@ from slatewise.ingest.records import Block, origins_of
 
 class Tally:
     def __init__(self) -> None:
-        self.account, self.lines = Account(), 0  # the rows of the blocks before this one
+        self.account, self.lines = FileStats(), 0  # the rows of the blocks before this one
         self._time = 0  # the last one seen
         self._gap = (0, 0)  # the rejected rows since the last good one, and the first's line
 

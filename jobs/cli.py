@@ -13,33 +13,34 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from slatewise.infra.errors import BadInput, Busy, Refused
-from slatewise.jobs.options import AS_EXPORTED, CONFIG, INPUT, JSON, OUT, OUTPUT, SET, with_cutoff, with_settings
-
-if TYPE_CHECKING:
-    from slatewise.jobs.context import Context
-
-RANKERS = (
-    "logged",
-    "pclick",
-    "ptm",
-    "sltb",
-    "sltb_ptm",
-    "features",
-    "hrnn_short",
-    "hrnn_long",
-    "hrnn",
-    "hrnn_qa",
-    "personal",
-    "slate",
+from slatewise.jobs.options import (
+    AS_EXPORTED,
+    CONFIG,
+    DATE,
+    INPUT,
+    JSON,
+    OUT,
+    OUTPUT,
+    SET,
+    UNTIL,
+    RankerOption,
+    with_project,
 )
 
+if TYPE_CHECKING:
+    from slatewise.infra.releases import Release
+    from slatewise.jobs.project import Export, Project
 
-def _conclude(run: Context, metrics: dict[str, Any]) -> None:
+
+def _conclude(project: Project, decide: Callable[[], Release]) -> None:
+    """Print the summary of a release, whether it went live or the gate refused it."""
     from slatewise.evaluation.report.text import summary
-    from slatewise.jobs.night.publish import raise_if_refused
 
-    click.echo(summary(metrics, (run.lake / f"reports/{metrics['release']}/report.html").url))
-    raise_if_refused(metrics)
+    try:
+        click.echo(summary(project.metrics(decide().release), project.settings.lake))
+    except Refused as refused:
+        click.echo(summary(project.metrics(refused.release), project.settings.lake))
+        raise
 
 
 def _emit(result: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
@@ -53,24 +54,22 @@ def cli() -> None:
 
 
 @cli.command()
-@with_settings
-@with_cutoff
-def nightly(run: Context, until: int | None) -> None:
+@DATE
+@UNTIL
+@with_project
+def nightly(project: Project, date: str | None, until: str | None) -> None:
     """Run the six jobs, skipping what is up to date."""
-    from slatewise.jobs.night.nightly import nightly
-
-    _conclude(run, nightly(run, until))
+    _conclude(project, lambda: project.nightly(date, until))
 
 
 @cli.command()
-@with_settings
-@with_cutoff
-def ingest(run: Context, until: int | None) -> None:
+@DATE
+@UNTIL
+@with_project
+def ingest(project: Project, date: str | None, until: str | None) -> None:
     """Read the logs and catalogues into clean/."""
-    from slatewise.jobs.night.ingest import ingest
-
-    ingest(run, until or "all")
-    days = run.ledger().days.values()
+    project.ingest(date, until)
+    days = project.context.ledger().days.values()
     click.echo(
         f"clean/ holds {sum(d.searches for d in days):,} searches and {sum(d.clicks for d in days):,} clicks over"
         f" {len(days)} days."
@@ -78,64 +77,54 @@ def ingest(run: Context, until: int | None) -> None:
 
 
 @cli.command()
-@with_settings
-@with_cutoff
-def featurize(run: Context, until: int | None) -> None:
+@DATE
+@UNTIL
+@with_project
+def featurize(project: Project, date: str | None, until: str | None) -> None:
     """Make the training rows."""
-    from slatewise.jobs.night.featurize import featurize
-
-    click.echo(featurize(run, until).release)
+    click.echo(project.featurize(date, until))
 
 
 @cli.command()
-@with_settings
-def train(run: Context) -> None:
+@with_project
+def train(project: Project) -> None:
     """Train the ranker, the slate model and the entity matcher."""
-    from slatewise.jobs.night.train import train
-
-    train(run)
+    project.train()
 
 
 @cli.command()
-@with_settings
-def score(run: Context) -> None:
+@with_project
+def score(project: Project) -> None:
     """Write the candidate's tables to staged/."""
-    from slatewise.jobs.night.score import score
-
-    score(run)
+    project.score()
 
 
 @cli.command()
-@click.option("--compare", is_flag=True, help="Also train and judge every baseline and variant.")
-@with_settings
-def evaluate(run: Context, compare: bool) -> None:
-    """Judge the candidate on the latest part of the log."""
+@click.option("--compare", is_flag=True, help="Also train and evaluate every baseline and variant.")
+@with_project
+def evaluate(project: Project, compare: bool) -> None:
+    """Evaluate the candidate on the latest part of the log."""
     from slatewise.evaluation.report.text import comparison
-    from slatewise.jobs.night.evaluate import evaluate
 
-    click.echo(comparison(evaluate(run, compare)))
+    click.echo(comparison(project.evaluate(compare)))
 
 
 @cli.command()
-@with_settings
-def publish(run: Context) -> None:
+@with_project
+def publish(project: Project) -> None:
     """Make the candidate live, if it passed the gate."""
-    from slatewise.jobs.night.publish import publish
-
-    _conclude(run, publish(run))
+    _conclude(project, project.publish)
 
 
 @cli.command()
 @INPUT
 @OUTPUT
-@click.option("--ranker", type=click.Choice(RANKERS), default="slate", show_default=True)
+@click.option("--ranker", cls=RankerOption, default="slate", show_default=True, metavar="NAME")
 @AS_EXPORTED
-@with_settings
-def rerank(run: Context, source: str, target: str, ranker: str, as_exported: bool) -> None:
+@with_project
+def rerank(project: Project, **options: Any) -> None:
     """Order given candidates with the live release."""
-    from slatewise.jobs.commands.answer import rerank_file
-
-    rerank_file(run, source, target, ranker, as_exported)
+    project.rerank_file(**options)
 
 
 @cli.command()
@@ -143,72 +132,67 @@ def rerank(run: Context, source: str, target: str, ranker: str, as_exported: boo
 @OUTPUT
 @click.option("--top", type=click.IntRange(1, 1000), default=10, show_default=True, metavar="K")
 @AS_EXPORTED
-@with_settings
-def recommend(run: Context, source: str, target: str, top: int, as_exported: bool) -> None:
+@with_project
+def recommend(project: Project, **options: Any) -> None:
     """Give entities for any queries, seen or not."""
-    from slatewise.jobs.commands.answer import recommend_file
-
-    recommend_file(run, source, target, top, as_exported)
+    project.recommend_file(**options)
 
 
 @cli.command()
 @click.argument("kind", type=click.Choice(["user", "query", "entity"]))
 @click.argument("name")
-@with_settings
-def show(run: Context, kind: str, name: str) -> None:
+@with_project
+def show(project: Project, kind: str, name: str) -> None:
     """Show what is published for a user, a query or an entity, and why."""
     from slatewise.jobs.commands.show import Published
 
-    click.echo(getattr(Published(run.lake), kind)(name))
+    click.echo(getattr(Published(project.context.lake), kind)(name))
 
 
 @cli.command()
 @JSON
-@with_settings
-def status(run: Context, as_json: bool) -> None:
+@with_project
+def status(project: Project, as_json: bool) -> None:
     """List the releases, their figures and their age."""
     from slatewise.jobs.commands import status
 
-    _emit(status.status(run.lake), as_json, status.as_text)
+    _emit(status.status(project.context.lake), as_json, status.as_text)
 
 
 @cli.command()
 @click.argument("release", required=False)
-@with_settings
-def rollback(run: Context, release: str | None) -> None:
+@with_project
+def rollback(project: Project, release: str | None) -> None:
     """Go back to a release, by default the one before, and hold it."""
-    from slatewise.jobs.commands.rollback import rollback
-
-    click.echo(rollback(run, release))
+    click.echo(f"{project.rollback(release).release} is live, and held until `slatewise resume`.")
 
 
 @cli.command()
-@with_settings
-def resume(run: Context) -> None:
+@with_project
+def resume(project: Project) -> None:
     """Let releases go live again after a rollback."""
-    from slatewise.jobs.commands.rollback import resume
-
-    click.echo(resume(run))
+    click.echo(f"{project.resume().release} is live and not held: the next release that passes the gate replaces it.")
 
 
 @cli.command()
 @click.argument("users", nargs=-1, required=True)
-@with_settings
-def forget(run: Context, users: tuple[str, ...]) -> None:
+@with_project
+def forget(project: Project, users: tuple[str, ...]) -> None:
     """Erase users from the lake, and keep them out of it."""
-    from slatewise.jobs.commands.forget import forget
-
-    click.echo(forget(run, users))
+    click.echo(
+        f"Erased {project.forget(*users):,} logged rows. The next night retrains from nothing; export again to bring"
+        " other stores in line."
+    )
 
 
 @cli.command()
 @JSON
-@with_settings
-def validate(run: Context, as_json: bool) -> None:
+@with_project
+def validate(project: Project, as_json: bool) -> None:
     """Read the inputs and say what was understood. Writes nothing."""
     from slatewise.jobs.commands import validate
 
-    result, problem = validate.validate(run)
+    result, problem = validate.validate(project.context)
     _emit(result, as_json, validate.as_text)
     if problem:
         raise problem
@@ -266,7 +250,7 @@ def simulate(out: str, searches: int, seed: int, days: int, without: tuple[str, 
 @click.option("--out", default="slatewise-demo", show_default=True, metavar="DIR")
 def demo(out: str) -> None:
     """Simulate a shop, run a night, and show one query for two people."""
-    from slatewise.jobs.commands.demo import demo
+    from slatewise.jobs.demo import demo
 
     click.echo(demo(Path(out)))
 
@@ -281,12 +265,12 @@ def demo(out: str) -> None:
     is_flag=True,
     help="For opensearch: put the vectors into your own index. That erases any field that its _source leaves out.",
 )
-@with_settings
-def export(run: Context, kind: str, out: str, **options: Any) -> None:
+@with_project
+def export(project: Project, kind: Export, out: str, **options: Any) -> None:
     """Write the live release's files for the serving side."""
-    from slatewise.jobs.commands.export import Options, export
-
-    click.echo(export(run, kind, Path(out), Options(**options)))
+    names = [file.name for file in project.export(kind, out, **options)]
+    switched = "; Redis has been switched to it." if options["url"] and kind == "redis" else ""
+    click.echo(f"Exported {project.metrics()['release']} to {out}: {', '.join(names[:12])}{switched}")
 
 
 @cli.command()
@@ -305,13 +289,13 @@ def export(run: Context, kind: str, out: str, **options: Any) -> None:
     help="An arm's intended share of users. Default: equal.",
 )
 @JSON
-@with_settings
-def abtest(run: Context, since: datetime | None, shares: tuple[tuple[str, float], ...], as_json: bool) -> None:
+@with_project
+def abtest(project: Project, since: datetime | None, shares: tuple[tuple[str, float], ...], as_json: bool) -> None:
     """Compare the arms of a live test, from the log's variant column."""
     from slatewise.evaluation.abtest import as_text
     from slatewise.jobs.commands.abtest import abtest
 
-    _emit(abtest(run, since.date() if since else None, dict(shares)), as_json, as_text)
+    _emit(abtest(project.context, since.date() if since else None, dict(shares)), as_json, as_text)
 
 
 @cli.group()

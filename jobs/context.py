@@ -10,10 +10,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from slatewise.infra.errors import BadInput
-from slatewise.infra.lake import FORMAT, Lake
+from slatewise.infra.lake import FEATURES, Lake
 from slatewise.infra.ledger import Ledger
 from slatewise.infra.plan import Plan
-from slatewise.infra.releases import Releases
 from slatewise.infra.settings import Settings
 from slatewise.infra.store import Place
 
@@ -28,18 +27,18 @@ def say(message: str) -> None:
 
 
 class Context:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, spark: SparkSession | None = None) -> None:
         self.settings, self.zone, self.lake = settings, settings.zone, Lake(settings)
         self.ledger_file, self.plan_file = self.lake / "state/ledger.json", self.lake / "features/plan.json"
         self.forgotten_file, self.forgetting = (self.lake / "state/forgotten.json", self.lake / "state/forgetting")
         self.caches = ExitStack()
-        self.ingest_seconds = 0.0
+        self.ingest_seconds, self._given_spark = 0.0, spark
 
     @cached_property
     def spark(self) -> SparkSession:
         from slatewise.infra import session
 
-        return session.start(self.settings)
+        return session.start(self.settings, self._given_spark)
 
     def keep(self, frame: DataFrame) -> DataFrame:
         """Cache a frame until the job ends."""
@@ -60,29 +59,16 @@ class Context:
         self.lake.check_lease()
         ledger.save(self.ledger_file)
 
+    def models(self, release: str) -> Place:
+        return self.lake / "models" / release
+
     def plan_of(self, release: str) -> Plan:
-        return Plan.model_validate_json((self.lake / f"models/{release}/plan.json").read())
+        return Plan.model_validate((self.models(release) / "plan.json").read_json())
 
     def save(self, plan: Plan) -> None:
         self.lake.check_lease()
-        plan.save(self.lake / f"models/{plan.release}/plan.json")
+        plan.save(self.models(plan.release) / "plan.json")
         plan.save(self.plan_file)
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Hold the lease, and first finish what a run that died left half done."""
-        with self.lake.writing() as first, self.caches:
-            if first and self.lake.format < FORMAT:
-                from slatewise.jobs.commands.migrate import migrate
-
-                migrate(self)
-            if first and self.forgetting.exists():
-                from slatewise.jobs.commands import forget
-
-                forget.erase(self)
-            elif first:
-                Releases(self.lake).repair(lambda: self.spark)
-            yield
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -94,18 +80,26 @@ class Context:
         for folder in self.lake.release_folders("features/checkpoints"):
             folder.remove()
 
+    def drop_training_rows(self) -> None:
+        """Delete what a night made for its own training. The next `featurize` makes it again."""
+        self.plan_file.remove()
+        for name in FEATURES:
+            self.lake.table(f"features/{name}").drop()
+        self.drop_checkpoints()
+
     def plan_for(self, job: str) -> Plan:
         plan, earlier = Plan.load(self.plan_file), JOBS[JOBS.index(job) - 1]
-        if not plan or earlier not in plan.seconds:
+        if not plan or earlier not in plan.done:
             raise BadInput(f"There is nothing to {job} yet. Run `slatewise {earlier}` first, or `slatewise nightly`.")
         return plan
 
     @contextmanager
-    def timed(self, job: str, plan: Plan) -> Iterator[None]:
-        """The job counts as done only once this has ended."""
+    def job(self, job: str, plan: Plan) -> Iterator[None]:
+        """Time a job, and mark it as done in the plan once it has ended."""
         say(f"{job}: {plan.release}")
         started = time.perf_counter()
         yield
         plan.seconds[job] = round(time.perf_counter() - started, 1)
+        plan.done = list(dict.fromkeys([*plan.done, job]))
         self.save(plan)
         say(f"{job}: done in {plan.seconds[job]} s")

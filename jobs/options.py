@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import datetime
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-
-from slatewise.infra.errors import BadInput
-
-if TYPE_CHECKING:
-    from slatewise.jobs.context import Context
 
 Command = Callable[..., None]
 
@@ -33,39 +27,30 @@ AS_EXPORTED = click.option(
 OUT = click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 
 
-def with_settings(command: Command) -> Command:
+DATE = click.option("--date", metavar="D", help="With everything up to the end of this day.")
+UNTIL = click.option("--until", metavar="TIME", help="With everything before this instant.")
+
+
+class RankerOption(click.Option):
+    """Lists the registry's rankers in its help, which spares every other command the import."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from slatewise.scoring.rankers import RANKERS
+
+        self.help = f"One of {', '.join(RANKERS)}."
+        return super().get_help_record(ctx)
+
+
+def with_project(command: Command) -> Command:
+    """Give a command `--config` and `--set`, and call it with the project that they describe."""
+
     @CONFIG
     @SET
     @wraps(command)
     def run(config: str, overrides: tuple[str, ...], **options: Any) -> None:
         from slatewise.infra import settings
-        from slatewise.jobs.context import Context
+        from slatewise.jobs.project import Project
 
-        command(Context(settings.load(config, overrides)), **options)
-
-    return run
-
-
-def with_cutoff(command: Command) -> Command:
-    @click.option(
-        "--date",
-        "day",
-        type=click.DateTime(["%Y-%m-%d"]),
-        metavar="D",
-        help="With everything up to the end of this day.",
-    )
-    @click.option("--until", metavar="TIME", help="With everything before this instant.")
-    @wraps(command)
-    def run(context: Context, day: datetime | None, until: str | None, **options: Any) -> None:
-        from slatewise.infra import clock
-        from slatewise.ingest.cells import Cells, Reject
-
-        if day and until:
-            raise BadInput("Give --date or --until, not both.")
-        try:
-            instant = Cells("--until", context.settings.logs[0], context.zone).instant(until) if until else None
-        except Reject:
-            raise BadInput(f"--until {until}: write a time such as 2026-03-04T10:00:00Z.") from None
-        command(context, clock.end_of(day.date(), context.zone) if day else instant, **options)
+        command(Project(settings.load(config, settings.assignments(overrides))), **options)
 
     return run

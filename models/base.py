@@ -12,12 +12,12 @@ Batch = dict[str, Tensor]
 Arrays = Mapping[str, np.ndarray]
 
 
-class Learner(nn.Module):
+class TrainableModel(nn.Module):
     def loss(self, batch: Batch) -> Tensor:
         """One loss for each example."""
         raise NotImplementedError
 
-    def merit(self, batch: Batch) -> Tensor:
+    def validation_score(self, batch: Batch) -> Tensor:
         """What validation maximises, for each example."""
         return -self.loss(batch)
 

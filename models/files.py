@@ -10,13 +10,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from slatewise.models.base import Learner
-from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.models.base import TrainableModel
+from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig, PanelConfig, PanelRanker
 from slatewise.models.seq2slate import Seq2Slate, SlateConfig
 
+# By the name under which each is stored.
 _KINDS: dict[str, tuple[Any, Any]] = {
-    "Ranker": (Ranker, RankerConfig),
+    "Ranker": (PersonalRanker, RankerConfig),
     "Matcher": (Matcher, MatcherConfig),
     "PanelRanker": (PanelRanker, PanelConfig),
     "Seq2Slate": (Seq2Slate, SlateConfig),
@@ -35,8 +36,9 @@ def loads(content: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return tensors, json.loads(tensors.pop("json").numpy().tobytes())
 
 
-def save(model: Learner) -> bytes:
-    return dumps(model.state_dict(), {"kind": type(model).__name__, "config": asdict(model.config)})  # type: ignore[call-overload]
+def save(model: TrainableModel) -> bytes:
+    [kind] = [name for name, (network, _) in _KINDS.items() if type(model) is network]
+    return dumps(model.state_dict(), {"kind": kind, "config": asdict(model.config)})  # type: ignore[call-overload]
 
 
 def load(content: bytes) -> Any:

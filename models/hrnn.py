@@ -12,20 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slatewise.models import losses, recurrent
-from slatewise.models.base import Batch, Learner
+from slatewise.models.base import Batch, TrainableModel
 from slatewise.models.list_scorer import ListScorer, Standardise
+from slatewise.models.variants import VARIANTS
 
 PAPER_FEATURES = ("position", "own_clicks", "own_query_doc_clicks", "query_entropy")
-
-# name: (short-term interest, long-term interest, attention)
-VARIANTS = {
-    "features": (False, False, False),
-    "hrnn_short": (True, False, False),
-    "hrnn_long": (False, True, False),
-    "hrnn": (True, True, False),
-    "hrnn_qa": (True, True, True),
-    "personal": (True, True, True),
-}
 
 
 @dataclass(frozen=True)
@@ -80,11 +71,11 @@ class Interests(nn.Module):
         return self.short(within.index_select(0, batch["last_step"])), self.long(long), attention
 
 
-class Ranker(Learner):
+class PersonalRanker(TrainableModel):
     def __init__(self, config: RankerConfig) -> None:
         super().__init__()
         self.config, self.full = config, config.variant == "personal"
-        self.use_short, self.use_long, attend = VARIANTS[config.variant]
+        _, self.use_short, self.use_long, attend = VARIANTS[config.variant]
         self.standardise = Standardise(len(config.features))
         self.interests = Interests(config.dim, config.hidden, attend)
         if self.full:
@@ -146,7 +137,7 @@ class Ranker(Learner):
         gains, mask = batch["gains"], batch["mask"]
         return losses.listwise(scores, gains, mask).mean(0) + 0.2 * losses.listwise(plain, gains, mask)
 
-    def merit(self, batch: Batch) -> Tensor:
+    def validation_score(self, batch: Batch) -> Tensor:
         if self.full:
             return -losses.listwise(self(batch), batch["gains"], batch["mask"])
         order = self(batch).masked_fill(~batch["mask"], losses.ABSENT).argsort(dim=1, descending=True, stable=True)

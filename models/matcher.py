@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slatewise.models import losses
-from slatewise.models.base import Batch, Learner
+from slatewise.models.base import Batch, TrainableModel
 from slatewise.models.list_scorer import ListScorer, Standardise
 
 TEMPERATURE = 0.08
@@ -67,7 +67,7 @@ def _mean(table: Tensor, rows: Tensor) -> Tensor:
     return _BagMean.apply(table, rows[rows > 0], (rows > 0).sum(1))
 
 
-class Matcher(Learner):
+class Matcher(TrainableModel):
     def __init__(self, config: MatcherConfig) -> None:
         super().__init__()
         self.config, dim = config, config.dim
@@ -125,9 +125,10 @@ class PanelConfig:
     features: int
     width: int = 64
     members: int = 3
+    names: list[str] | None = None  # of the features; lake format 2 did not store them
 
 
-class PanelRanker(Learner):
+class PanelRanker(TrainableModel):
     def __init__(self, config: PanelConfig) -> None:
         super().__init__()
         self.config = config
@@ -146,5 +147,5 @@ class PanelRanker(Learner):
     def loss(self, batch: Batch) -> Tensor:
         return losses.listwise(self._scores(batch), batch["gains"], batch["mask"]).mean(0)
 
-    def merit(self, batch: Batch) -> Tensor:
+    def validation_score(self, batch: Batch) -> Tensor:
         return -losses.listwise(self(batch), batch["gains"], batch["mask"])

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slatewise.models import losses
-from slatewise.models.base import Batch, Learner
+from slatewise.models.base import Batch, TrainableModel
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Encoded(NamedTuple):
     nearness: Tensor
 
 
-class Seq2Slate(Learner):
+class Seq2Slate(TrainableModel):
     def __init__(self, config: SlateConfig) -> None:
         super().__init__()
         self.config, width = config, config.width
@@ -183,5 +183,5 @@ class Seq2Slate(Learner):
         self.baseline += 0.05 * (mean - self.baseline)
         return loss
 
-    def merit(self, batch: Batch) -> Tensor:
+    def validation_score(self, batch: Batch) -> Tensor:
         return losses.ndcg(batch["gains"].gather(1, self(batch)))

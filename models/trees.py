@@ -15,7 +15,7 @@ class Lists(NamedTuple):
 
 
 def lambda_mart(
-    train: Lists, valid: Lists | None, gains: list[float], seed: int, rounds: int = 200, rate: float = 0.08
+    train: Lists, validation: Lists | None, gains: list[float], seed: int, rounds: int = 200, rate: float = 0.08
 ) -> lightgbm.Booster:
     """Stopped early on `valid`. Smaller data gets smaller trees."""
     options = {
@@ -33,10 +33,12 @@ def lambda_mart(
         "force_row_wise": True,
         "verbose": -1,
     }
-    fit, *check = (
+    training, *check = (
         lightgbm.Dataset(d.features.astype(np.float32, copy=False), d.labels, group=d.lengths, params=options)
-        for d in (train, valid)
+        for d in (train, validation)
         if d
     )
     stop = [lightgbm.early_stopping(40, verbose=False) for _ in check]
-    return lightgbm.train(options, fit, rounds, [each.set_reference(fit) for each in check], callbacks=[*stop])
+    return lightgbm.train(
+        options, training, rounds, [each.set_reference(training) for each in check], callbacks=[*stop]
+    )

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from slatewise.infra.arrays import Array
 from slatewise.infra.frames import map_columns, on_executor, partitions
@@ -82,7 +83,17 @@ def panels(queries: DataFrame, model: Model, top: int) -> DataFrame:
     return map_columns(spread.sortWithinPartitions("query"), work, schema, QUERIES_AT_ONCE)
 
 
-def query_entities(queries: DataFrame, model: Model) -> DataFrame:
+def recommended(asked: DataFrame, model: Model, top: int) -> DataFrame:
+    """Return each parsed query's panel, with the query as it was typed."""
+    found = asked.join(panels(asked.select("query").distinct(), model, top), "query", "inner")
+    return found.withColumn("query", F.col("typed"))
+
+
+def query_entities(typed: DataFrame, model: Model, min_users: int) -> DataFrame:
+    """Return the panels of the commonest queries that enough people typed, and of the empty query."""
+    common = typed.where((F.col("people") >= min_users) & (F.col("query") != ""))
+    queries = common.orderBy(F.desc("searches"), "query").limit(model.panel.queries).select("query")
+    queries = queries.union(typed.sparkSession.range(1).select(F.lit("")))
     items = panels(queries, model, model.panel.size).selectExpr(
         "query", "posexplode(arrays_zip(entity_ids, scores, sources, concepts))"
     )

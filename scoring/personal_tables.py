@@ -11,13 +11,16 @@ from pyspark.sql import functions as F
 
 from slatewise.features.ranking import batches
 from slatewise.features.ranking.history import History
-from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline
+from slatewise.features.ranking.spark.request_batches import BatchFunction, RequestBatch
+from slatewise.features.ranking.spark.slate_requests import slate_requests
 from slatewise.features.ranking.vector_space import BLANK_DOCUMENT
 from slatewise.infra.arrays import Array, Ragged, largest, offsets_of
 from slatewise.infra.clock import DAY
 from slatewise.infra.schemas import TABLES
 from slatewise.infra.store import pack
-from slatewise.scoring.rankers import Scores, as_lists, ordered
+from slatewise.scoring.candidates import Candidates, as_lists
+from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import Model, runner
 
 TOP_TERMS = 8
@@ -38,6 +41,20 @@ def profile_requests(searches: DataFrame, until: int) -> DataFrame:
     return users.withColumns({"search_key": F.xxhash64("user_id"), **constants})
 
 
+def map_users(pipeline: FeaturePipeline, model: Model, per_batch: BatchFunction, schema: str) -> DataFrame:
+    """Run `per_batch` over the requests for tonight's slates and profiles."""
+    window = pipeline.window
+    slates = slate_requests(pipeline.searches, window.settings, [window.until])
+    requests = slates.unionByName(profile_requests(pipeline.searches, window.until))
+    encoded = pipeline.encode(requests, window.first_day, lambda: model.files().engine, pipeline.size // 2)
+    return pipeline.map_batches(encoded, pipeline.totals_until, per_batch, schema)
+
+
+def without_slates(slates: DataFrame, kinds: list[str]) -> DataFrame:
+    """Return the slates that are of neither of these kinds, `personal` and `shared`."""
+    return slates.where(~F.when(F.isnull("user_id"), "shared").otherwise("personal").isin(kinds))
+
+
 def vectors_column(vectors: Array) -> pa.ListArray:
     return as_lists(Ragged(vectors, np.arange(len(vectors) + 1) * vectors.shape[1]), vectors.astype(np.float32).ravel())
 
@@ -54,9 +71,9 @@ def _top_terms(history: History, users: Array, model: Model) -> list[list[str]]:
     return [[files.names["words"][at] for at in top[user].tolist()] for user in users.tolist()]
 
 
-def _profiles(scores: Scores, rows: Array) -> dict[str, object]:
-    history, users, loaded = scores.piece.history, scores.piece.requests.user[rows], scores.loaded
-    lists, ranker = batches.take(scores.lists, rows), loaded.module("ranker")
+def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
+    history, users, loaded = candidates.batch.history, candidates.batch.requests.user[rows], candidates.release
+    lists, ranker = batches.take(candidates.lists, rows), loaded.module("ranker")
     # Between sessions the short-term interest is blank; what is published is that of the last one.
     long, short = (
         runner(ranker, ranker.profile)(batches.inputs(lists | {"in_session": going}, loaded.files.catalogue))[:, which]
@@ -67,25 +84,25 @@ def _profiles(scores: Scores, rows: Array) -> dict[str, object]:
     last_seen = np.maximum(
         largest(history.user, history.time, size), largest(history.click_user, history.click_time, size)
     )
-    release = np.frombuffer(scores.model.files.place.name.encode(), np.uint8)
+    release = np.frombuffer(candidates.release.model.files.place.name.encode(), np.uint8)
     return {
-        "user_id": scores.piece.request_rows["user_id"].take(rows),
+        "user_id": candidates.batch.request_rows["user_id"].take(rows),
         "vector": vectors_column(long),
         "long_term": vectors_column(long),
         "short_term": vectors_column(short),
-        "top_terms": _top_terms(kept, users, scores.model),
+        "top_terms": _top_terms(kept, users, candidates.release.model),
         "sessions": np.bincount(history.user[opens], minlength=size)[users],
         "last_seen": pa.array(last_seen[users]),
         "state": [pack(own | {"release": release}) for own in kept.of_each(users)],
     }
 
 
-def profiles_and_slates(model: Model, piece: Piece) -> Iterator[dict[str, object]]:
-    scores, rows = Scores(model, piece), piece.request_rows
+def profiles_and_slates(model: Model, request_batch: RequestBatch) -> Iterator[dict[str, object]]:
+    candidates, rows = Candidates(model(), request_batch), request_batch.request_rows
     is_slate = rows["query"].is_valid().to_numpy()
     if not is_slate.all():
-        yield _profiles(scores, np.flatnonzero(~is_slate))
-    columns = {"user_id": rows["user_id"], "query": rows["query"], **ordered(piece, scores("slate"))}
+        yield _profiles(candidates, np.flatnonzero(~is_slate))
+    columns = {"user_id": rows["user_id"], "query": rows["query"], **candidates.ordered(RANKERS["slate"](candidates))}
     yield {name: values.filter(pa.array(is_slate)) for name, values in columns.items()}
 
 

@@ -1,102 +1,149 @@
-"""Every ranker behind one interface: a piece of work in, one score for each candidate out."""
+"""Every ranker, behind one interface and in one registry.
+
+`rerank --ranker`, evaluation, the report and `evaluate --compare` all take their rankers from `RANKERS`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property, lru_cache
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from slatewise.features.ranking.featurizer import feature_names
-from slatewise.features.ranking.sltb import Sltb
-from slatewise.features.ranking.spark.request_batches import Piece
-from slatewise.infra.arrays import Array, Arrays, Ragged
-from slatewise.scoring.release import Model, runner
+from slatewise.infra.arrays import Array
+from slatewise.models.variants import PAPER_VARIANTS
+from slatewise.scoring.candidates import Candidates
+from slatewise.scoring.release import TOPICS, runner
 from slatewise.serving import ranking
 
-NETWORKS = ("features", "hrnn_short", "hrnn_long", "hrnn", "hrnn_qa")
-COMPARED = ("ptm", "sltb", "sltb_ptm", *NETWORKS)  # trained by `evaluate --compare`
-RANKERS = ("logged", "pclick", *COMPARED, "personal", "slate")
-TOPICS = "compare/topics.safetensors"
+
+@dataclass(frozen=True)
+class Ranker(ABC):
+    name: str
+    label: str  # in the report
+    nightly: bool = True  # whether every night's report has it, with the session so far
+
+    @property
+    def file(self) -> str | None:
+        """The file of the release that `evaluate --compare` must have written for this ranker, if any."""
+        return None
+
+    @abstractmethod
+    def score(self, candidates: Candidates) -> Array:
+        """Return one score for each candidate of each list, higher for better."""
+
+    def __call__(self, candidates: Candidates) -> Array:
+        """Return the scores, moved apart so that no two of a list are equal. Ties go to the engine's order."""
+        return ranking.falling(candidates.docs, self.score(candidates))
 
 
-@lru_cache(maxsize=1)
-def sltb_of(model: Model) -> tuple[Sltb, list[str]]:
-    extra = Sltb((model.files.place / TOPICS).read_arrays()["topics"])
-    return extra, feature_names(model.files().catalogue, extra)
+class Logged(Ranker):
+    """Keeps the engine's order."""
+
+    def score(self, candidates: Candidates) -> Array:
+        return ranking.logged(candidates.lists)
 
 
-def tree_columns(name: str, names: list[str]) -> list[int]:
-    """SLTB gets its own features and every counter, recency and term match that our ranker has."""
-    return [at for at, feature in enumerate(names) if name == "sltb_ptm" or feature != "ptm"]
+class Popularity(Ranker):
+    """Orders by everyone's clicks under this query, and then by those under any."""
+
+    def score(self, candidates: Candidates) -> Array:
+        return 100 * candidates.feature("pair_clicks") + candidates.feature("doc_clicks")
 
 
-class Scores:
-    """One piece under one release. Work that rankers share is done once."""
+class PClick(Ranker):
+    """Merges the engine's order with this user's clicks under this query, by Borda count."""
 
-    def __init__(self, model: Model, piece: Piece) -> None:
-        self.model, self.loaded, self.piece = model, model(), piece
-
-    @cached_property
-    def lists(self) -> Arrays:
-        return self.piece.lists(self.loaded.files.catalogue)
-
-    def as_shipped(self) -> Scores:
-        """The same piece under the weights that the release has after its last step."""
-        shipped = Scores(self.model, self.piece)
-        shipped.loaded, shipped.lists = self.loaded.shipped, self.lists
-        return shipped
-
-    @cached_property
-    def _wide(self) -> Array:
-        return self.piece.lists(self.loaded.files.catalogue, sltb_of(self.model)[0])["features"]
-
-    @cached_property
-    def _personal(self) -> Array:
-        return self.loaded.ranking.personal(self.lists)
-
-    def _feature(self, name: str) -> Array:
-        return self.lists["features"][:, self.loaded.ranking.recipe.features.index(name)].astype(np.float64)
-
-    def _network(self, network: ranking.Network) -> Array:
-        return ranking.network_scores(self.lists, self.loaded.files.catalogue, network)
-
-    def _dot(self) -> Array:
-        ranker, weight = self.loaded.module("ranker"), self.loaded.ranking.recipe.position_weight
-        return self._network(runner(ranker, ranker.affinity)) + weight * ranking.logged(self.lists)
-
-    def __call__(self, name: str) -> Array:
-        """No two scores of a list are equal; ties go to the engine's order."""
-        loaded = self.loaded
-        simple: dict[str, Callable[[], Array]] = {
-            "logged": lambda: ranking.logged(self.lists),
-            "pclick": lambda: ranking.pclick(self.lists, loaded.ranking.recipe.features),
-            "popularity": lambda: 100 * self._feature("pair_clicks") + self._feature("doc_clicks"),
-            "ptm": lambda: ranking.borda(self.lists, self._wide[:, sltb_of(self.model)[1].index("ptm")]),
-            "dot": self._dot,
-            "network": lambda: self._network(loaded.network("ranker")),
-            "personal": lambda: self._personal,
-            "slate": lambda: loaded.ranking.slate(self.lists, self._personal),
-        }
-        if name in simple:
-            scores = simple[name]()
-        elif name in NETWORKS:
-            scores = self._network(loaded.network(f"compare/{name}"))
-        else:
-            scores = loaded.trees(f"compare/{name}")(
-                {"features": self._wide[:, tree_columns(name, sltb_of(self.model)[1])]}
-            )
-        return ranking.falling(self.piece.requests.docs, scores)
+    def score(self, candidates: Candidates) -> Array:
+        return ranking.pclick(candidates.lists, candidates.release.ranking.choices.features)
 
 
-def as_lists(rows: Ragged, values: Array | pa.Array) -> pa.ListArray:
-    return pa.ListArray.from_arrays(rows.offsets.astype(np.int32), values)
+class TopicProfile(Ranker):
+    """Merges the engine's order with the match of each document's topics to the user's (PTM)."""
+
+    @property
+    def file(self) -> str:
+        return TOPICS
+
+    def score(self, candidates: Candidates) -> Array:
+        return ranking.borda(candidates.lists, candidates.wide[:, candidates.release.wide_features.index("ptm")])
 
 
-def ordered(piece: Piece, scores: Array) -> dict[str, pa.ListArray]:
-    """The columns `doc_ids` and `scores`, best first."""
-    docs = piece.requests.docs
-    order = np.lexsort((-scores, docs.owner))
-    ids = piece.request_rows["results"].combine_chunks().flatten()
-    return {"doc_ids": as_lists(docs, ids.take(order)), "scores": as_lists(docs, scores[order])}
+@dataclass(frozen=True)
+class TreeBaseline(Ranker):
+    """LambdaMART on SLTB's features and on all of the personal ranker's, apart from those named in `without`."""
+
+    without: tuple[str, ...] = ()
+
+    @property
+    def file(self) -> str:
+        return f"compare/{self.name}.txt"
+
+    def columns(self, names: list[str]) -> list[int]:
+        return [at for at, name in enumerate(names) if name not in self.without]
+
+    def score(self, candidates: Candidates) -> Array:
+        features = candidates.wide[:, self.columns(candidates.release.wide_features)]
+        return candidates.release.trees(f"compare/{self.name}")({"features": features})
+
+
+class PaperNetwork(Ranker):
+    """One of the variants of the hierarchical RNN in its paper, which `name` picks."""
+
+    @property
+    def file(self) -> str:
+        return f"compare/{self.name}.safetensors"
+
+    def score(self, candidates: Candidates) -> Array:
+        return candidates.scored_by(candidates.release.network(f"compare/{self.name}"))
+
+
+class NetworkAlone(Ranker):
+    """The personal ranker's network, without the trees that it is blended with."""
+
+    def score(self, candidates: Candidates) -> Array:
+        return candidates.scored_by(candidates.release.network("ranker"))
+
+
+class Personal(Ranker):
+    """The personal ranker as validation chose it, which for a small log may be a simpler order."""
+
+    def score(self, candidates: Candidates) -> Array:
+        return candidates.personal_scores
+
+
+class PersonalSlate(Ranker):
+    """The personal ranker and then Seq2Slate. This is what slates and the exported scorer give."""
+
+    def score(self, candidates: Candidates) -> Array:
+        return candidates.release.ranking.slate(candidates.lists, candidates.personal_scores)
+
+
+class DotProduct(Ranker):
+    """The dot product of the published profile and document vectors, beside the engine's position."""
+
+    def score(self, candidates: Candidates) -> Array:
+        network, weight = candidates.release.module("ranker"), candidates.release.ranking.choices.position_weight
+        return np.asarray(
+            candidates.scored_by(runner(network, network.affinity)) + weight * ranking.logged(candidates.lists)
+        )
+
+
+RANKERS = {
+    ranker.name: ranker
+    for ranker in (
+        Logged("logged", "logged order"),
+        Popularity("popularity", "popularity"),
+        PClick("pclick", "P-Click"),
+        TopicProfile("ptm", "PTM", nightly=False),
+        TreeBaseline("sltb", "SLTB", nightly=False, without=("ptm",)),
+        TreeBaseline("sltb_ptm", "SLTB+PTM", nightly=False),
+        *(PaperNetwork(name, variant.label, nightly=False) for name, variant in PAPER_VARIANTS.items()),
+        NetworkAlone("network", "personal ranker, network alone", nightly=False),
+        Personal("personal", "personal ranker"),
+        PersonalSlate("slate", "Slatewise, live"),
+        DotProduct("dot", "dot product + logged", nightly=False),
+    )
+}
+NIGHTLY = tuple(name for name, ranker in RANKERS.items() if ranker.nightly)
+COMPARED = tuple(name for name, ranker in RANKERS.items() if ranker.file)

@@ -8,21 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slatewise.features.artefacts import Artefacts, Slots
+from slatewise.features.artefacts import Artefacts, ReleaseCache
 from slatewise.features.entities.batches import EntityBatches
 from slatewise.features.entities.recall import Recall
 from slatewise.features.lexicon import Texts
+from slatewise.features.ranking.sltb import Sltb
 from slatewise.infra.arrays import Array, Arrays
-from slatewise.infra.frames import lasting
+from slatewise.infra.frames import exempt_from_gc
 from slatewise.infra.settings import Panel, Settings
 from slatewise.infra.store import Place
+from slatewise.scoring import format_2
 from slatewise.serving.panels import Panels
-from slatewise.serving.ranking import Network, Ranking, Recipe
+from slatewise.serving.ranking import Network, Ranking, RankingChoices
 
 if TYPE_CHECKING:
-    from slatewise.features.entities.statistics import Knowledge
+    from slatewise.features.entities.statistics import EntityStatistics
 
-RECIPE, INDEX = "recipe.json", "entities.faiss"
+RANKING_CHOICES, INDEX = "recipe.json", "entities.faiss"
+SHARED_CLICK_STATS = "shared_crowd"
+TOPICS, WIDE_FEATURES = "compare/topics.safetensors", "compare/features.json"
 NETWORKS = ("ranker", "slate", "matcher", "panel")
 
 
@@ -44,23 +48,24 @@ class Model:
     def of(cls, place: Place, settings: Settings, **options: Any) -> Model:
         return cls.at(place, **{"panel": settings.panel, "device": settings.train.device} | options)
 
-    def __call__(self) -> Loaded:
-        return _loaded.get(self.files.place, self, lambda: Loaded(self))
+    def __call__(self) -> LoadedRelease:
+        return _loaded.get(self.files.place, self, lambda: LoadedRelease(self))
 
     def weights(self, name: str) -> Place:
         return self.files.place / ("judged/" * self.judged + name + ("" if "." in name else ".safetensors"))
 
     def not_finite(self) -> list[str]:
-        """The networks that hold a NaN or an infinity."""
-        stored = (name for name in NETWORKS if self.weights(name).exists())
+        """Return the networks whose shipped weights hold a NaN or an infinity."""
+        shipped = replace(self, judged=False)
+        stored = (name for name in NETWORKS if shipped.weights(name).exists())
         return [
             name
             for name in stored
-            if not all(np.isfinite(each).all() for each in self.weights(name).read_arrays().values())
+            if not all(np.isfinite(each).all() for each in shipped.weights(name).read_arrays().values())
         ]
 
 
-_loaded: Slots[Loaded] = Slots()
+_loaded: ReleaseCache[LoadedRelease] = ReleaseCache()
 
 
 def runner(module: Any, method: Any = None) -> Network:
@@ -83,7 +88,7 @@ def tree_runner(file: Place, threads: int = 1) -> Network:
     return lambda arrays: np.asarray(booster.predict(arrays["features"].astype(np.float32), num_threads=threads))
 
 
-class Loaded:
+class LoadedRelease:
     def __init__(self, model: Model) -> None:
         self.model, self.files = model, model.files()
         self._modules: dict[str, Any] = {}
@@ -91,9 +96,9 @@ class Loaded:
         self._trees: dict[str, Network] = {}
 
     @cached_property
-    def shipped(self) -> Loaded:
+    def shipped(self) -> LoadedRelease:
         """The same release after its last step."""
-        return Loaded(replace(self.model, judged=False))
+        return LoadedRelease(replace(self.model, judged=False))
 
     def module(self, name: str) -> Any:
         from slatewise.infra.devices import scoring_device
@@ -101,25 +106,36 @@ class Loaded:
 
         if name not in self._modules:
             network = files.load(self.model.weights(name).read())
-            self._modules[name] = lasting(network.to(scoring_device(self.model.device)))
+            self._modules[name] = exempt_from_gc(network.to(scoring_device(self.model.device)))
         return self._modules[name]
 
     def trees(self, name: str) -> Network:
         if name not in self._trees:
-            self._trees[name] = lasting(tree_runner(self.files.place / f"{name}.txt"))
+            self._trees[name] = exempt_from_gc(tree_runner(self.files.place / f"{name}.txt"))
         return self._trees[name]
 
     def network(self, name: str) -> Network:
         return self.trees(name) if name == "trees" else runner(self.module(name))
 
     @cached_property
-    def _recipe(self) -> Recipe:
-        return Recipe(**(self.files.place / RECIPE).read_json())
+    def _choices(self) -> RankingChoices:
+        return RankingChoices.load((self.files.place / RANKING_CHOICES).read_json())
 
     @property
     def ranking(self) -> Ranking:
         """Not kept, since it refers back to this."""
-        return Ranking(self._recipe, self.files.catalogue, self.network)
+        return Ranking(self._choices, self.files.catalogue, self.network)
+
+    @cached_property
+    def sltb(self) -> Sltb:
+        return Sltb((self.files.place / TOPICS).read_arrays()["topics"])
+
+    @cached_property
+    def wide_features(self) -> list[str]:
+        """The features that the tree baselines were trained on."""
+        return list(
+            (self.files.place / WIDE_FEATURES).read_json() or [*self._choices.features, *format_2.SLTB_FEATURES]
+        )
 
     def entity_vectors(self, name: str) -> Array:
         matcher, entities = self.module(name), self.files.entities
@@ -153,25 +169,34 @@ class Loaded:
         return vector_index.visiting_order(self.index)
 
     @cached_property
-    def knowledge(self) -> Knowledge:
-        known = self.files.knowledge
+    def statistics(self) -> EntityStatistics:
+        known = self.files.statistics
         known = known.where(known.pairs["part"] < 3) if self.model.judged else known
         return known.shared() if self.model.shared else known
 
-    def panels_from(self, recall: Recall, ranked: bool = True) -> Panels:
+    def panels_from(self, recall: Recall) -> Panels:
+        """Return the panels that this release makes from what `recall` finds: by its ranker, or else by rule."""
+        if not self.model.weights("panel").exists():
+            return self.unranked_panels(recall)
+        ranker = self.module("panel")
+        return replace(
+            self.unranked_panels(recall, ranker.config.names or format_2.PANEL_FEATURES), ranker=runner(ranker)
+        )
+
+    def unranked_panels(self, recall: Recall, features: list[str] | None = None) -> Panels:
         matcher, options = self.module("matcher"), self.model.panel
-        ranker = runner(self.module("panel")) if ranked and self.model.weights("panel").exists() else None
         return Panels(
             recall,
             self.index,
             matcher.config.buckets,
             runner(matcher),
-            ranker,
+            None,
             self.files.place.name,
             options.size,
             options.explore,
+            features,
         )
 
     @cached_property
     def panels(self) -> Panels:
-        return lasting(self.panels_from(Recall(self.knowledge)))
+        return exempt_from_gc(self.panels_from(Recall(self.statistics)))

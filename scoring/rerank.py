@@ -11,18 +11,29 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features.ranking.click_stats import Snapshot
-from slatewise.features.ranking.spark.request_batches import Piece
-from slatewise.scoring.rankers import Scores, ordered
-from slatewise.scoring.release import Model
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline
+from slatewise.features.ranking.spark.request_batches import RequestBatch
+from slatewise.infra.search_columns import REQUEST_COLUMNS
+from slatewise.scoring.candidates import Candidates
+from slatewise.scoring.rankers import RANKERS
+from slatewise.scoring.release import SHARED_CLICK_STATS, Model
 
 SCHEMA = "file string, line long, request_id string, doc_ids array<string>, scores array<double>"
-SHARED_CROWD = "shared_crowd"
 
 
 def requests(rows: DataFrame) -> DataFrame:
     key = F.xxhash64("file", "line", "request_id").alias("search_key")
     return rows.select(
-        "file", "line", "request_id", key, "user_id", "time", F.col("time").alias("cutoff"), "query", "results"
+        "file",
+        "line",
+        "request_id",
+        key,
+        "user_id",
+        "time",
+        F.col("time").alias("cutoff"),
+        "query",
+        "results",
+        *(column.name for column in REQUEST_COLUMNS),
     )
 
 
@@ -38,17 +49,25 @@ def as_given(rows: DataFrame) -> DataFrame:
 
 @lru_cache(maxsize=1)
 def _snapshot(model: Model) -> Snapshot:
-    return Snapshot(model.weights(SHARED_CROWD).read_arrays())
+    return Snapshot(model.weights(SHARED_CLICK_STATS).read_arrays())
 
 
 @dataclass(frozen=True)
-class Visitor:
+class Reranker:
     model: Model
     ranker: str
 
-    def __call__(self, piece: Piece) -> Iterator[dict[str, Any]]:
+    def __call__(self, request_batch: RequestBatch) -> Iterator[dict[str, Any]]:
         if self.model.shared:
-            piece = replace(piece, totals=_snapshot(self.model)(piece.requests))
-        yield {name: piece.request_rows[name] for name in ("file", "line", "request_id")} | ordered(
-            piece, Scores(self.model, piece)(self.ranker)
-        )
+            request_batch = replace(request_batch, totals=_snapshot(self.model)(request_batch.requests))
+        candidates = Candidates(self.model(), request_batch)
+        asked = {name: request_batch.request_rows[name] for name in ("file", "line", "request_id")}
+        yield asked | candidates.ordered(RANKERS[self.ranker](candidates))
+
+
+def ranked(pipeline: FeaturePipeline, rows: DataFrame, count: int, reranker: Reranker) -> DataFrame:
+    """Return the answers to `count` parsed requests. A list of under two results needs no model."""
+    short, others = rows.where("size(results) < 2"), rows.where("size(results) > 1")
+    if (earliest := others.agg(F.min("time")).collect()[0][0]) is None:
+        return as_given(short)
+    return as_given(short).union(pipeline.map_requests(requests(others), earliest, reranker, SCHEMA, count=count))

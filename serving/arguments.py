@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from slatewise.infra.clock import epoch_micros
+from slatewise.infra.clock import epoch_micros, micros
 from slatewise.infra.text import query_key
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def instant(time: Any, zone: str) -> int:
@@ -27,8 +25,7 @@ def instant(time: Any, zone: str) -> int:
             moment = datetime.fromisoformat(time.strip())
         except (AttributeError, TypeError, ValueError):
             raise ValueError(f"{str(time)[:40]!r} is not a datetime, an ISO 8601 time or an epoch number.") from None
-    zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC if zone == "UTC" else ZoneInfo(zone))
-    return int((zoned - _EPOCH) // timedelta(microseconds=1))
+    return micros(moment, UTC if zone == "UTC" else ZoneInfo(zone))  # UTC needs no zone database
 
 
 def identifier(value: Any) -> str:

@@ -48,6 +48,7 @@ class Panels:
     release: str = ""
     slots: int = 10
     explore: float = 0
+    features: list[str] | None = None  # those that the ranker was trained on
 
     def vectors(self, texts: Texts) -> Array:
         return self.encoder(texts.encoder_inputs(self.buckets))
@@ -55,7 +56,7 @@ class Panels:
     def candidates(self, queries: Sequence[str], least: int) -> tuple[Recalled, Array]:
         texts = Texts(queries)
         vectors = self.vectors(texts)
-        recalled = self.recall(queries, texts, self.index.search(vectors, least)[1], least)
+        recalled = self.recall(queries, texts, self.index.search(vectors, least)[1], least, self.features)
         entities = recalled.entities
         return recalled, np.einsum("ij,ij->i", vectors[entities.owner], self.index.reconstruct_batch(entities.values))
 

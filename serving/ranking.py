@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -62,38 +63,45 @@ def falling(rows: Ragged, scores: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RankingChoices:
     """What validation chose for a release."""
 
     features: list[str]
     ranker: str = "logged"  # or `pclick`, or `personal`
     trees: float = 0  # their weight beside the network
-    seen: tuple[float, ...] = (1,)  # the chance that each position is seen
+    propensity: tuple[float, ...] = (1,)  # the chance that each position is seen
     prior: float = 0  # how much of that goes back into the score
     position_weight: float = 1  # of ln(position), against a dot product of the published vectors
     slate_head: int = 0  # 0 where the slate stage passes its input through
 
+    def dump(self) -> dict[str, Any]:
+        return {"seen" if name == "propensity" else name: value for name, value in asdict(self).items()}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> RankingChoices:
+        return cls(**{"propensity" if name == "seen" else name: value for name, value in stored.items()})
+
 
 @dataclass(frozen=True)
 class Ranking:
-    recipe: Recipe
+    choices: RankingChoices
     catalogue: Catalogue
     networks: Callable[[str], Network]  # `ranker`, `trees` or `slate`
 
     def blend(self, lists: Arrays) -> Array:
-        recipe = self.recipe
+        choices = self.choices
         scores = network_scores(lists, self.catalogue, self.networks("ranker"))
-        if recipe.trees:
-            scores += recipe.trees * self.networks("trees")({"features": lists["features"]}).ravel()
-        return scores + recipe.prior * np.log(recipe.seen).take(Ragged.load(lists, "docs").place, mode="clip")
+        if choices.trees:
+            scores += choices.trees * self.networks("trees")({"features": lists["features"]}).ravel()
+        return scores + choices.prior * np.log(choices.propensity).take(Ragged.load(lists, "docs").place, mode="clip")
 
     def personal(self, lists: Arrays) -> Array:
-        if self.recipe.ranker == "personal":
+        if self.choices.ranker == "personal":
             return self.blend(lists)
-        return pclick(lists, self.recipe.features) if self.recipe.ranker == "pclick" else logged(lists)
+        return pclick(lists, self.choices.features) if self.choices.ranker == "pclick" else logged(lists)
 
     def slate(self, lists: Arrays, personal: Array) -> Array:
-        size = self.recipe.slate_head
+        size = self.choices.slate_head
         return slate_scores(lists, personal, self.catalogue, self.networks("slate"), size) if size else personal
 
 

@@ -14,17 +14,17 @@ import numpy as np
 from safetensors.numpy import load, load_file
 
 from slatewise.features.entities.recall import Recall
-from slatewise.features.entities.statistics import Entities, Knowledge
+from slatewise.features.entities.statistics import Entities, EntityStatistics
 from slatewise.features.ranking.click_stats import Snapshot
 from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
-from slatewise.features.ranking.vector_space import Catalogue, Space
+from slatewise.features.ranking.vector_space import Catalogue, VectorSpace
 from slatewise.infra.arrays import Array, Arrays
-from slatewise.infra.text import key_rows, keys_of, query_terms, signatures
+from slatewise.infra.search_columns import REQUEST_COLUMNS
 from slatewise.serving import arguments
 from slatewise.serving.panels import Panels
-from slatewise.serving.ranking import Network, Ranking, Recipe
+from slatewise.serving.ranking import Network, Ranking, RankingChoices
 
 
 class Scorer:
@@ -58,8 +58,10 @@ class Scorer:
 
     @cached_property
     def _ranking(self) -> tuple[Ranking, Snapshot]:
-        catalogue = Catalogue(Space.load(self._arrays("space")), self._arrays("catalogue"))
-        return Ranking(Recipe(**self.facts["recipe"]), catalogue, self._network), Snapshot(self._arrays("crowd"))
+        catalogue = Catalogue(VectorSpace.load(self._arrays("space")), self._arrays("catalogue"))
+        return Ranking(RankingChoices.load(self.facts["recipe"]), catalogue, self._network), Snapshot(
+            self._arrays("crowd")
+        )
 
     def _history(self, state: bytes | None, session: Sequence[Mapping[str, Any]], now: int) -> History:
         searches = (arguments.search(each, self._zone) for each in session or ())
@@ -82,38 +84,34 @@ class Scorer:
         time: datetime | str | float,
         state: bytes | None = None,
         session: Sequence[Mapping[str, Any]] = (),
+        **columns: Any,
     ) -> list[str]:
         """`results`, best first. A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
 
         `state` is the user's from `user_profiles`. `session` holds their searches since the release:
         `time`, `query`, `results`, and `clicks` with `doc_id`, `time` and optionally `dwell_seconds` and `grade`.
+        `columns` are any further columns that a request to `slatewise rerank` may have.
         """
-        now, key = np.array([arguments.instant(time, self._zone)]), arguments.query(query)
-        history = self._history(state, session, int(now[0]))
+        if unknown := columns.keys() - {column.name for column in REQUEST_COLUMNS}:
+            raise TypeError(f"A request has no column {min(unknown)}.")
+        now = arguments.instant(time, self._zone)
+        history = self._history(state, session, now)
         if len(results) < 2 or "recipe" not in self.facts:
             return list(results)
-        ranking, crowd = self._ranking
-        request = Requests(
-            np.zeros(1, np.int64),
-            now,
-            now,
-            keys_of([key]),
-            query_terms([key]),
-            signatures([key]),
-            key_rows([map(arguments.identifier, results)]),
-        )
-        lists = Featurizer(history, ranking.catalogue)(request, crowd(request))
+        ranking, click_stats = self._ranking
+        request = Requests.single(arguments.query(query), map(arguments.identifier, results), now, **columns)
+        lists = Featurizer(history, ranking.catalogue)(request, click_stats(request), ranking.choices.features)
         return [results[at] for at in np.argsort(-ranking.slate(lists, ranking.personal(lists)), kind="stable")]
 
     @cached_property
     def _panels(self) -> Panels:
         import faiss
 
-        knowledge = Knowledge.load(Entities.load(self._arrays("entities")), self._arrays("knowledge"))
+        statistics = EntityStatistics.load(Entities.load(self._arrays("entities")), self._arrays("knowledge"))
         index, facts = faiss.read_index(str(self.folder / "entities.faiss")), self.facts["panel"]
         ranker = self._network("panel") if facts["ranked"] else None
         return Panels(
-            Recall(knowledge),
+            Recall(statistics),
             index,
             facts["buckets"],
             self._network("matcher"),
@@ -121,6 +119,7 @@ class Scorer:
             self.release,
             facts["size"],
             facts["explore"],
+            facts["features"],
         )
 
     def recommend(self, query: str, top: int = 10) -> list[str]:
@@ -128,6 +127,6 @@ class Scorer:
         if "panel" not in self.facts:
             return []
         return [
-            self._panels.recall.knowledge.entities.ids[item.entity]
+            self._panels.recall.statistics.entities.ids[item.entity]
             for item in self._panels([arguments.query(query)], top)[0]
         ]

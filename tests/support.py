@@ -15,10 +15,11 @@ from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.spark.counting import count_before
-from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, Catalogue, Space
+from slatewise.features.ranking.text_encoders import WordVectors
+from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, Catalogue, VectorSpace
 from slatewise.infra.arrays import IdMap, unit
 from slatewise.infra.clock import SECOND
-from slatewise.infra.text import key_rows, keys_of, query_terms, signatures
+from slatewise.infra.text import keys_of
 from slatewise.jobs.cli import main
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -106,31 +107,22 @@ def search(second, query="q", results=("a", "b", "c"), clicks=()):
     return {"time": second * SECOND, "query": query, "results": list(results), "clicks": listed}
 
 
-def catalogue_of(titles, dim=8):
+def catalogue_of(titles, dim=8, encoder=WordVectors):
     words = sorted({word for title in titles.values() for word in title.split()})
     vectors = unit(np.random.default_rng(0).normal(size=(len(words) + 1, dim)))
     vectors[0] = 0
-    none = np.zeros(0, np.int64)
-    space = Space(
-        IdMap(keys_of(words)), vectors, np.ones(len(words) + 1, np.float32), IdMap(none), none, np.zeros((0, 17))
-    )
-    return Catalogue(
-        space, space.describe([BLANK_DOCUMENT, *({"doc_id": doc, "title": title} for doc, title in titles.items())])
-    )
+    none, idf = np.zeros(0, np.int64), np.ones(len(words) + 1, np.float32)
+    space = VectorSpace(IdMap(keys_of(words)), idf, encoder(vectors, idf), IdMap(none), none, np.zeros((0, 17)))
+    return Catalogue(space, describe_documents(space, titles))
+
+
+def describe_documents(space, titles):
+    return space.describe([BLANK_DOCUMENT, *({"doc_id": doc, "title": title} for doc, title in titles.items())])
 
 
 def requests_of(searches, cutoffs=None):
-    time, queries = np.array([each["time"] for each in searches]), [each["query"] for each in searches]
-    docs = key_rows(each["results"] for each in searches)
-    return Requests(
-        0 * time,
-        time,
-        time if cutoffs is None else np.array(cutoffs),
-        keys_of(queries),
-        query_terms(queries),
-        signatures(queries),
-        docs,
-    )
+    queries, results, time = ([each[name] for each in searches] for name in ("query", "results", "time"))
+    return Requests.of(queries, results, np.array(time), None if cutoffs is None else np.array(cutoffs))
 
 
 def counted(events, key, time):

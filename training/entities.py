@@ -13,9 +13,9 @@ import torch
 
 from slatewise.features.artefacts import EDGES, Artefacts
 from slatewise.features.entities.batches import EntityBatches
-from slatewise.features.entities.recall import Recall
+from slatewise.features.entities.recall import Recall, feature_names
 from slatewise.features.entities.spark import entity_graph
-from slatewise.features.entities.statistics import CLICK, DOCUMENT, Knowledge
+from slatewise.features.entities.statistics import CLICK, DOCUMENT, EntityStatistics
 from slatewise.features.lexicon import Texts, row_sums
 from slatewise.infra import stream
 from slatewise.infra.arrays import Array, Arrays, Ragged, mix, stacked
@@ -29,11 +29,11 @@ from slatewise.scoring.release import Model
 from slatewise.serving import panels
 from slatewise.training.loop import Schedule
 from slatewise.training.ranker import sample
-from slatewise.training.trainer import Collate, Lesson, School
+from slatewise.training.trainer import Collate, Trainer, TrainingRun
 
 FOLDS = 5
 FEW_QUERIES, FEW_ENTITIES = 20_000, 50_000
-MOST_QUERIES, ROW_QUERIES, LEAST_TO_FIT = 12_000, 8, 60
+MOST_QUERIES, ROW_QUERIES, LEAST_TO_TRAIN = 12_000, 8, 60
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ class MatcherBatches:
         return EntityBatches(self.files().entities, self.buckets, self.frequency, self.seed)
 
 
-def matcher_lessons(school: School, name: str, encoder: str) -> list[Lesson]:
-    artefacts, plan, buckets = school.model().files, school.plan, school.plan.facts["buckets"]
+def matcher_runs(trainer: Trainer, name: str, encoder: str) -> list[TrainingRun]:
+    artefacts, plan, buckets = trainer.model().files, trainer.plan, trainer.plan.facts.buckets
 
     def network() -> Matcher:
-        matcher = Matcher(MatcherConfig(plan.entities, buckets, school.settings.matcher.dim, encoder))
-        if earlier := school.inherited(f"{name}.safetensors"):
+        matcher = Matcher(MatcherConfig(plan.entities, buckets, trainer.settings.matcher.dim, encoder))
+        if earlier := trainer.inherited(f"{name}.safetensors"):
             old, old_rows = (
                 files.load(earlier.read()).state_dict(),
-                Artefacts(school.lake / f"models/{plan.warm_from}")().entity_rows,
+                Artefacts(trainer.lake / f"models/{plan.warm_from}")().entity_rows,
             )
             rows = torch.tensor([old_rows.get(entity, -1) for entity in artefacts().entities.ids])
             ids = torch.where((rows >= 0)[:, None], old["ids.weight"][rows], matcher.ids.weight.detach())
@@ -63,9 +63,9 @@ def matcher_lessons(school: School, name: str, encoder: str) -> list[Lesson]:
         return matcher
 
     streams = (
-        school.rows("matches", "fit"),
-        school.rows("matches", "stage", "valid"),
-        school.rows("matches", *PARTS[1:]),
+        trainer.rows("matches", "train"),
+        trainer.rows("matches", "stacking", "validation"),
+        trainer.rows("matches", *PARTS[1:]),
     )
 
     def batches_of(rows: stream.Stream) -> MatcherBatches:
@@ -73,17 +73,17 @@ def matcher_lessons(school: School, name: str, encoder: str) -> list[Lesson]:
         frequency = np.zeros(plan.entities)
         for some in rows.batches(100_000, lambda packs: {"entity": np.concatenate([p["entity"] for p in packs])}):
             frequency += np.bincount(some["entity"], minlength=plan.entities)
-        return MatcherBatches(artefacts, buckets, frequency, school.settings.seed)
+        return MatcherBatches(artefacts, buckets, frequency, trainer.settings.seed)
 
     schedule = Schedule(
-        min(school.settings.train.epochs, 3), rate=1e-3, table_rate=0.1, patience=1 if len(streams[0]) > 50_000 else 6
+        min(trainer.settings.train.epochs, 3), rate=1e-3, table_rate=0.1, patience=1 if len(streams[0]) > 50_000 else 6
     )
-    first, last = school.lessons(name, network, streams, batches_of(streams[0]), (64, 512), schedule)
+    first, last = trainer.training_runs(name, network, streams, batches_of(streams[0]), (64, 512), schedule)
     return [first, replace(last, collate=batches_of(streams[2]))]
 
 
 @dataclass(frozen=True)
-class Exercise:
+class Replay:
     """Recall from the parts before `cut`, without one fold of queries; predict the clicks of `parts`."""
 
     cut: int
@@ -92,57 +92,57 @@ class Exercise:
     share: tuple[int, int] = (0, 1)  # which of how many slices of the queries
 
 
-def exercises(queries: int, entities: int, cores: int, warm: bool) -> list[Exercise]:
+def replays(queries: int, entities: int, cores: int, warm: bool) -> list[Replay]:
     """History is replayed at several cuts; where queries are few, also as if each were new."""
-    natural = [Exercise(1, (1, 2, 3), share=(at, cores)) for at in range(cores)]
+    natural = [Replay(1, (1, 2, 3), share=(at, cores)) for at in range(cores)]
     if warm or queries >= FEW_QUERIES or entities >= FEW_ENTITIES:
-        return natural + [Exercise(cut, (cut,)) for cut in (0, -1) if not warm]
+        return natural + [Replay(cut, (cut,)) for cut in (0, -1) if not warm]
     return natural + [
-        Exercise(cut, (cut,), fold)
+        Replay(cut, (cut,), fold)
         for cut, fold in product(range(-2, 3), (None, *range(FOLDS)))
         if fold is not None or cut < 1
     ]
 
 
-def graphs(known: Knowledge, edges: Arrays, seed: int) -> Callable[[int], Knowledge]:
+def graphs(known: EntityStatistics, edges: Arrays, seed: int) -> Callable[[int], EntityStatistics]:
     """For a cut, the knowledge with the graph as it was then. A later graph holds the clicks to be predicted."""
 
     @cache
-    def before(part: int) -> Knowledge:
+    def before(part: int) -> EntityStatistics:
         return replace(known, **entity_graph.graph_before(edges, part, len(known.entities), seed))  # type: ignore[arg-type]
 
     # Cuts with no edge between them share a graph.
     return lambda cut: before(int(later.min())) if len(later := edges["part"][edges["part"] >= cut]) else known
 
 
-def _rows(model: Model, exercise: Exercise, known: Knowledge) -> Iterator[dict[str, object]]:
+def _rows(model: Model, replay: Replay, known: EntityStatistics, names: list[str]) -> Iterator[dict[str, object]]:
     part, fold = known.pairs["part"], keys_of(known.queries)[known.pairs["query"]] % FOLDS
-    recalled_from = known.where((part < exercise.cut) & (fold != exercise.fold))
+    recalled_from = known.where((part < replay.cut) & (fold != replay.fold))
     # The matcher has learned from the fit period, so its say is honest only on later clicks.
-    honest = exercise.cut == 1 and exercise.fold is None
+    honest = replay.cut == 1 and replay.fold is None
     recall = Recall(recalled_from)
-    finder = model().panels_from(recall, ranked=False) if honest else None
-    for target in exercise.parts:
+    finder = model().unranked_panels(recall, names) if honest else None
+    for target in replay.parts:
         asked = known.where(
             (part == target)
             & np.isin(known.pairs["kind"], (CLICK, DOCUMENT))
-            & ((exercise.fold is None) | (fold == exercise.fold))
+            & ((replay.fold is None) | (fold == replay.fold))
         )
         clicks, draws = (
             asked.matrix("weight", CLICK, DOCUMENT),
-            mix(keys_of(asked.queries), 100 * exercise.cut + target),
+            mix(keys_of(asked.queries), 100 * replay.cut + target),
         )
-        chosen = np.argsort(draws)[:MOST_QUERIES][exercise.share[0] :: exercise.share[1]]
+        chosen = np.argsort(draws)[:MOST_QUERIES][replay.share[0] :: replay.share[1]]
         for rows in (chosen[at : at + QUERIES_AT_ONCE] for at in range(0, len(chosen), QUERIES_AT_ONCE)):
             queries = [asked.queries[row] for row in rows]
             if finder:
                 recalled, cosines = finder.candidates(queries, panels.LEAST_RECALLED)
             else:
-                recalled = recall(queries, Texts(queries), np.full((len(rows), 1), -1), panels.LEAST_RECALLED)
+                recalled = recall(queries, Texts(queries), np.full((len(rows), 1), -1), panels.LEAST_RECALLED, names)
                 cosines = np.zeros(len(recalled.features), np.float32)
             entities, people = recalled.entities, row_sums(clicks[rows])
             # A query that is only treated as new counts for less, and its popularity for little: new ones are rare.
-            weight = np.minimum(np.sqrt(people), 10) if exercise.fold is None else 0.3 * people**0.2
+            weight = np.minimum(np.sqrt(people), 10) if replay.fold is None else 0.3 * people**0.2
             gains = (
                 np.asarray(clicks[rows[entities.owner], entities.values]).ravel() * (weight / people)[entities.owner]
             )
@@ -170,39 +170,43 @@ def _panel_batches(packs: list[Arrays]) -> Arrays:
     }
 
 
-def train_entities(school: School) -> None:
-    plan, settings = school.plan, school.settings
-    school.run(matcher_lessons(school, "matcher", settings.matcher.encoder))
-    model = school.model(judged=True)
-    write_index(school.spark, model, settings.matcher.exact_below, settings.seed)
-    earlier, cores = school.inherited("panel.safetensors"), school.spark.sparkContext.defaultParallelism
-    work = exercises(len(model.files().knowledge.queries), plan.entities, cores, bool(earlier))
-    edges = school.lake / EDGES
+def train_entities(trainer: Trainer) -> None:
+    plan, settings = trainer.plan, trainer.settings
+    trainer.run(matcher_runs(trainer, "matcher", settings.matcher.encoder))
+    model = trainer.model(judged=True)
+    write_index(trainer.spark, model, settings.matcher.exact_below, settings.seed)
+    earlier, cores = trainer.inherited("panel.safetensors"), trainer.spark.sparkContext.defaultParallelism
+    work = replays(len(model.files().statistics.queries), plan.entities, cores, bool(earlier))
+    edges, names = trainer.lake / EDGES, files.load(earlier.read()).config.names if earlier else feature_names()
 
     def make_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        known_at = graphs(model.files().knowledge, edges.read_arrays(), settings.seed)
+        known_at = graphs(model.files().statistics, edges.read_arrays(), settings.seed)
         for task in (task for batch in batches for task in batch["id"].to_pylist()):
             for each in work[task::cores]:
-                yield pa.RecordBatch.from_pylist(list(_rows(model, each, known_at(each.cut))), stream.ARROW)
+                yield pa.RecordBatch.from_pylist(list(_rows(model, each, known_at(each.cut), names)), stream.ARROW)
 
-    rows = school.spark.range(cores, numPartitions=cores).mapInArrow(make_rows, stream.SCHEMA)
-    plan.versions["panels"] = stream.write(school.lake.table("features/panels"), rows, settings.train.processes)
-    streams = (school.rows("panels", "stage"), school.rows("panels", "valid"), school.rows("panels", "valid", "gate"))
-    if not earlier and (len(streams[0]) < LEAST_TO_FIT or not len(streams[1])):
+    rows = trainer.spark.range(cores, numPartitions=cores).mapInArrow(make_rows, stream.SCHEMA)
+    plan.versions["panels"] = stream.write(trainer.lake.table("features/panels"), rows, settings.train.processes)
+    streams = (
+        trainer.rows("panels", "stacking"),
+        trainer.rows("panels", "validation"),
+        trainer.rows("panels", "validation", "test"),
+    )
+    if not earlier and (len(streams[0]) < LEAST_TO_TRAIN or not len(streams[1])):
         plan.notes["entity ranker"] = (
             "Too few entity clicks to learn from, so entities are ranked by rule: own clicks, then words, then"
             " popularity."
         )
-        plan.facts["fell_back"] = True
+        plan.facts.fell_back = True
         return
 
     def network() -> PanelRanker:
         if earlier:
             return files.load(earlier.read())
         features = torch.from_numpy(sample(streams[0], 3000, ("features",))["features"])
-        ranker = PanelRanker(PanelConfig(features.shape[1]))
+        ranker = PanelRanker(PanelConfig(len(names), names=names))
         ranker.standardise.calibrate(features)
         return ranker
 
     schedule = Schedule(settings.train.epochs, rate=4e-3, weight_decay=0.05, patience=2)
-    school.run(school.lessons("panel", network, streams, lambda: _panel_batches, (16, 64), schedule))
+    trainer.run(trainer.training_runs("panel", network, streams, lambda: _panel_batches, (16, 64), schedule))

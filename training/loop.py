@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from slatewise.models.base import Arrays, Batch, Learner, device_of, tensors
+from slatewise.models.base import Arrays, Batch, TrainableModel, device_of, tensors
 from slatewise.training import collective
 from slatewise.training.optimiser import Optimiser
 
@@ -47,14 +47,14 @@ class Checkpoints(Protocol):
 
 
 @torch.no_grad()
-def measure(model: Learner, batches: Iterable[Arrays]) -> float:
+def measure(model: TrainableModel, batches: Iterable[Arrays]) -> float:
     model.eval()
     sums = torch.zeros(2, dtype=torch.float64)
     for arrays in batches:
-        merit = model.merit(tensors(arrays, device_of(model)))
-        sums += torch.tensor([merit.sum().item(), len(merit)])
-    merit, count = collective.add_up(sums).tolist()
-    return merit / max(count, 1)
+        validation_score = model.validation_score(tensors(arrays, device_of(model)))
+        sums += torch.tensor([validation_score.sum().item(), len(validation_score)])
+    validation_score, count = collective.add_up(sums).tolist()
+    return validation_score / max(count, 1)
 
 
 def _ahead(batches: Iterable[Arrays], waits: list[float]) -> Iterator[Arrays]:
@@ -71,7 +71,7 @@ def _ahead(batches: Iterable[Arrays], waits: list[float]) -> Iterator[Arrays]:
             yield arrays
 
 
-def _epoch(model: Learner, optimiser: Optimiser, batches: Iterable[Arrays]) -> dict[str, float]:
+def _epoch(model: TrainableModel, optimiser: Optimiser, batches: Iterable[Arrays]) -> dict[str, float]:
     model.train()
     device, started = device_of(model), time.perf_counter()
     waits: list[float] = []
@@ -99,9 +99,9 @@ def _section(saved: Batch, name: str) -> Batch:
 
 
 def fit(
-    model: Learner,
+    model: TrainableModel,
     train: Source,
-    valid: Source | None,
+    validation: Source | None,
     schedule: Schedule,
     checkpoints: Checkpoints | None = None,
     label: str = "training",
@@ -113,8 +113,8 @@ def fit(
         progress, best = Progress(**saved[1]), _section(saved[0], "best")
         model.load_state_dict(_section(saved[0], "model"))
         optimiser.load(_section(saved[0], "optimiser"))
-    elif valid:
-        progress.best = measure(model, valid(0))
+    elif validation:
+        progress.best = measure(model, validation(0))
     while progress.epoch < min(schedule.epochs, progress.gained_in + schedule.patience):
         progress.epoch += 1
         torch.manual_seed(schedule.seed + 1000 * progress.epoch + collective.rank())
@@ -124,11 +124,11 @@ def fit(
         if not np.isfinite(record["loss"]):
             raise FloatingPointError(f"{label}: the loss is not finite in epoch {progress.epoch}")
         with optimiser.averaged():
-            if valid:
-                record["valid"] = measure(model, valid(0))
-            if not valid or record["valid"] > progress.best + WORTHWHILE * abs(progress.best):
+            if validation:
+                record["valid"] = measure(model, validation(0))
+            if not validation or record["valid"] > progress.best + WORTHWHILE * abs(progress.best):
                 progress.gained_in = progress.epoch
-            if not valid or record["valid"] > progress.best:
+            if not validation or record["valid"] > progress.best:
                 progress.best, progress.best_epoch = record.get("valid", 0), progress.epoch
                 best = _copy(model)
         progress.curve.append(record)

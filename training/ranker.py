@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import islice, product
 
 import numpy as np
@@ -11,35 +11,34 @@ import torch
 from slatewise.evaluation.metrics import average_precision
 from slatewise.features.artefacts import Artefacts
 from slatewise.features.ranking import batches
-from slatewise.features.ranking.featurizer import feature_names
-from slatewise.features.ranking.spark.position_bias import Bias
+from slatewise.features.ranking.spark import position_bias
 from slatewise.infra.arrays import Array, Arrays, Ragged, stacked
 from slatewise.infra.stream import Stream
 from slatewise.models import files, trees
-from slatewise.models.hrnn import Ranker, RankerConfig
-from slatewise.scoring.release import RECIPE, runner, tree_runner
+from slatewise.models.hrnn import PersonalRanker, RankerConfig
+from slatewise.scoring.release import RANKING_CHOICES, runner, tree_runner
 from slatewise.serving import ranking
-from slatewise.serving.ranking import Recipe
+from slatewise.serving.ranking import RankingChoices
 from slatewise.training.loop import Schedule
-from slatewise.training.trainer import Collate, Lesson, School, gain_and_error
+from slatewise.training.trainer import Collate, Trainer, TrainingRun, gain_and_error
 
-LEAST_TO_FIT, LEAST_TO_VALIDATE = 200, 30
+LEAST_TO_TRAIN, LEAST_TO_VALIDATE = 200, 30
 MOST_FOR_TREES, MOST_TO_VALIDATE = 50_000, 20_000
 
 
-def weighted(inputs: Arrays, seen: tuple[float, ...]) -> Arrays:
+def weighted(inputs: Arrays, propensity: tuple[float, ...]) -> Arrays:
     """Labels become gains, each divided by the chance that its position was seen."""
-    chance = np.take(seen, inputs.pop("shown_at"), mode="clip")
-    return inputs | {"gains": batches.gains(inputs.pop("labels"), np.mean(seen[:5]) / chance)}
+    chance = np.take(propensity, inputs.pop("shown_at"), mode="clip")
+    return inputs | {"gains": batches.gains(inputs.pop("labels"), np.mean(propensity[:5]) / chance)}
 
 
 @dataclass(frozen=True)
 class RankerBatches:
     files: Artefacts
-    seen: tuple[float, ...]
+    propensity: tuple[float, ...]
 
     def __call__(self) -> Collate:
-        return lambda packs: weighted(batches.inputs(batches.join(packs), self.files().catalogue), self.seen)
+        return lambda packs: weighted(batches.inputs(batches.join(packs), self.files().catalogue), self.propensity)
 
 
 def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
@@ -52,61 +51,66 @@ def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
 
 
 def fit_trees(
-    train: Stream, valid: Stream, seed: int, columns: list[int] | slice = slice(None), rounds: int = 150
+    train: Stream, validation: Stream, seed: int, columns: list[int] | slice = slice(None), rounds: int = 150
 ) -> bytes:
     def lists(rows: Stream, most: int) -> trees.Lists:
         some = sample(rows, most, ("features", "labels", "docs_lengths"))
         return trees.Lists(some["features"][:, columns], some["labels"], some["docs_lengths"])
 
     booster = trees.lambda_mart(
-        lists(train, MOST_FOR_TREES), lists(valid, MOST_TO_VALIDATE), batches.GAINS.tolist(), seed, rounds
+        lists(train, MOST_FOR_TREES), lists(validation, MOST_TO_VALIDATE), batches.GAINS.tolist(), seed, rounds
     )
     return booster.model_to_string().encode()
 
 
-def lessons(school: School, name: str, variant: str, table: str = "lists") -> list[Lesson]:
-    artefacts, fit = school.model().files, school.rows(table, "fit")
+def training_runs(trainer: Trainer, name: str, variant: str, table: str = "lists") -> list[TrainingRun]:
+    artefacts, training = trainer.model().files, trainer.rows(table, "train")
 
-    def network() -> Ranker:
-        if earlier := school.inherited(f"{name}.safetensors"):
+    def network() -> PersonalRanker:
+        if earlier := trainer.inherited(f"{name}.safetensors"):
             return files.load(earlier.read())
         space = artefacts().space
-        ranker = Ranker(RankerConfig(feature_names(artefacts().catalogue), space.dim, len(space.embedded), variant))
-        if len(fit):
-            ranker.standardise.calibrate(torch.from_numpy(sample(fit, 10_000, ("features",))["features"]))
+        ranker = PersonalRanker(RankerConfig(trainer.plan.facts.features, space.dim, len(space.embedded), variant))
+        if len(training):
+            ranker.standardise.calibrate(torch.from_numpy(sample(training, 10_000, ("features",))["features"]))
         return ranker
 
-    streams = fit, school.rows(table, "stage", "valid"), school.rows(table, "stage", "valid", "gate")
-    collate = RankerBatches(artefacts, Bias(**school.plan.facts["bias"]).clipped())
-    schedule = Schedule(school.settings.train.epochs, rate=4e-3, table_rate=0.02, weight_decay=0.05)
-    return school.lessons(name, network, streams, collate, (32, 256), schedule)
+    streams = (
+        training,
+        trainer.rows(table, "stacking", "validation"),
+        trainer.rows(table, "stacking", "validation", "test"),
+    )
+    collate = RankerBatches(artefacts, position_bias.clipped(trainer.plan.facts.bias))
+    schedule = Schedule(trainer.settings.train.epochs, rate=4e-3, table_rate=0.02, weight_decay=0.05)
+    return trainer.training_runs(name, network, streams, collate, (32, 256), schedule)
 
 
-def train_ranker(school: School) -> Recipe:
-    first, last = lessons(school, "ranker", "personal")
-    school.run([first, last])
-    if earlier := school.inherited(RECIPE):
-        recipe = Recipe(**earlier.read_json())
-        if kept := school.inherited("trees.txt"):
-            (school.folder / "trees.txt").write(kept.read())
+def train_ranker(trainer: Trainer) -> RankingChoices:
+    first, last = training_runs(trainer, "ranker", "personal")
+    trainer.run([first, last])
+    if earlier := trainer.inherited(RANKING_CHOICES):
+        choices = RankingChoices.load(earlier.read_json())
+        if kept := trainer.inherited("trees.txt"):
+            (trainer.folder / "trees.txt").write(kept.read())
     else:
-        recipe = _choose(school, first.train, first.valid or Stream(()))
-    school.plan.facts["position_weight"] = float(recipe.position_weight)
-    if recipe.ranker != "personal":
-        school.plan.facts["fell_back"] = True
-    (school.folder / RECIPE).write_json(asdict(recipe))
-    return recipe
+        choices = _choose(trainer, first.train, first.validation or Stream(()))
+    trainer.plan.facts.position_weight = float(choices.position_weight)
+    if choices.ranker != "personal":
+        trainer.plan.facts.fell_back = True
+    (trainer.folder / RANKING_CHOICES).write_json(choices.dump())
+    return choices
 
 
-def _choose(school: School, fit: Stream, valid: Stream) -> Recipe:
-    loaded, notes = school.model(judged=True)(), school.plan.notes
-    recipe = Recipe(feature_names(loaded.files.catalogue), seen=Bias(**school.plan.facts["bias"]).clipped())
-    if len(valid) < LEAST_TO_VALIDATE:
+def _choose(trainer: Trainer, training: Stream, validation: Stream) -> RankingChoices:
+    loaded, notes = trainer.model(judged=True)(), trainer.plan.notes
+    choices = RankingChoices(trainer.plan.facts.features, propensity=position_bias.clipped(trainer.plan.facts.bias))
+    if len(validation) < LEAST_TO_VALIDATE:
         notes["ranker"] = (
-            f"Too little to learn from ({len(fit) + len(valid):,} lists with a click), so the logged order is kept."
+            f"Too little to learn from ({len(training) + len(validation):,} lists with a click), so the logged"
+            " order is kept."
         )
-        return recipe
-    lists = sample(valid, MOST_TO_VALIDATE)
+        return choices
+    lists = sample(validation, MOST_TO_VALIDATE)
     docs = Ragged.load(lists, "docs")
 
     def precision(scores: Array) -> Array:
@@ -115,26 +119,26 @@ def _choose(school: School, fit: Stream, valid: Stream) -> Recipe:
     ranker = loaded.module("ranker")
     dot = ranking.network_scores(lists, loaded.files.catalogue, runner(ranker, ranker.affinity))
     against = max((3, 1, 0.5, 0.2, 0.1, 0), key=lambda weight: precision(dot + weight * ranking.logged(lists)).mean())
-    recipe = replace(recipe, position_weight=against)
-    options = {"pclick": precision(ranking.pclick(lists, recipe.features))}
-    if len(fit) >= LEAST_TO_FIT:
-        (school.folder / "trees.txt").write(fit_trees(fit, valid, school.settings.seed))
+    choices = replace(choices, position_weight=against)
+    options = {"pclick": precision(ranking.pclick(lists, choices.features))}
+    if len(training) >= LEAST_TO_TRAIN:
+        (trainer.folder / "trees.txt").write(fit_trees(training, validation, trainer.settings.seed))
         network = ranking.network_scores(lists, loaded.files.catalogue, loaded.network("ranker"))
         boosted, position = (
-            tree_runner(school.folder / "trees.txt", 0)(lists),
-            np.log(recipe.seen).take(docs.place, mode="clip"),
+            tree_runner(trainer.folder / "trees.txt", 0)(lists),
+            np.log(choices.propensity).take(docs.place, mode="clip"),
         )
         blends = {
             (t, p): precision(network + t * boosted + p * position) for t, p in product((0, 0.3, 0.6, 1.2), (0, 0.5, 1))
         }
         weight, prior = max(blends, key=lambda blend: blends[blend].mean())
-        recipe, options["personal"] = replace(recipe, trees=weight, prior=prior), blends[weight, prior]
-        school.plan.facts["validation"] = {
+        choices, options["personal"] = replace(choices, trees=weight, prior=prior), blends[weight, prior]
+        trainer.plan.facts.validation = {
             "network alone": float(max(blends[0, p].mean() for p in (0, 0.5, 1))),
             "trees alone": float(precision(boosted).mean()),
         }
     logged = precision(ranking.logged(lists))
-    school.plan.facts.setdefault("validation", {}).update(
+    trainer.plan.facts.validation.update(
         {name: float(each.mean()) for name, each in (options | {"logged": logged}).items()}
     )
     best = max(options, key=lambda name: options[name].mean())
@@ -144,10 +148,10 @@ def _choose(school: School, fit: Stream, valid: Stream) -> Recipe:
         cause = (
             "did not clearly beat simpler orders on validation"
             if "personal" in options
-            else f"has too little to learn from ({len(fit):,} lists)"
+            else f"has too little to learn from ({len(training):,} lists)"
         )
         notes["ranker"] = (
             f"The personal ranker {cause}, so"
             f" {'the logged order is kept' if chosen == 'logged' else 'P-Click ranks instead'}."
         )
-    return replace(recipe, ranker=chosen)
+    return replace(choices, ranker=chosen)

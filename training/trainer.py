@@ -17,7 +17,7 @@ from slatewise.infra.settings import Settings
 from slatewise.infra.store import Arrays, Place
 from slatewise.infra.stream import Stream
 from slatewise.models import files
-from slatewise.models.base import Batch, Learner
+from slatewise.models.base import Batch, TrainableModel
 from slatewise.scoring.release import Model
 from slatewise.training import collective
 from slatewise.training.loop import Schedule, Source, fit
@@ -26,12 +26,12 @@ Collate = Callable[[list[Arrays]], Arrays]
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingRun:
     label: str
     start: Place
     result: Place
     train: Stream
-    valid: Stream | None
+    validation: Stream | None
     collate: Callable[[], Collate]
     batch: int  # examples in a step of each process
     schedule: Schedule
@@ -44,34 +44,41 @@ class Lesson:
         self.checkpoint.write(files.dumps(tensors, progress))
 
 
-def teach(device: torch.device, lessons: Sequence[Lesson]) -> dict[str, Any]:
+def train_in_turn(device: torch.device, training_runs: Sequence[TrainingRun]) -> dict[str, Any]:
     """Runs in every training process. Each lesson's progress, by label."""
     records, model = {}, None
-    for lesson in lessons:
-        model, collate = files.load(lesson.start.read()).to(device), lesson.collate()
+    for training_run in training_runs:
+        model, collate = files.load(training_run.start.read()).to(device), training_run.collate()
 
-        def source(rows: Stream, shuffled: bool, lesson: Lesson = lesson, collate: Collate = collate) -> Source:
+        def source(
+            rows: Stream, shuffled: bool, training_run: TrainingRun = training_run, collate: Collate = collate
+        ) -> Source:
             share = (collective.rank(), collective.size())
             return lambda epoch: rows.batches(
-                lesson.batch if shuffled else max(lesson.batch, 256),
+                training_run.batch if shuffled else max(training_run.batch, 256),
                 collate,
-                lesson.schedule.seed + epoch if shuffled else None,
+                training_run.schedule.seed + epoch if shuffled else None,
                 *share,
             )
 
-        valid = source(lesson.valid, False) if lesson.valid else None
+        validation = source(training_run.validation, False) if training_run.validation else None
         progress = fit(
-            model, source(lesson.train, True), valid, lesson.schedule, lesson if valid else None, lesson.label
+            model,
+            source(training_run.train, True),
+            validation,
+            training_run.schedule,
+            training_run if validation else None,
+            training_run.label,
         )
         if not collective.rank():
-            lesson.result.write(files.save(model))
+            training_run.result.write(files.save(model))
         collective.add_up(torch.zeros(1))  # the next lesson may start from that file
-        records[lesson.label] = {name: value for name, value in asdict(progress).items() if name != "best"}
+        records[training_run.label] = {name: value for name, value in asdict(progress).items() if name != "best"}
     return records
 
 
 @dataclass(frozen=True)
-class School:
+class Trainer:
     """Where a release is trained."""
 
     spark: SparkSession
@@ -94,20 +101,20 @@ class School:
     def rows(self, table: str, *parts: str) -> Stream:
         return Stream.of(self.lake.table(f"features/{table}"), self.plan.versions[table], *parts)
 
-    def lessons(
+    def training_runs(
         self,
         name: str,
-        network: Callable[[], Learner],
+        network: Callable[[], TrainableModel],
         streams: tuple[Stream, Stream, Stream],
         collate: Callable[[], Collate],
         batch: tuple[int, int],
         schedule: Schedule,
-    ) -> list[Lesson]:
+    ) -> list[TrainingRun]:
         """Fit on the first stream, validating on the second; then a last step over the third.
 
         `batch` bounds the batch size, which grows with the data so that a small log still takes many steps.
         """
-        (train, valid, rest), scratch = (streams, self.lake / f"features/checkpoints/{self.plan.release}/{name}")
+        (train, validation, rest), scratch = (streams, self.lake / f"features/checkpoints/{self.plan.release}/{name}")
         torch.manual_seed(self.settings.seed)
         (scratch / "start").write(files.save(network()))
         size = int(np.clip(len(train) // 100, *batch))
@@ -118,8 +125,8 @@ class School:
         elif steps < 100:
             schedule = replace(schedule, epochs=2 * schedule.epochs)
         judged, final = self.model(judged=True).weights(name), self.model().weights(name)
-        first = Lesson(
-            name, scratch / "start", judged, train, valid or None, collate, size, schedule, scratch / "checkpoint"
+        first = TrainingRun(
+            name, scratch / "start", judged, train, validation or None, collate, size, schedule, scratch / "checkpoint"
         )
         last_step = replace(schedule, epochs=1, rate=schedule.rate / 2, averaged_steps=max(len(rest) / size / 2, 1))
         return [
@@ -130,13 +137,13 @@ class School:
                 start=judged,
                 result=final,
                 train=rest,
-                valid=None,
+                validation=None,
                 schedule=last_step,
             ),
         ]
 
-    def run(self, lessons: Sequence[Lesson]) -> None:
-        self.plan.facts.setdefault("training", {}).update(launch(self.spark, self.settings.train, teach, lessons))
+    def run(self, training_runs: Sequence[TrainingRun]) -> None:
+        self.plan.facts.training.update(launch(self.spark, self.settings.train, train_in_turn, training_runs))
 
 
 def gain_and_error(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:

@@ -5,24 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from slatewise.evaluation.report.tables import interval, number, text_table
+from slatewise.scoring.rankers import RANKERS
 
-SYSTEMS = {
-    "logged": "logged order",
-    "popularity": "popularity",
-    "pclick": "P-Click",
-    "ptm": "PTM",
-    "sltb": "SLTB",
-    "sltb_ptm": "SLTB+PTM",
-    "features": "four features only",
-    "hrnn_short": "HRNN, short-term",
-    "hrnn_long": "HRNN, long-term",
-    "hrnn": "HRNN",
-    "hrnn_qa": "HRNN with attention",
-    "personal": "personal ranker",
-    "slate": "Slatewise, live",
-    "published": "Slatewise, as published",
-    "dot": "dot product + logged",
-}
+SYSTEMS = {name: ranker.label for name, ranker in RANKERS.items()} | {"published": "Slatewise, as published"}
 _RANKING = {
     "map": "MAP",
     "mrr": "MRR",
@@ -77,7 +62,7 @@ def comparison(metrics: dict[str, Any]) -> str:
     return "\n\n".join(tables) or "No held-out search has a click, so there is nothing to compare."
 
 
-def summary(metrics: dict[str, Any], page: str) -> str:
+def summary(metrics: dict[str, Any], lake: str) -> str:
     rows = [["release", f"{metrics['release']}: {metrics['status']}" + " (simulated data)" * metrics["simulated"]]]
     ranking, entities = metrics["ranking"], metrics["entities"]
     if ranking and ranking["systems"]:
@@ -111,6 +96,6 @@ def summary(metrics: dict[str, Any], page: str) -> str:
     rows += [["rows", ", ".join(f"{name} {checks['rows']:,}" for name, checks in metrics["tables"].items())]]
     rows += [
         ["seconds", ", ".join(f"{job} {seconds:.0f}" for job, seconds in metrics["seconds"].items())],
-        ["report", page],
+        ["report", f"{lake}/reports/{metrics['release']}/report.html"],
     ]
     return text_table(rows)

@@ -11,8 +11,18 @@ from scipy.sparse import csr_matrix
 
 from slatewise.features.entities.linking import Linker
 from slatewise.features.entities.spelling import Speller
-from slatewise.features.entities.statistics import CLICK, DOCUMENT, PANEL, QUERY, RESULT, Knowledge
+from slatewise.features.entities.statistics import (
+    CLICK,
+    DOCUMENT,
+    PAIR_COLUMNS,
+    PANEL,
+    QUERY,
+    RESULT,
+    Entities,
+    EntityStatistics,
+)
 from slatewise.features.lexicon import Index, Texts, row_sums, scale_rows, top_of_rows
+from slatewise.features.selection import selected
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, largest, offsets_of
 from slatewise.infra.text import keys_of
 
@@ -48,6 +58,7 @@ NEAR_SPELLING = 0.3
 class Recalled:
     entities: Ragged
     features: Array  # (candidates, features)
+    names: list[str]  # of those features
     evidence: Array  # a score by rule, for logs too small to train a ranker on
     source: Array  # index into SOURCES
     understood: Array  # per query: whether anything is known of its words
@@ -76,24 +87,26 @@ def _best_alias(scores: csr_matrix, entity: Array, width: int) -> csr_matrix:
 
 
 class Recall:
-    def __init__(self, knowledge: Knowledge) -> None:
-        self.knowledge, entities = knowledge, knowledge.entities
+    def __init__(self, statistics: EntityStatistics) -> None:
+        self.statistics, entities = statistics, statistics.entities
         self.size = size = len(entities)
-        past, aliases = Texts(knowledge.queries), entities.aliases
-        self.clicks, users, recent = (knowledge.matrix(name, CLICK, DOCUMENT) for name in ("weight", "users", "recent"))
+        past, aliases = Texts(statistics.queries), entities.aliases
+        self.clicks, users, recent = (
+            statistics.matrix(name, CLICK, DOCUMENT) for name in ("weight", "users", "recent")
+        )
         self.own = {
             "own_clicks": scale_rows(self.clicks, 1 / (row_sums(self.clicks) + 0.5)),
             "own_users": users.log1p(),
             "own_recent": scale_rows(recent, 1 / (row_sums(recent) + 1e-20)),
-            "own_results": knowledge.matrix("weight", RESULT),
-            "own_followers": knowledge.matrix("users", QUERY).log1p(),
+            "own_results": statistics.matrix("weight", RESULT),
+            "own_followers": statistics.matrix("users", QUERY).log1p(),
         }
-        self.panel_clicks, self.exposure = (knowledge.matrix("weight", CLICK), knowledge.matrix("weight", PANEL))
+        self.panel_clicks, self.exposure = (statistics.matrix("weight", CLICK), statistics.matrix("weight", PANEL))
         self.priors = self._priors(users, recent)
         fame = self.priors["popularity"] + 3 * self.priors["trend"] + 1e-3 * self.priors["degree"]
         self.popular = np.argsort(-fame, kind="stable")
         self.speller = Speller(past, aliases)
-        self.past = IdMap(keys_of(query or " " for query in knowledge.queries))
+        self.past = IdMap(keys_of(query or " " for query in statistics.queries))
 
         prior, led = 1 + 0.2 * self.priors["popularity"], users.sqrt()
         named, alias_prior = _one_each(entities.alias_entity, size), prior[entities.alias_entity]
@@ -125,14 +138,14 @@ class Recall:
         typed = self.past(keys_of(text or "  " for text in aliases.joined(" ")))
         preference = _at(_one_each(typed - 1, len(past)) @ self.clicks, np.arange(len(typed)), entities.alias_entity)
         self.linker = Linker(entities, preference + 1e-3 * alias_prior)
-        near = knowledge.neighbours
+        near = statistics.neighbours
         closeness = np.broadcast_to(1 / (1.0 + np.arange(near.shape[1])), near.shape)
         self.graph = _indicator(
             Ragged(near[near >= 0], offsets_of((near >= 0).sum(axis=1))), size, closeness[near >= 0]
         )
 
     def _priors(self, users: csr_matrix, recent: csr_matrix) -> Arrays:
-        entities = self.knowledge.entities
+        entities = self.statistics.entities
         people, lately = row_sums(users.T), row_sums(recent.T)
         concept = np.unique(keys_of((concepts or [""])[0] for concepts in entities.concepts), return_inverse=True)[1]
         clicked = np.bincount(concept, people > 0)
@@ -141,7 +154,7 @@ class Recall:
             "trend": np.log1p(lately * people.sum() / (lately.sum() + 1e-20)),
             "queries": np.log1p(row_sums(users.sign().T)),
             "in_results": np.log1p(row_sums(self.own["own_results"].T)),
-            "degree": np.log1p(self.knowledge.degree),
+            "degree": np.log1p(self.statistics.degree),
             "names": np.log1p([len(names) for names in entities.names]),
             "name_length": np.log1p([len((names or [""])[0].split()) for names in entities.names]),
             "tags": np.log1p([len(tags) for tags in entities.tags]),
@@ -150,7 +163,7 @@ class Recall:
 
     def known(self, queries: Sequence[str]) -> csr_matrix:
         """(queries, past queries): a 1 where they are the same."""
-        return _one_each(self.past(keys_of(query or " " for query in queries)) - 1, len(self.knowledge.queries))
+        return _one_each(self.past(keys_of(query or " " for query in queries)) - 1, len(self.statistics.queries))
 
     def signals(self, queries: Sequence[str], texts: Texts) -> tuple[dict[str, csr_matrix], Arrays]:
         """Scores (queries, entities) from each source, and what is known of each query."""
@@ -159,7 +172,7 @@ class Recall:
         def terms(kind: str) -> Ragged:
             return _singly(texts.whole) if kind == "whole" else getattr(texts, kind)
 
-        known, alias_entity = self.known(queries), self.knowledge.entities.alias_entity
+        known, alias_entity = self.known(queries), self.statistics.entities.alias_entity
         scores = {name: known @ matrix for name, matrix in self.own.items()}
         scores |= {name: index.search(terms(kind)) for name, (kind, index) in self.indexes.items()}
         scores["alias"] = scores["alias"].sign()
@@ -177,7 +190,9 @@ class Recall:
         scores["graph"] = scores["linked"] @ self.graph
         return scores, facts
 
-    def __call__(self, queries: Sequence[str], texts: Texts, nearest: Array, least: int) -> Recalled:
+    def __call__(
+        self, queries: Sequence[str], texts: Texts, nearest: Array, least: int, names: Sequence[str] | None = None
+    ) -> Recalled:
         """`nearest` (queries, k) are the vector index's answers, -1 for none. Each query gets `least` or more."""
         meant = self.speller(texts)
         scores, facts = self.signals(queries, meant)
@@ -190,7 +205,7 @@ class Recall:
         cells = {name: top.row.astype(np.int64) * self.size + top.col for name, top in found.items()}
         first = np.arange(count)[:, None] * self.size
         cells |= {"vector": (first + nearest)[nearest >= 0], "popular": (first + self.popular[:least]).ravel()}
-        listed = [(at, cells[name]) for at, names in enumerate(SOURCES.values()) for name in names]
+        listed = [(at, cells[name]) for at, signals in enumerate(SOURCES.values()) for name in signals]
         unique, where = np.unique(np.concatenate([part for _, part in listed]), return_index=True)
         source = np.repeat([at for at, _ in listed], [len(part) for _, part in listed])[where]
         query, entity = np.divmod(unique, self.size)
@@ -210,7 +225,7 @@ class Recall:
             np.maximum(best["name_grams"], facts["likest_grams"]) > NEAR_SPELLING
         )
         entities = Ragged(entity, offsets_of(np.bincount(query, minlength=count)))
-        table = np.stack(list(features.values()), axis=1).astype(np.float16)
+        table = np.stack(selected(features, names), axis=1).astype(np.float16)
         matched = sum(
             features[name] for name in ("alias", "name_words", "name_prefixes", "name_grams", "led_words", "like_grams")
         )
@@ -222,7 +237,24 @@ class Recall:
         evidence = (
             100 * habit + matched + 0.3 * features["about"] + 0.05 * (features["popularity"] + features["degree"])
         )
-        return Recalled(entities, table, evidence, source, understood & (texts.words.lengths > 0), clicks, exposure)
+        return Recalled(
+            entities,
+            table,
+            list(names or features),
+            evidence,
+            source,
+            understood & (texts.words.lengths > 0),
+            clicks,
+            exposure,
+        )
+
+
+def feature_names() -> list[str]:
+    """Return the names of the features of a recalled entity, found by recalling for one blank query."""
+    entities = Entities(["a"], [["a"]], [[]], [[]], [""])
+    pairs = {name: np.zeros(1, np.int64) for name in PAIR_COLUMNS}
+    statistics = EntityStatistics(entities, ["a"], np.ones(1, bool), pairs, np.full((1, 1), -1), np.zeros(1))
+    return Recall(statistics)(["a"], Texts(["a"]), np.full((1, 1), -1), 1).names
 
 
 def _singly(keys: Array) -> Ragged:

@@ -19,7 +19,7 @@ from slatewise.infra.arrays import Array, Arrays
 KINDS = ("click", "document", "query", "tag", "result", "panel")
 CLICK, DOCUMENT, QUERY, TAG, RESULT, PANEL = range(len(KINDS))
 COMPACT_ABOVE = 100_000
-_PAIR_COLUMNS = ("query", "entity", "kind", "part", "weight", "users", "recent")
+PAIR_COLUMNS = ("query", "entity", "kind", "part", "weight", "users", "recent")
 
 
 class _Compact(Sequence[Any]):
@@ -80,7 +80,7 @@ def _as_bytes(value: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class EntityStatistics:
     entities: Entities
     queries: list[str]
     common: Array  # whether enough people typed each query for it to be shared
@@ -88,13 +88,17 @@ class Knowledge:
     neighbours: Array  # (entities, k) by graph embedding; -1 where there is none
     degree: Array
 
-    def where(self, keep: Array) -> Knowledge:
+    @property
+    def has_clicks(self) -> bool:
+        return bool(np.isin(self.pairs["kind"], (CLICK, DOCUMENT)).any())
+
+    def where(self, keep: Array) -> EntityStatistics:
         """Only some of the pairs, and the queries that they mention."""
         pairs = {name: values[keep] for name, values in self.pairs.items()}
         used, pairs["query"] = np.unique(pairs["query"], return_inverse=True)
         return replace(self, pairs=pairs, queries=[self.queries[at] for at in used], common=self.common[used])
 
-    def shared(self) -> Knowledge:
+    def shared(self) -> EntityStatistics:
         """Without the queries that few people typed."""
         return self.where(self.common[self.pairs["query"]])
 
@@ -114,7 +118,7 @@ class Knowledge:
         return self.pairs | rest
 
     @classmethod
-    def load(cls, entities: Entities, arrays: Arrays) -> Knowledge:
-        pairs = {name: arrays[name] for name in _PAIR_COLUMNS}
+    def load(cls, entities: Entities, arrays: Arrays) -> EntityStatistics:
+        pairs = {name: arrays[name] for name in PAIR_COLUMNS}
         queries = json.loads(arrays["queries"].tobytes())
         return cls(entities, queries, arrays["common"], pairs, arrays["neighbours"], arrays["degree"])

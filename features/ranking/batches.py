@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from slatewise.features.ranking.vector_space import Catalogue, weighted_sum
-from slatewise.infra.arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit
+from slatewise.features.ranking.vector_space import Catalogue
+from slatewise.infra.arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit, weighted_sum
 
 PER_CANDIDATE = ("docs", "features", "ids", "labels", "shown_at")
 _PER_STEP = ("step_opens", "step_words_lengths", "step_docs_lengths")
@@ -78,7 +78,7 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     clicked = Ragged.load(lists, "step_docs")
     width = int(clicked.lengths.max(initial=1))
     step_vectors = np.zeros((1 + len(clicked), 2 * space.dim), np.float32)
-    step_vectors[1:, : space.dim] = space.embed_rows(Ragged.load(lists, "step_words"))
+    step_vectors[1:, : space.dim] = space.encoder.queries(Ragged.load(lists, "step_words"))
     step_vectors[1:, space.dim :] = unit(weighted_sum(clicked, catalogue.vectors, np.ones(len(clicked.values), "f")))
     step_ids = clicked.having(lists["step_ids"]).padded(width)
 
@@ -93,7 +93,7 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     back = np.arange(max(int(closed.max()), 1))
     earlier = np.where(back < closed[:, None], (first_session[chunk] + closed)[:, None] - back, 0)
     return candidates(lists, catalogue) | {
-        "query_vectors": space.embed_rows(Ragged.load(lists, "words")),
+        "query_vectors": space.encoder.queries(Ragged.load(lists, "words")),
         "step_vectors": step_vectors,
         "step_ids": np.pad(step_ids, ((1, 0), (0, 0))),
         "session_steps": session_steps,

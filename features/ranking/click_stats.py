@@ -38,8 +38,8 @@ def events(history: History, since: int = -NEVER) -> Arrays:
     top = np.flatnonzero(shown.place < TERM_RESULTS)
     top_terms = typed.take(searches[shown.owner[top]])
     # Sixty-fourths add up exactly, so totals do not depend on the order of adding.
-    view = np.zeros((len(shown.values), TOTALS), np.uint8)
-    view[:, SHOWN], view[:, EXPECTED] = 64, 32 // (1 + shown.place)
+    shown_counts = np.zeros((len(shown.values), TOTALS), np.uint8)
+    shown_counts[:, SHOWN], shown_counts[:, EXPECTED] = 64, 32 // (1 + shown.place)
 
     clicks = np.flatnonzero(history.click_time >= since)
     user, doc, click_time = history.click_user[clicks], history.click_doc[clicks], history.click_time[clicks]
@@ -50,7 +50,7 @@ def events(history: History, since: int = -NEVER) -> Arrays:
     clicked[:, CLICKS], clicked[:, FIRSTS] = 64, 64 * first
     parts = [
         (mix(query, _QUERY), time, 64 * np.eye(TOTALS, dtype=np.uint8)[SHOWN]),
-        *((keys, time[shown.owner], view) for keys in _doc_keys(query[shown.owner], shown.values)),
+        *((keys, time[shown.owner], shown_counts) for keys in _doc_keys(query[shown.owner], shown.values)),
         *((keys, click_time, clicked) for keys in (mix(led_from, _QUERY), *_doc_keys(led_from, doc))),
         *(
             (keys, click_time[terms.owner], clicked.take(terms.owner, axis=0))
@@ -59,7 +59,7 @@ def events(history: History, since: int = -NEVER) -> Arrays:
         (
             _term_keys(top_terms, shown.values[top]),
             time[shown.owner[top]][top_terms.owner],
-            view.take(top[top_terms.owner], axis=0),
+            shown_counts.take(top[top_terms.owner], axis=0),
         ),
     ]
     return {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,56 +10,55 @@ from slatewise.features.ranking import click_stats
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.matching import Matching
 from slatewise.features.ranking.refinding import Refinding
-from slatewise.features.ranking.requests import Memory, Requests, View
+from slatewise.features.ranking.requests import HistoryIndex, RequestContext, Requests
 from slatewise.features.ranking.steps import steps
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, Ragged
-from slatewise.infra.text import signatures
+from slatewise.features.selection import selected
+from slatewise.infra.arrays import Array, Arrays
 
-Extra = Callable[["Featurizer", View], Arrays]
+Extra = Callable[["Featurizer", RequestContext], Arrays]
 
 
 class Featurizer:
     """Indexes one batch of users' history, then describes any requests of theirs."""
 
     def __init__(self, history: History, catalogue: Catalogue, extra: Extra | None = None) -> None:
-        self.memory = Memory(history, catalogue)
-        self.refinding = Refinding(self.memory)
-        self._matching = Matching(self.memory)
+        self.indexed = HistoryIndex(history, catalogue)
+        self.refinding = Refinding(self.indexed)
+        self._matching = Matching(self.indexed)
         self._extra = extra
 
-    def columns(self, view: View, totals: Array) -> Arrays:
-        place = view.docs.place
+    def columns(self, context: RequestContext, totals: Array) -> Arrays:
+        place = context.docs.place
         return {
             "position": np.log1p(place),
             "height": 1 / (1 + place),
-            "list_length": np.log(view.docs.lengths[view.asked]),
-            **self.refinding(view),
-            **self._matching(view),
-            **click_stats.features(view.requests, totals),
-            **(self._extra(self, view) if self._extra else {}),
+            "list_length": np.log(context.docs.lengths[context.asked]),
+            **self.refinding(context),
+            **self._matching(context),
+            **click_stats.features(context.requests, totals),
+            **(self._extra(self, context) if self._extra else {}),
         }
 
-    def __call__(self, requests: Requests, totals: Array) -> Arrays:
-        """`totals` answers `crowd.lookups(requests)`."""
-        view, space = View(self.memory, requests), self.memory.catalogue.space
-        columns = self.columns(view, totals)
-        features = np.empty((len(columns), view.size), np.float32)
-        for row, values in zip(features, columns.values(), strict=True):
+    def __call__(self, requests: Requests, totals: Array, names: Sequence[str] | None = None) -> Arrays:
+        """Return the lists with these features, in this order. `totals` answers `click_stats.lookups(requests)`."""
+        context, space = RequestContext(self.indexed, requests), self.indexed.catalogue.space
+        columns = selected(self.columns(context, totals), names)
+        features = np.empty((len(columns), context.size), np.float32)
+        for row, values in zip(features, columns, strict=True):
             row[:] = values
         return {
             "features": features.T.astype(np.float16, order="C"),
-            **view.docs.having(view.candidate_rows.astype(np.int32)).dump("docs"),
-            "ids": space.embedded(view.docs.values).astype(np.int32),
+            **context.docs.having(context.candidate_rows.astype(np.int32)).dump("docs"),
+            "ids": space.embedded(context.docs.values).astype(np.int32),
             **requests.terms.having(space.words(requests.terms.values).astype(np.int32)).dump("words"),
-            **steps(view),
+            **steps(context),
         }
 
 
 def feature_names(catalogue: Catalogue, extra: Extra | None = None) -> list[str]:
     """The columns of `features`, found by describing one blank request."""
-    one = np.zeros(1, np.int64)
-    requests = Requests(one, one, one, one, Ragged.of([[]]), signatures([""]), Ragged.of([[0]]))
+    requests = Requests.single("", [""], 0)
     featurizer = Featurizer(History.of([]), catalogue, extra)
     totals = np.zeros((len(click_stats.lookups(requests)[0]), click_stats.TOTALS), np.float32)
-    return list(featurizer.columns(View(featurizer.memory, requests), totals))
+    return list(featurizer.columns(RequestContext(featurizer.indexed, requests), totals))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from slatewise.features.ranking.history import REMEMBERED_RESULTS, History, Timeline
-from slatewise.features.ranking.requests import Memory, View
+from slatewise.features.ranking.requests import HistoryIndex, RequestContext
 from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, total
 from slatewise.infra.clock import NEVER, SECOND
 
@@ -34,11 +34,11 @@ def first_click_times(history: History, shown: Ragged) -> tuple[Array, Array]:
 
 
 class Refinding:
-    def __init__(self, memory: Memory) -> None:
-        self.history = h = memory.history
+    def __init__(self, indexed: HistoryIndex) -> None:
+        self.history = h = indexed.history
         self.shown = h.shown.head(REMEMBERED_RESULTS)
         self.by_click = Timeline(h, h.click_user, h.click_doc, h.click_time)
-        self.by_view = memory.of_searches(self.shown)
+        self.by_view = indexed.of_searches(self.shown)
         self.by_query = Timeline(h, h.user, h.query, h.time)
         self.by_query_click = Timeline(h, h.click_user, h.query[h.click_search], h.click_time)
 
@@ -53,49 +53,50 @@ class Refinding:
         hit = lists.values == h.click_doc[lists.owner]
         return {"user_click_height": lists.sum(hit / (1 + lists.place)), "user_clicks_listed": lists.sum(hit)}
 
-    def __call__(self, view: View) -> Arrays:
-        return self._user(view) | self._clicks(view) | self._views(view) | self._last_click(view)
+    def __call__(self, context: RequestContext) -> Arrays:
+        return self._user(context) | self._clicks(context) | self._views(context) | self._last_click(context)
 
-    def _user(self, view: View) -> Arrays:
-        h, r = view.history, view.requests
+    def _user(self, context: RequestContext) -> Arrays:
+        h, r = context.history, context.requests
         every = np.arange(len(r))
-        start, session, stop = view.counts(self.by_query, every, r.query, view.remembered)
+        start, session, stop = context.counts(self.by_query, every, r.query, context.remembered)
         request, search = self.by_query.latest(start, stop, 1)
-        clicks = view.counts(self.by_query_click, every, r.query, view.remembered)
-        known = np.flatnonzero(view.stop > view.first)
-        last = view.stop[known] - 1
-        asker, click, _ = view.latest_clicks(HABIT_CLICKS)
+        clicks = context.counts(self.by_query_click, every, r.query, context.remembered)
+        known = np.flatnonzero(context.stop > context.first)
+        last = context.stop[known] - 1
+        asker, click, _ = context.latest_clicks(HABIT_CLICKS)
         habits = {
             name: total(asker, values[click], len(r)) / (np.bincount(asker, minlength=len(r)) + 2)
             for name, values in self._habits.items()
         }
         per_request = habits | {
-            "user_clicks": np.log1p(view.click_counts[2] - view.click_counts[0]),
-            "session_clicks": np.log1p(view.click_counts[2] - view.click_counts[1]),
+            "user_clicks": np.log1p(context.click_counts[2] - context.click_counts[0]),
+            "session_clicks": np.log1p(context.click_counts[2] - context.click_counts[1]),
             "user_recency": total(known, recency(r.time[known] - h.time[last]), len(r)),
             "own_query_count": np.log1p(stop - start),
             "own_query_clicks": np.log1p(clicks[2] - clicks[0]),
             "session_query_count": np.log1p(stop - session),
             "own_query_recency": total(request, recency(r.time[request] - h.time[search]), len(r)),
-            "last_query_overlap": total(known, view.shared_terms(known, last), len(r)) / np.maximum(r.terms.lengths, 1),
+            "last_query_overlap": total(known, context.shared_terms(known, last), len(r))
+            / np.maximum(r.terms.lengths, 1),
         }
-        return {name: values[view.asked] for name, values in per_request.items()}
+        return {name: values[context.asked] for name, values in per_request.items()}
 
-    def own_clicks(self, view: View) -> tuple[Array, Array]:
+    def own_clicks(self, context: RequestContext) -> tuple[Array, Array]:
         """The user's latest clicks on each candidate, as (candidate, click)."""
-        start, _, stop = view.counts(self.by_click, view.asked, view.docs.values, view.remembered)
+        start, _, stop = context.counts(self.by_click, context.asked, context.docs.values, context.remembered)
         return self.by_click.latest(start, stop, CLICKS_RECALLED)
 
-    def _clicks(self, view: View) -> Arrays:
-        h, r, size = view.history, view.requests, view.size
-        candidate, click = self.own_clicks(view)
-        request, search = view.asked[candidate], h.click_search[click]
+    def _clicks(self, context: RequestContext) -> Arrays:
+        h, r, size = context.history, context.requests, context.size
+        candidate, click = self.own_clicks(context)
+        request, search = context.asked[candidate], h.click_search[click]
         same = h.query[search] == r.query[request]
-        shared = view.shared_terms(request, search)
+        shared = context.shared_terms(request, search)
         likeness = shared / np.maximum(r.terms.lengths[request] + h.terms.lengths[search] - shared, 1)
         fresh = recency(r.time[request] - h.click_time[click])
-        ago = view.stop[request] - 1 - search
-        in_session = h.click_time[click] >= view.session_start[request]
+        ago = context.stop[request] - 1 - search
+        in_session = h.click_time[click] >= context.session_start[request]
         new_session = np.diff(mix(candidate, h.session[search]), prepend=0) != 0
         counted = {
             "own_clicks": np.ones(len(click)),
@@ -112,7 +113,7 @@ class Refinding:
         features = {name: np.log1p(total(candidate, w, size)) for name, w in counted.items()}
         for name in ("own_query_doc_clicks", "own_like_query_clicks"):
             clicks = np.expm1(features[name])
-            features[f"{name}_share"] = clicks / (view.docs.sum(clicks)[view.asked] + 0.5)
+            features[f"{name}_share"] = clicks / (context.docs.sum(clicks)[context.asked] + 0.5)
         return features | {
             "own_click_recency": largest(candidate, fresh, size),
             "own_query_click_recency": largest(candidate, fresh * same, size),
@@ -120,17 +121,19 @@ class Refinding:
             "own_best_query_likeness": largest(candidate, likeness, size),
         }
 
-    def _views(self, view: View) -> Arrays:
-        h, r, size = view.history, view.requests, view.size
-        start, session, stop = view.counts(self.by_view, view.asked, view.docs.values, view.lists_remembered)
+    def _views(self, context: RequestContext) -> Arrays:
+        h, r, size = context.history, context.requests, context.size
+        start, session, stop = context.counts(
+            self.by_view, context.asked, context.docs.values, context.lists_remembered
+        )
         candidate, entry = self.by_view.latest(start, stop, VIEWS_RECALLED)
-        request, search = view.asked[candidate], self.shown.owner[entry]
+        request, search = context.asked[candidate], self.shown.owner[entry]
         clicked_at, passed_at = self._fates
         clicked = clicked_at[entry] < r.cutoff[request]
         skipped = ~clicked & (passed_at[entry] < r.cutoff[request])
-        in_session = h.time[search] >= view.session_start[request]
+        in_session = h.time[search] >= context.session_start[request]
         latest = np.diff(candidate, append=-1) != 0
-        in_last_list = total(candidate, search == view.stop[request] - 1, size)
+        in_last_list = total(candidate, search == context.stop[request] - 1, size)
         return {
             "seen": np.log1p(stop - start),
             "seen_in_session": np.log1p(stop - session),
@@ -141,17 +144,17 @@ class Refinding:
             "last_seen_height": total(candidate, latest / (1.0 + self.shown.place[entry]), size),
             "last_seen_clicked": total(candidate, latest & clicked, size),
             "in_last_list": in_last_list,
-            "last_list_overlap": (view.docs.sum(in_last_list) / np.maximum(view.docs.lengths, 1))[view.asked],
+            "last_list_overlap": (context.docs.sum(in_last_list) / np.maximum(context.docs.lengths, 1))[context.asked],
         }
 
-    def _last_click(self, view: View) -> Arrays:
+    def _last_click(self, context: RequestContext) -> Arrays:
         """People read on from where they last clicked."""
-        request, click, _ = view.latest_clicks(1)
-        last = np.zeros(len(view.requests), np.int64)
-        last[request] = view.history.click_doc[click]
-        hit = view.docs.values == last[view.asked]
-        place = largest(view.asked[hit], view.docs.place[hit], len(last), -1)[view.asked]
-        step = np.where(place < 0, 0, view.docs.place - place)
+        request, click, _ = context.latest_clicks(1)
+        last = np.zeros(len(context.requests), np.int64)
+        last[request] = context.history.click_doc[click]
+        hit = context.docs.values == last[context.asked]
+        place = largest(context.asked[hit], context.docs.place[hit], len(last), -1)[context.asked]
+        step = np.where(place < 0, 0, context.docs.place - place)
         return {
             "is_last_click": hit,
             "last_click_place": np.log1p(place + 1),

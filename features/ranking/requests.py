@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from slatewise.features.ranking.history import REMEMBERED, REMEMBERED_LISTS, History, Timeline
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, spans
+from slatewise.infra.search_columns import REQUEST_COLUMNS, SearchColumn
+from slatewise.infra.text import key_rows, keys_of, query_terms, signatures
+
+_COLUMN = "columns."
 
 
-@dataclass(frozen=True)
+def encode_column(column: SearchColumn, values: Sequence[Any]) -> Array | Ragged:
+    """Return a search column as features read it: ids as keys, with 0 for none, and numbers with NaN for none."""
+    if column.kind == "ids":
+        return key_rows(map(str, each or ()) for each in values)
+    if column.kind == "id":
+        return keys_of("" if each is None else str(each) for each in values)
+    return np.array(values, np.float64) if column.kind == "number" else np.array(list(map(bool, values)), bool)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Requests:
+    """Lists to rank, with one item of each array for each list."""
+
     user: Array  # as in the history
     time: Array
     cutoff: Array  # nothing from this instant on may be seen: `time`, or earlier for a stale view
@@ -21,24 +38,60 @@ class Requests:
     terms: Ragged
     signature: Array
     docs: Ragged  # in the engine's order
+    columns: Mapping[str, Array | Ragged]  # those of `REQUEST_COLUMNS`, as `encode_column` gives them
+
+    @classmethod
+    def of(
+        cls,
+        queries: Sequence[str],
+        results: Iterable[Iterable[str]],
+        time: Array,
+        cutoff: Array | None = None,
+        columns: Mapping[str, Sequence[Any]] | None = None,
+    ) -> Requests:
+        """Make one user's requests from query keys and document ids."""
+        given, nulls = columns or {}, [None] * len(queries)
+        return cls(
+            user=np.zeros(len(queries), np.int64),
+            time=time,
+            cutoff=time if cutoff is None else cutoff,
+            query=keys_of(queries),
+            terms=query_terms(queries),
+            signature=signatures(queries),
+            docs=key_rows(results),
+            columns={each.name: encode_column(each, given.get(each.name, nulls)) for each in REQUEST_COLUMNS},
+        )
+
+    @classmethod
+    def single(cls, query: str, results: Iterable[str], time: int, **columns: Any) -> Requests:
+        return cls.of([query], [results], np.array([time]), columns={name: [value] for name, value in columns.items()})
 
     def __len__(self) -> int:
         return len(self.time)
 
+    def _flat(self) -> dict[str, Array | Ragged]:
+        own = {name: values for name, values in vars(self).items() if name != "columns"}
+        return own | {_COLUMN + name: values for name, values in self.columns.items()}
+
+    @classmethod
+    def _from_flat(cls, flat: dict[str, Any]) -> Requests:
+        columns = {name.removeprefix(_COLUMN): flat.pop(name) for name in list(flat) if name.startswith(_COLUMN)}
+        return cls(**flat, columns=columns)
+
     def take(self, rows: Array) -> Requests:
-        taken = {k: v.take(rows) if isinstance(v, Ragged) else v[rows] for k, v in vars(self).items()}
-        return Requests(**taken)  # type: ignore[arg-type]
+        return self._from_flat({k: v.take(rows) if isinstance(v, Ragged) else v[rows] for k, v in self._flat().items()})
 
     def dump(self) -> Arrays:
-        return vars(self) | self.terms.dump("terms") | self.docs.dump("docs")
+        parts = (v.dump(k) if isinstance(v, Ragged) else {k: v} for k, v in self._flat().items())
+        return {name: values for part in parts for name, values in part.items()}
 
     @classmethod
     def load(cls, arrays: Arrays) -> Requests:
-        plain = {name: arrays[name] for name in ("user", "time", "cutoff", "query", "signature")}
-        return cls(**plain, terms=Ragged.load(arrays, "terms"), docs=Ragged.load(arrays, "docs"))
+        ragged = {name: Ragged.load(arrays, name) for name in arrays if f"{name}_lengths" in arrays}
+        return cls._from_flat({k: v for k, v in arrays.items() if k.removesuffix("_lengths") not in ragged} | ragged)
 
 
-class Memory:
+class HistoryIndex:
     """A history indexed in every way that the features ask of it."""
 
     def __init__(self, history: History, catalogue: Catalogue) -> None:
@@ -59,13 +112,13 @@ class Memory:
         return Timeline(h, h.click_user, np.zeros_like(h.click_doc), h.click_time)
 
 
-class View:
+class RequestContext:
     """Requests against a memory. Arrays are per request, or per candidate where named so."""
 
-    def __init__(self, memory: Memory, requests: Requests) -> None:
-        self.memory, self.requests = memory, requests
-        self.history = history = memory.history
-        self.catalogue = memory.catalogue
+    def __init__(self, indexed: HistoryIndex, requests: Requests) -> None:
+        self.indexed, self.requests = indexed, requests
+        self.history = history = indexed.history
+        self.catalogue = indexed.catalogue
         self.docs = requests.docs
         self.asked = requests.docs.owner  # each candidate's request
         self.size = len(self.asked)
@@ -89,13 +142,13 @@ class View:
     @cached_property
     def click_counts(self) -> list[Array]:
         every = np.arange(len(self.requests))
-        return self.counts(self.memory.clicks, every, np.zeros_like(every), self.remembered)
+        return self.counts(self.indexed.clicks, every, np.zeros_like(every), self.remembered)
 
     def latest_clicks(self, most: int) -> tuple[Array, Array, Array]:
         """Each request's latest clicks, as (request, click, how many clicks ago)."""
         start, _, stop = self.click_counts
         request, at = spans(np.maximum(start, stop - most), stop)
-        return request, self.memory.clicks.order[at], stop[request] - 1 - at
+        return request, self.indexed.clicks.order[at], stop[request] - 1 - at
 
     def shared_terms(self, request: Array, search: Array) -> Array:
         """How many words each request's query shares with an earlier search's."""

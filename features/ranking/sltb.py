@@ -9,21 +9,21 @@ import numpy as np
 
 from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.refinding import DECAY
-from slatewise.features.ranking.requests import View
+from slatewise.features.ranking.requests import RequestContext
 from slatewise.infra.arrays import Array, Arrays, total, unit
 
 TOPIC_CLICKS = 64
 
 
-def _views(view: View, request: Array, click: Array) -> Arrays:
+def _views(context: RequestContext, request: Array, click: Array) -> Arrays:
     """A weight for each earlier click under each of SLTB's 24 views of history."""
-    history, asked = view.history, view.requests
+    history, asked = context.history, context.requests
     search = history.click_search[click]
-    now = history.click_time[click] >= view.session_start[request]
-    shared = view.shared_terms(request, search)
+    now = history.click_time[click] >= context.session_start[request]
+    shared = context.shared_terms(request, search)
     same = history.query[search] == asked.query[request]
     periods = {"session": now, "earlier": ~now, "both": np.ones_like(now)}
-    decays = {"uniform": np.ones(len(click)), "decayed": DECAY ** (view.stop[request] - 1 - search)}
+    decays = {"uniform": np.ones(len(click)), "decayed": DECAY ** (context.stop[request] - 1 - search)}
     queries = {
         "all": np.ones_like(now),
         "same": same,
@@ -37,25 +37,25 @@ def _views(view: View, request: Array, click: Array) -> Arrays:
 class Sltb:
     topics: Array  # (catalogue rows, topics), from LDA; zero for a document with no text
 
-    def __call__(self, featurizer: Featurizer, view: View) -> Arrays:
-        candidate, click = featurizer.refinding.own_clicks(view)
+    def __call__(self, featurizer: Featurizer, context: RequestContext) -> Arrays:
+        candidate, click = featurizer.refinding.own_clicks(context)
         features = {
-            f"sltb_clicks_{name}": np.log1p(total(candidate, weight, view.size))
-            for name, weight in _views(view, view.asked[candidate], click).items()
+            f"sltb_clicks_{name}": np.log1p(total(candidate, weight, context.size))
+            for name, weight in _views(context, context.asked[candidate], click).items()
         }
-        request, click, ago = view.latest_clicks(TOPIC_CLICKS)
-        views = _views(view, request, click)
-        clicked = np.zeros((len(view.requests), TOPIC_CLICKS), np.int64)
-        weights = np.zeros((len(view.requests), len(views), TOPIC_CLICKS), np.float32)
+        request, click, ago = context.latest_clicks(TOPIC_CLICKS)
+        views = _views(context, request, click)
+        clicked = np.zeros((len(context.requests), TOPIC_CLICKS), np.int64)
+        weights = np.zeros((len(context.requests), len(views), TOPIC_CLICKS), np.float32)
         clicked[request, ago], weights[request, :, ago] = (
-            view.memory.click_rows[click],
+            context.indexed.click_rows[click],
             np.stack(list(views.values()), 1),
         )
-        profiles, topics = weights @ self.topics[clicked], self.topics[view.candidate_rows]
+        profiles, topics = weights @ self.topics[clicked], self.topics[context.candidate_rows]
         for name, profile in zip(views, np.moveaxis(unit(profiles), 1, 0), strict=True):
-            features[f"sltb_topics_{name}"] = np.einsum("ij,ij->i", profile[view.asked], unit(topics))
+            features[f"sltb_topics_{name}"] = np.einsum("ij,ij->i", profile[context.asked], unit(topics))
         # PTM: how much likelier the document's topics are under this user than under everyone.
         usual = self.topics.sum(axis=0) / max(self.topics.sum(), 1e-9) + 1e-9
         own = profiles[:, list(views).index("both_uniform_all")] + usual
         lift = own / own.sum(axis=1, keepdims=True) / usual
-        return features | {"ptm": np.einsum("ij,ij->i", lift[view.asked] - 1, topics)}
+        return features | {"ptm": np.einsum("ij,ij->i", lift[context.asked] - 1, topics)}

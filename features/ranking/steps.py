@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from slatewise.features.ranking.requests import View
+from slatewise.features.ranking.requests import RequestContext
 from slatewise.infra.arrays import Arrays, largest, mix, spans
 from slatewise.infra.clock import NEVER
 
@@ -16,26 +16,26 @@ BLOCK = 32
 STEP_CLICKS = 8
 
 
-def steps(view: View) -> Arrays:
+def steps(context: RequestContext) -> Arrays:
     """A step is an earlier search, with the clicks known to be satisfied by the next one."""
-    h, r = view.history, view.requests
-    space = view.catalogue.space
-    made = np.where(view.stop > view.first, np.append(h.ordinal, 0)[view.stop - 1] + 1, 0)
-    seen = np.minimum(made - np.maximum(made // BLOCK - 1, 0) * BLOCK, view.stop - view.first)
-    start = view.stop - seen
+    h, r = context.history, context.requests
+    space = context.catalogue.space
+    made = np.where(context.stop > context.first, np.append(h.ordinal, 0)[context.stop - 1] + 1, 0)
+    seen = np.minimum(made - np.maximum(made // BLOCK - 1, 0) * BLOCK, context.stop - context.first)
+    start = context.stop - seen
 
     own_stop = np.searchsorted(h.user, h.user, "right")
     following = h.searches_before(h.user, h.time + 1)[1]
     horizon = np.where(following < own_stop, np.append(h.time, 0)[following], NEVER)
     counted = h.satisfied_at < horizon[h.click_search]
-    in_session = (seen > 0) & (np.append(h.time, 0)[view.stop - 1] >= view.session_start)
+    in_session = (seen > 0) & (np.append(h.time, 0)[context.stop - 1] >= context.session_start)
     # A request gets a chunk of its own if a shared one would show it what came after its cutoff:
     # a click that was settled later, or more of a session that it takes to be over.
     settled = largest(h.click_search[counted], h.satisfied_at[counted], len(h))
-    request, search = spans(start, view.stop)
+    request, search = spans(start, context.stop)
     early = largest(request, settled[search], len(r)) >= r.cutoff
     session = np.append(mix(h.session, h.user), 0)
-    early |= ~in_session & (session[view.stop] == session[view.stop - 1])
+    early |= ~in_session & (session[context.stop] == session[context.stop - 1])
     identity = np.where(seen > 0, mix(start + 1, np.where(early, r.cutoff, 0)), 0)
     _, leader, chunk = np.unique(identity, return_index=True, return_inverse=True)
     lengths = largest(chunk, seen, len(leader))
@@ -50,7 +50,7 @@ def steps(view: View) -> Arrays:
         "chunk_steps": lengths.astype(np.int32),
         "step_opens": opens,
         **words.having(space.words(words.values).astype(np.int32)).dump("step_words"),
-        **clicks.having(view.memory.click_rows[clicks.values].astype(np.int32)).dump("step_docs"),
+        **clicks.having(context.indexed.click_rows[clicks.values].astype(np.int32)).dump("step_docs"),
         "step_ids": space.embedded(h.click_doc[clicks.values]).astype(np.int32),
         "chunk": chunk.astype(np.int32),
         "steps_seen": seen.astype(np.int32),

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
+from slatewise.features.ranking.text_encoders import TextEncoder, WordVectors, dump_encoder, load_encoder
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, unit
 from slatewise.infra.text import key_rows, keys_of, signatures, tokens
 
@@ -25,43 +25,39 @@ def traits_of(document: Mapping[str, Any]) -> list[str]:
     return [trait for _, trait in sorted(ranked)[:DOCUMENT_TRAITS]]
 
 
+def text_of(document: Mapping[str, Any]) -> str:
+    return f"{document.get('title') or ''} {document.get('text') or ''}"[: 16 * DOCUMENT_WORDS]
+
+
 def words_of(document: Mapping[str, Any]) -> list[str]:
-    text = f"{document.get('title') or ''} {document.get('text') or ''}"
-    return tokens(text[: 16 * DOCUMENT_WORDS])[:DOCUMENT_WORDS]
-
-
-def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
-    """Of the rows of `table` that each row's values name."""
-    return np.asarray(csr_matrix((weights, rows.values, rows.offsets), (len(rows), len(table))) @ table)
+    return tokens(text_of(document))[:DOCUMENT_WORDS]
 
 
 @dataclass(frozen=True)
-class Space:
+class VectorSpace:
     """Fixed from one full retrain to the next. Row 0 of each table is the unknown word."""
 
     words: IdMap
-    vectors: Array  # (words, dim)
     idf: Array
+    encoder: TextEncoder
     embedded: IdMap  # documents that have a learned vector
     number_keys: Array  # the numeric attributes
     number_quantiles: Array  # (attributes, quantiles)
 
     @property
     def dim(self) -> int:
-        return int(self.vectors.shape[1])
+        return self.encoder.dim
 
     def embed(self, terms: Ragged) -> Array:
-        """The TF-IDF-weighted mean of each row's word vectors, at length one."""
-        return self.embed_rows(terms.having(self.words(terms.values)))
-
-    def embed_rows(self, rows: Ragged) -> Array:
-        return unit(weighted_sum(rows, self.vectors, self.idf[rows.values]))
+        """Encode queries, given the keys of their words."""
+        return self.encoder.queries(terms.having(self.words(terms.values)))
 
     def describe(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
         """Rows of `clean/documents` as the arrays of a `Catalogue`."""
         words = [words_of(document) for document in documents]
         traits = [traits_of(document) for document in documents]
-        vectors = self.embed(key_rows(w + t for w, t in zip(words, traits, strict=True)))
+        keys = key_rows(w + t for w, t in zip(words, traits, strict=True))
+        vectors = self.encoder.documents(list(map(text_of, documents)), keys.having(self.words(keys.values)))
         numbers = np.full((len(documents), len(self.number_keys)), np.nan, np.float32)
         columns = {key: column for column, key in enumerate(self.number_keys.tolist())}
         for row, document in enumerate(documents):
@@ -84,19 +80,19 @@ class Space:
         }
 
     def dump(self) -> Arrays:
-        return vars(self) | {"words": self.words.keys, "embedded": self.embedded.keys}
+        return vars(self) | {"words": self.words.keys, "embedded": self.embedded.keys} | dump_encoder(self.encoder)
 
     @classmethod
-    def load(cls, arrays: Arrays) -> Space:
-        maps = {name: IdMap(arrays[name]) for name in ("words", "embedded")}
-        return cls(**(arrays | maps))  # type: ignore[arg-type]
+    def load(cls, arrays: Arrays) -> VectorSpace:
+        numbers = arrays["number_keys"], arrays["number_quantiles"]
+        return cls(IdMap(arrays["words"]), arrays["idf"], load_encoder(arrays), IdMap(arrays["embedded"]), *numbers)
 
 
 class Catalogue:
     """What the kernel knows of each document. Row 0 is the document never seen."""
 
-    def __init__(self, space: Space, arrays: Arrays) -> None:
-        """`arrays` come from `Space.describe`, of a first document that is blank."""
+    def __init__(self, space: VectorSpace, arrays: Arrays) -> None:
+        """`arrays` come from `VectorSpace.describe`, of a first document that is blank."""
         self.space = space
         self.rows = IdMap(arrays["keys"][1:])
         self.vectors = arrays["vectors"].astype(np.float32)
@@ -104,6 +100,15 @@ class Catalogue:
         self.signatures = arrays["signatures"]
         self.terms = Ragged.load(arrays, "terms")
         self.traits = Ragged.load(arrays, "traits")
+
+    @classmethod
+    def blank(cls) -> Catalogue:
+        """Make a catalogue with no documents, no words and no attributes."""
+        none, idf = np.zeros(0, np.int64), np.ones(1, np.float32)
+        space = VectorSpace(
+            IdMap(none), idf, WordVectors(np.zeros((1, 2), np.float32), idf), IdMap(none), none, np.zeros((0, 2))
+        )
+        return cls(space, space.describe([BLANK_DOCUMENT]))
 
     @cached_property
     def term_idf(self) -> Ragged:

@@ -12,7 +12,7 @@ from slatewise.features import activity
 from slatewise.infra import clock
 from slatewise.infra.errors import BadInput
 from slatewise.jobs.context import Context
-from slatewise.jobs.night.history import History
+from slatewise.jobs.night import pipelines
 
 
 def abtest(run: Context, since: date | None, shares: dict[str, float]) -> dict[str, Any]:
@@ -20,8 +20,8 @@ def abtest(run: Context, since: date | None, shares: dict[str, float]) -> dict[s
         raise BadInput("Nothing has been ingested. Run `slatewise ingest` first.")
     with run.reading():
         left_out = [day for day in ledger.days if run.settings.traffic.excludes(day)]
-        history = History(run, min(ledger.days), ledger.until, left_out)
-        searches = history.searches
+        pipeline = pipelines.open_window(run, min(ledger.days), ledger.until, left_out)
+        searches = pipeline.searches
         start = (
             clock.midnight(since, run.zone)
             if since
@@ -29,7 +29,7 @@ def abtest(run: Context, since: date | None, shares: dict[str, float]) -> dict[s
         )
         if start is None:
             raise BadInput('The log has no variant. Map its column with columns = { variant = "…" }, and ingest again.')
-        encoded = history.describer.encode(activity.as_requests(searches.limit(0)), None)
+        encoded = pipeline.encode(activity.as_requests(searches.limit(0)), date.min)
         satisfied = analysis.satisfied_clicks(encoded.rows)
         arms = analysis.totals_by_arm(searches.join(satisfied, "search_key", "inner"), start)
     names, control = sorted(name for name in arms if name is not None), run.settings.traffic.control

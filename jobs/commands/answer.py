@@ -1,76 +1,63 @@
-"""`rerank` and `recommend`: the live release, asked about rows in a file."""
+"""`rerank` and `recommend`: the live release, asked about the rows of a file or of a DataFrame."""
 
 from __future__ import annotations
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from slatewise.infra import outputs
 from slatewise.infra.errors import BadInput
 from slatewise.infra.plan import Plan
 from slatewise.infra.releases import Releases
-from slatewise.infra.settings import Source, given_path
-from slatewise.infra.store import Place
+from slatewise.infra.settings import Source, given_path, nearest
 from slatewise.ingest import read, tabular, traffic
-from slatewise.ingest.input_format import Shape
+from slatewise.ingest.input_format import InputFormat
 from slatewise.ingest.parse import Parser
 from slatewise.jobs.context import Context
-from slatewise.jobs.night import inputs
-from slatewise.jobs.night.history import History
-from slatewise.scoring import entity_tables, rankers, rerank
-from slatewise.scoring.release import Model
+from slatewise.jobs.night import inputs, pipelines
+from slatewise.scoring import entity_tables, rerank
+from slatewise.scoring.rankers import RANKERS
+from slatewise.scoring.release import SHARED_CLICK_STATS, Model
+
+Answers = tuple[DataFrame, int]  # with the `file` and `line` of each question, and their number
 
 
-def _read(run: Context, shape: Shape, path: str) -> tuple[DataFrame, int]:
-    source = Source(path=given_path(path))
-    parsed = inputs.parse(run, Parser(shape, source, run.zone), inputs.files_of(run, source))
+def _read(run: Context, input_format: InputFormat, asked: str | DataFrame) -> tuple[DataFrame, int]:
+    if isinstance(asked, DataFrame):
+        source = Source.model_construct(path="the DataFrame")
+        parsed = read.read_frame(asked, Parser(input_format, source, run.zone))
+        run.caches.callback(parsed.cache.unpersist)
+    else:
+        source = Source(path=given_path(asked))
+        parsed = inputs.parse(run, Parser(input_format, source, run.zone), inputs.files_of(run, source))
     read.check_rejects(parsed, source.path, most=0)
     return parsed.rows, parsed.kinds.total()
 
 
 def live_model(run: Context, shared: bool = False) -> tuple[Plan, Model]:
     plan = run.plan_of(Releases(run.lake).require_live().release)
-    panel = run.settings.panel.model_validate(plan.facts["panel"])
-    return plan, Model.of(run.lake / "models" / plan.release, run.settings, shared=shared, panel=panel)
+    return plan, Model.of(run.models(plan.release), run.settings, shared=shared, panel=plan.facts.panel)
 
 
-def _output(run: Context, source: str, target: str) -> Place:
-    return outputs.checked(run.place(given_path(target)), given_path(source))
+def ranked(run: Context, asked: str | DataFrame, ranker: str = "slate", as_exported: bool = False) -> Answers:
+    plan, model = live_model(run, as_exported)
+    if ranker not in RANKERS:
+        raise BadInput(f"There is no ranker '{ranker}'; did you mean '{nearest(ranker, list(RANKERS))}'?")
+    if (file := RANKERS[ranker].file) and not model.weights(file).exists():
+        advice = "Run `slatewise evaluate --compare` first." if plan.has_ranking else plan.notes["ranking"]
+        raise BadInput(f"{ranker} has not been trained for {plan.release}. {advice}")
+    if as_exported and not model.weights(SHARED_CLICK_STATS).exists():
+        raise BadInput("--as-exported needs the export's click statistics. Run `slatewise export scorer` first.")
+    rows, count = _read(run, tabular.REQUESTS, asked)
+    if ranker == "logged" or not plan.has_ranking:
+        return rerank.as_given(rows), count
+    days, until, chosen = (ledger := run.ledger()).days, ledger.until, run.settings.traffic
+    start = chosen.window_start(traffic.last_ordinary_day(days, chosen))
+    pipeline = pipelines.open_window(run, start, until, traffic.excluded_days(days, chosen))
+    return rerank.ranked(pipeline, rows, count, rerank.Reranker(model, ranker)), count
 
 
-def rerank_file(run: Context, source: str, target: str, ranker: str = "slate", as_exported: bool = False) -> None:
-    with run.reading():
-        (plan, model), output = live_model(run, as_exported), _output(run, source, target)
-        if "lists" not in plan.versions and ranker not in ("logged", "personal", "slate"):
-            raise BadInput(f"{plan.release} has no ranking models. {plan.notes['ranking']}")
-        if ranker in rankers.COMPARED and not model.weights(f"compare/{rankers.NETWORKS[-1]}").exists():
-            raise BadInput(
-                f"{ranker} has not been trained for {plan.release}. Run `slatewise evaluate --compare` first."
-            )
-        if as_exported and not model.weights(rerank.SHARED_CROWD).exists():
-            raise BadInput("--as-exported needs the export's crowd statistics. Run `slatewise export scorer` first.")
-        rows, count = _read(run, tabular.REQUESTS, source)
-        trivial = F.lit(ranker == "logged" or "lists" not in plan.versions) | (F.size("results") < 2)
-        ranked, earliest = (
-            rerank.as_given(rows.where(trivial)),
-            rows.where(~trivial).agg(F.min("time")).collect()[0][0],
-        )
-        if earliest is not None:
-            ledger = run.ledger()
-            start = run.settings.traffic.window_start(traffic.last_ordinary_day(ledger.days, run.settings.traffic))
-            history = History(run, start, ledger.until, traffic.excluded_days(ledger.days, run.settings.traffic))
-            visitor = rerank.Visitor(model, ranker)
-            ranked = ranked.union(
-                history.describe(rerank.requests(rows.where(~trivial)), earliest, visitor, rerank.SCHEMA, count=count)
-            )
-        outputs.write(ranked, count, outputs.RANKED, output)
-
-
-def recommend_file(run: Context, source: str, target: str, top: int = 10, as_exported: bool = False) -> None:
-    with run.reading():
-        (plan, model), output = live_model(run, as_exported), _output(run, source, target)
-        if not plan.entities:
-            raise BadInput(f"{plan.release} has no entities. {plan.notes['entities']}")
-        rows, count = _read(run, tabular.QUERIES, source)
-        found = rows.join(entity_tables.panels(rows.select("query").distinct(), model, top), "query", "inner")
-        outputs.write(found.withColumn("query", F.col("typed")), count, outputs.PANELS, output)
+def recommended(run: Context, asked: str | DataFrame, top: int = 10, as_exported: bool = False) -> Answers:
+    plan, model = live_model(run, as_exported)
+    if not plan.entities:
+        raise BadInput(f"{plan.release} has no entities. {plan.notes['entities']}")
+    rows, count = _read(run, tabular.QUERIES, asked)
+    return entity_tables.recommended(rows, model, top), count

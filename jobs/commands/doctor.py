@@ -36,7 +36,11 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[s
     if install and not archive.exists():
         subprocess.run([sys.executable, "-m", "slatewise.infra.warmup"], check=True)
     yield f"classes   {archive if archive.exists() else 'not archived; with --install, Spark starts sooner'}"
-    chosen = settings.load(config, overrides) if Path(config).exists() or config != "slatewise.toml" else None
+    chosen = (
+        settings.load(config, settings.assignments(overrides))
+        if Path(config).exists() or config != "slatewise.toml"
+        else None
+    )
     yield f"settings  {config + ' is valid' if chosen else 'none here; `slatewise init` writes some'}"
 
     import torch
@@ -54,6 +58,6 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[s
         return
     with tempfile.TemporaryDirectory() as folder:
         table = Table(Place(folder))
-        row = spark.createDataFrame([("fit", 1, 0, pack({"one": torch.ones(1).numpy()}))], stream.SCHEMA)
-        (batch,) = stream.Stream.of(table, stream.write(table, row, 1), "fit").batches(1, lambda packs: packs[0])
+        row = spark.createDataFrame([("train", 1, 0, pack({"one": torch.ones(1).numpy()}))], stream.SCHEMA)
+        (batch,) = stream.Stream.of(table, stream.write(table, row, 1), "train").batches(1, lambda packs: packs[0])
     yield f"stream    {int(batch['one'].sum())} row went from Spark through Delta and Petastorm: all is well"

@@ -36,7 +36,7 @@ def _write(run: Context, kind: str, live: Release, folder: Path, options: Option
         export_models.scorer(run, folder) if kind == "scorer" else export_models.judgments(run, kind, folder)
 
 
-def export(run: Context, kind: str, out: Path, options: Options) -> str:
+def export(run: Context, kind: str, out: Path, options: Options) -> list[Path]:
     """The files are made aside and then moved in, replacing those of an earlier export of this kind."""
     if out.is_file():
         raise BadInput(f"--out {out} is a file. Name a folder.")
@@ -55,5 +55,4 @@ def export(run: Context, kind: str, out: Path, options: Options) -> str:
             for name in names:
                 Path(made, name).rename(out / name)
             marker.write_text("\n".join(names))
-    switched = "; Redis has been switched to it." if options.url and kind == "redis" else ""
-    return f"Exported {live.release} to {out}: {', '.join(names[:12])}{switched}"
+    return [out / name for name in names]

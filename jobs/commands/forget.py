@@ -10,37 +10,33 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from slatewise.features.artefacts import KNOWLEDGE, NAMES, Loaded
+from slatewise.features.artefacts import ENTITY_STATISTICS, NAMES, LoadedArtefacts
 from slatewise.features.entities.spark import entity_tables
 from slatewise.infra import record_batches
 from slatewise.infra.errors import BadInput, Busy
-from slatewise.infra.lake import FEATURE_FILES, FEATURES, InUse
-from slatewise.infra.record_batches import Parcel
+from slatewise.infra.lake import FEATURE_FILES, InUse
+from slatewise.infra.record_batches import PackedBatch
 from slatewise.infra.releases import Release, Releases, Staged
 from slatewise.infra.schemas import USER_TABLES
 from slatewise.infra.store import Place
 from slatewise.ingest import events
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.jobs.context import Context
-from slatewise.jobs.night import ingest, publish, reporting
-from slatewise.scoring.rerank import SHARED_CROWD
+from slatewise.jobs.night import ingest, pipelines, publish, reporting
+from slatewise.scoring.release import SHARED_CLICK_STATS
 
 
-def forget(run: Context, users: Sequence[str]) -> str:
+def forget(run: Context, users: Sequence[str]) -> int:
+    """Erase these users, and return the number of logged rows that were erased."""
     if not (run.lake / "lake.json").exists():
         raise BadInput(
             f"{run.lake.root} is not a lake yet, so there is nobody to forget. Check `lake` in the settings."
         )
-    with run.writing():
-        if run.lake.in_use().since:
-            raise Busy("Another command is reading the lake. Run `forget` again when it has finished.")
-        run.forgetting.write(b"")
-        Forgotten.load(run.forgotten_file).adding(user.strip() for user in users).save(run.forgotten_file)
-        erased = erase(run)
-    return (
-        f"Erased {erased:,} logged rows. The next night retrains from nothing; export again to bring other stores in"
-        " line."
-    )
+    if run.lake.in_use().since:
+        raise Busy("Another command is reading the lake. Run `forget` again when it has finished.")
+    run.forgetting.write(b"")
+    Forgotten.load(run.forgotten_file).adding(user.strip() for user in users).save(run.forgotten_file)
+    return erase(run)
 
 
 def _without(rows: DataFrame, forgotten: Forgotten) -> DataFrame:
@@ -48,10 +44,10 @@ def _without(rows: DataFrame, forgotten: Forgotten) -> DataFrame:
 
 
 def _events_without(stored: DataFrame, forgotten: Forgotten) -> DataFrame:
-    def keep(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
-        for parcel, table in record_batches.each(batches):
+    def keep(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
+        for packed_batch, table in record_batches.each(batches):
             if len(kept := forgotten.removed_from(table)):
-                yield parcel | record_batches.wrap(kept, "zstd") if len(kept) < len(table) else parcel
+                yield packed_batch | record_batches.wrap(kept, "zstd") if len(kept) < len(table) else packed_batch
 
     return record_batches.make(stored, keep, f"{events.LABELS}, log string")
 
@@ -62,19 +58,18 @@ def _count(run: Context) -> int:
 
 def erase(run: Context) -> int:
     forgotten, ledger, releases = Forgotten.load(run.forgotten_file), run.ledger(), Releases(run.lake)
+    run.drop_training_rows()
     for name in FEATURE_FILES:
         (run.lake / "features" / name).remove()
-    for name in FEATURES:
-        run.lake.table(f"features/{name}").drop()
-    run.drop_checkpoints()
+    run.lake.table(pipelines.CLICK_TOTALS).drop()
     before = _count(run)
     run.lake.table("events").write(_events_without(run.read("events"), forgotten), partition=["day"], large_values=True)
-    ledger.soil(ledger.days)
+    ledger.mark_dirty(ledger.days)
     ledger.stale.add("rejected")
     ingest.rebuild(run, ledger)
     typed = run.keep(_typed_by(run))
     for release in (release for release in releases.all if release.versions):
-        _erase_from_models(run, run.lake / "models" / release.release, typed)
+        _erase_from_models(run, run.models(release.release), typed)
         _erase_from_tables(run, releases, release, forgotten, typed)
     if releases.all:
         releases.commit(run.spark)
@@ -101,15 +96,17 @@ def _standing(run: Context, queries: list[str], typed: DataFrame) -> dict[str, b
 
 def _erase_from_models(run: Context, folder: Place, typed: DataFrame) -> None:
     """A release keeps queries for entity recall, and its words for a warm start, which `forget` rules out."""
-    files = Loaded(folder)
-    (folder / f"{SHARED_CROWD}.safetensors").remove()
+    files = LoadedArtefacts(folder)
+    (folder / f"{SHARED_CLICK_STATS}.safetensors").remove()
     if (folder / NAMES).exists():
         (folder / NAMES).write_json(files.names | {"words": [""] * len(files.names["words"])})
-    if (folder / KNOWLEDGE).exists():
-        known, standing = files.knowledge, _standing(run, files.knowledge.queries, typed)
+    if (folder / ENTITY_STATISTICS).exists():
+        known, standing = files.statistics, _standing(run, files.statistics.queries, typed)
         stays = np.array([query in standing for query in known.queries], bool)
         common = known.common & np.array([standing.get(query, False) for query in known.queries], bool)
-        (folder / KNOWLEDGE).write_arrays(replace(known, common=common).where(stays[known.pairs["query"]]).dump())
+        (folder / ENTITY_STATISTICS).write_arrays(
+            replace(known, common=common).where(stays[known.pairs["query"]]).dump()
+        )
 
 
 def _erase_from_tables(

@@ -12,9 +12,8 @@ import pyarrow as pa
 from slatewise.infra import record_batches
 from slatewise.infra.errors import BadInput
 from slatewise.infra.lake import FORMAT
-from slatewise.infra.ledger import Account, Ledger
-from slatewise.infra.plan import Plan
-from slatewise.infra.record_batches import Parcel
+from slatewise.infra.ledger import FileStats, Ledger
+from slatewise.infra.record_batches import PackedBatch
 from slatewise.ingest import events
 from slatewise.ingest.records import origins_of
 from slatewise.jobs.context import Context, say
@@ -35,38 +34,39 @@ def migrate(run: Context) -> None:
         if "fingerprint" in account:
             ledger.files[url] = _account(account)
     for url in saved.get("pending", ()):
-        ledger.files.setdefault(url, Account()).content = ""
+        ledger.files.setdefault(url, FileStats()).content = ""
     if run.lake.table("events").exists():
         _add_origins(run, ledger)
         ledger.stale.add("rejected")
     run.save_ledger(ledger)
-    if (plan := Plan.load(run.plan_file)) and "evaluate" not in plan.seconds:
-        run.plan_file.remove()  # a night that was left half done starts again
+    run.drop_training_rows()  # their periods had other names
     if run.forgotten_file.exists():  # it erased less than this version does
         run.forgetting.write(b"")
     run.lake.mark()
 
 
-def _account(saved: dict[str, Any]) -> Account:
+def _account(saved: dict[str, Any]) -> FileStats:
     content, _, settings = saved["fingerprint"].rpartition(" ")
     positions = Counter(zero=2 * saved["position_zero"])  # it kept no count; the log's other files may outvote this
-    return Account(**saved, content=content, settings=settings, positions=positions)
+    return FileStats(**saved, content=content, settings=settings, positions=positions)
 
 
 def _add_origins(run: Context, ledger: Ledger) -> None:
     """An old row's key stands in for its origin, until its file is read again."""
     zone, last_days = run.zone, {url: max(account.days, default=None) for url, account in ledger.files.items()}
 
-    def upgrade(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
-        for parcel, rows in record_batches.each(batches):
+    def upgrade(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
+        for packed_batch, rows in record_batches.each(batches):
             if "origin" in rows.column_names:
-                yield parcel
+                yield packed_batch
                 continue
-            origin = pa.array(origins_of(rows["raw"].to_pylist())) if parcel["kind"] == "rejected" else rows["key"]
+            origin = (
+                pa.array(origins_of(rows["raw"].to_pylist())) if packed_batch["kind"] == "rejected" else rows["key"]
+            )
             rows = rows.drop(["key"]).append_column("origin", origin).append_column("key", origin)
-            for day, some in [(parcel["day"], rows)] if parcel["day"] else events.by_day(rows, zone):
-                day = last_days.get(parcel["file"]) if parcel["kind"] == "rejected" else day
-                yield parcel | {"day": day} | record_batches.wrap(some, "zstd")
+            for day, some in [(packed_batch["day"], rows)] if packed_batch["day"] else events.by_day(rows, zone):
+                day = last_days.get(packed_batch["file"]) if packed_batch["kind"] == "rejected" else day
+                yield packed_batch | {"day": day} | record_batches.wrap(some, "zstd")
 
     upgraded = record_batches.make(run.read("events"), upgrade, f"{events.LABELS}, log string")
     dated = events.with_days(upgraded, max(ledger.event_days(), default=date.today()))

@@ -29,11 +29,11 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
             inputs.check(run, new, snapshots, ledger)
         except BadInput as error:
             problem = error
-        assert new.parcels is not None
-        derived = clean.derive(new.parcels, ledger, run.settings, run.keep)
+        assert new.packed is not None
+        derived = clean.derive(new.packed, ledger, run.settings, run.keep)
         searches, clicks = (run.keep(derived.rows(table)) for table in clean.TABLES)
         documents = (
-            clean.with_item_events(snapshots["documents"].rows, new.parcels)
+            clean.with_item_events(snapshots["documents"].rows, new.packed)
             if run.settings.documents or ledger.has_item_events()
             else None
         )
@@ -51,14 +51,14 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
         )
         return {
             "files": len(new.files),
-            "rows": summary.row_counts(new.parcels),
+            "rows": summary.row_counts(new.packed),
             **found,
             "catalogues": {
                 name: {k: s.account[k] for k in ("read", "kept", "duplicates", "rejected")}
                 for name, s in snapshots.items()
                 if s.parsed
             },
-            "rejects": read.reject_examples(reduce(DataFrame.union, (each.parcels for each in parsed))),
+            "rejects": read.reject_examples(reduce(DataFrame.union, (each.packed for each in parsed))),
             "parts": _parts(run, found, documents, lists),
             "lists_with_a_click": lists,
             "enough_data": lists >= ENOUGH_LISTS or found["clicks"]["on_entities"] >= ENOUGH_LISTS,

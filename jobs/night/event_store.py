@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from slatewise.infra.ledger import Account, Ledger
+from slatewise.infra.ledger import FileStats, Ledger
 from slatewise.ingest import events, revisions, traffic
 from slatewise.jobs.context import Context
 from slatewise.jobs.night.inputs import NewEvents
@@ -17,9 +17,9 @@ from slatewise.jobs.night.inputs import NewEvents
 
 @dataclass
 class Update:
-    files: dict[str, Account]  # the ledger's accounts once it is committed
-    parcels: DataFrame | None = None
-    written: set[str] = field(default_factory=set)  # the files whose rows in `events/` become those in `parcels`
+    files: dict[str, FileStats]  # the ledger's accounts once it is committed
+    packed: DataFrame | None = None
+    written: set[str] = field(default_factory=set)  # the files whose rows in `events/` become those in `packed`
     replaces: bool = False  # whether `events/` may hold rows of any of them
     days: set[date] = field(default_factory=set)  # whose searches or clicks change
     fresh: dict[str, Counter[str]] = field(
@@ -67,12 +67,12 @@ def _changes(ledger: Ledger, new: NewEvents, stored: list[str]) -> revisions.Cha
 def prepare(run: Context, ledger: Ledger, new: NewEvents) -> Update:
     """Work out what the new events change. Writes nothing, and raises where they would lose much."""
     update = Update(ledger.files | new.files)
-    if new.parcels is None:
+    if new.packed is None:
         return update
     update.written, update.days = set(new.files), {day for account in new.files.values() for day in account.days}
-    update.parcels = events.with_days(new.parcels, max(update.days or ledger.event_days(), default=date.today()))
+    update.packed = events.with_days(new.packed, max(update.days or ledger.event_days(), default=date.today()))
     if ledger.days and new.settings == ledger.settings:
-        update.parcels = update.parcels.where(F.isnull("day") | (F.col("day") >= window_start(run, ledger)))
+        update.packed = update.packed.where(F.isnull("day") | (F.col("day") >= window_start(run, ledger)))
     stored = [*(url for url in new.files if url in ledger.files), *_may_have_moved(ledger, new)]
     touched = (*new.files.values(), *(ledger.files[url] for url in stored))
     update.has_item_events = any(account.kinds["document"] for account in touched)
@@ -80,7 +80,7 @@ def prepare(run: Context, ledger: Ledger, new: NewEvents) -> Update:
         return update
 
     changes = _changes(ledger, new, stored)
-    revision = revisions.revise(run.read("events").where(F.col("file").isin(stored)), update.parcels, changes, run.keep)
+    revision = revisions.revise(run.read("events").where(F.col("file").isin(stored)), update.packed, changes, run.keep)
     update.days, update.replaces = revision.days, bool(revision.remaining)
     if new.settings == ledger.settings:
         update.fresh = {url: revision.fresh[url] for url in new.files}
@@ -94,16 +94,16 @@ def prepare(run: Context, ledger: Ledger, new: NewEvents) -> Update:
         elif name == url:
             del update.files[url]
         update.written.add(name)
-    if revision.parcels is not None:
+    if revision.packed is not None:
         renamed = F.when(F.col("file").isin(list(new.files)), F.concat("file", F.lit(suffix))).otherwise(F.col("file"))
-        update.parcels = update.parcels.unionByName(revision.parcels.withColumn("file", renamed))
+        update.packed = update.packed.unionByName(revision.packed.withColumn("file", renamed))
     return update
 
 
 def commit(run: Context, ledger: Ledger, update: Update) -> None:
-    if update.parcels is None:
+    if update.packed is None:
         return
-    ledger.soil(update.days)
+    ledger.mark_dirty(update.days)
     ledger.stale.add("rejected")
     # Until the commit is known to have happened, `events/` may hold either version of each file.
     for url in update.written & update.files.keys():
@@ -112,6 +112,6 @@ def commit(run: Context, ledger: Ledger, update: Update) -> None:
     run.save_ledger(ledger)
     quoted = ", ".join("'" + url.replace("\\", "\\\\").replace("'", "\\'") + "'" for url in sorted(update.written))
     where = f"file in ({quoted})" if update.replaces else None
-    run.lake.table("events").write(update.parcels, where, not update.replaces, partition=["day"], large_values=True)
+    run.lake.table("events").write(update.packed, where, not update.replaces, partition=["day"], large_values=True)
     ledger.files = update.files
     run.save_ledger(ledger)

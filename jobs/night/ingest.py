@@ -23,43 +23,40 @@ DATED = ("events", "clean/searches", "clean/clicks")
 
 def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> None:
     """`clean/` grows to `until`, and never shrinks."""
-    with run.writing():
-        started, ledger = time.perf_counter(), run.ledger()
-        new = inputs.new_events(run, ledger)
-        update = event_store.prepare(run, ledger, new)
-        after = ledger.model_copy(update={"files": update.files})
-        items = "documents" in ledger.stale or update.has_item_events
-        snapshots = inputs.new_catalogues(run, ledger, items)
-        inputs.check(run, new, snapshots, after, update.fresh)
-        days = after.event_days()
-        if isinstance(until, str):
-            until = clock.end_of(days[-1], run.zone) if until == "all" else clock.default_until(days, run.zone)
-        until = min(until, clock.end_of(days[-1], run.zone))  # a mistyped year must not outrank every later night
-        if until <= clock.midnight(days[0], run.zone):
-            raise BadInput(
-                f"The log begins on {days[0]}, so there is nothing before {clock.moment(until, run.zone)}. Choose a"
-                " later --date or --until."
-            )
+    started, ledger = time.perf_counter(), run.ledger()
+    new = inputs.new_events(run, ledger)
+    update = event_store.prepare(run, ledger, new)
+    after = ledger.model_copy(update={"files": update.files})
+    items = "documents" in ledger.stale or update.has_item_events
+    snapshots = inputs.new_catalogues(run, ledger, items)
+    inputs.check(run, new, snapshots, after, update.fresh)
+    days = after.event_days()
+    if isinstance(until, str):
+        until = clock.end_of(days[-1], run.zone) if until == "all" else clock.default_until(days, run.zone)
+    until = min(until, clock.end_of(days[-1], run.zone))  # a mistyped year must not outrank every later night
+    if until <= clock.midnight(days[0], run.zone):
+        raise BadInput(
+            f"The log begins on {days[0]}, so there is nothing before {clock.moment(until, run.zone)}. Choose a"
+            " later --date or --until."
+        )
 
-        run.lake.mark()
-        zero_based = clean.zero_based_logs(after, run.settings)
-        if (new.settings, zero_based) != (ledger.settings, ledger.zero_based):
-            ledger.soil([*days, *ledger.days])
-        ledger.zero_based = zero_based
-        ledger.stale |= {"documents"} if items else set()
-        event_store.commit(run, ledger, update)
-        ledger.settings = new.settings
-        _store_catalogues(run, ledger, snapshots)
-        if until > ledger.until:
-            ledger.soil(
-                day
-                for day in days
-                if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
-            )
-            ledger.until = until
-        rebuild(run, ledger)
-        run.ingest_seconds = round(time.perf_counter() - started, 1)
-        say(f"ingest: done in {run.ingest_seconds} s, with {len(new.files)} new or changed files")
+    run.lake.mark()
+    zero_based = clean.zero_based_logs(after, run.settings)
+    if (new.settings, zero_based) != (ledger.settings, ledger.zero_based):
+        ledger.mark_dirty([*days, *ledger.days])
+    ledger.zero_based = zero_based
+    ledger.stale |= {"documents"} if items else set()
+    event_store.commit(run, ledger, update)
+    ledger.settings = new.settings
+    _store_catalogues(run, ledger, snapshots)
+    if until > ledger.until:
+        ledger.mark_dirty(
+            day for day in days if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
+        )
+        ledger.until = until
+    rebuild(run, ledger)
+    run.ingest_seconds = round(time.perf_counter() - started, 1)
+    say(f"ingest: done in {run.ingest_seconds} s, with {len(new.files)} new or changed files")
 
 
 def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
@@ -69,7 +66,7 @@ def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
     run.lake.table("clean/rejected").write(rejected, f"input = '{name}'", partition=["input"])
 
 
-def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.Snapshot]) -> None:
+def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.CatalogueSnapshot]) -> None:
     def store(name: str) -> None:
         rows = snapshots[name].rows
         if name == "documents" and ledger.has_item_events():
@@ -80,7 +77,7 @@ def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.
     side_by_side(store, snapshots)
     for name, snapshot in snapshots.items():
         if snapshot.account["rejected"] or ledger.catalogues.get(name, {}).get("rejected"):
-            _store_rejected(run, name, snapshot.parsed.parcels if snapshot.parsed else run.read("events").limit(0))
+            _store_rejected(run, name, snapshot.parsed.packed if snapshot.parsed else run.read("events").limit(0))
         ledger.catalogues[name] = snapshot.account
         ledger.stale.discard(name)
     run.save_ledger(ledger)
@@ -97,7 +94,7 @@ def rebuild(run: Context, ledger: Ledger) -> None:
         ledger.days |= {day: new for day, new in derived.days.items() if day >= first}
         side_by_side(
             lambda name: run.lake.table(f"clean/{name}").write(
-                derived.stored(name, first), f"day >= '{first}'", partition=["day"]
+                derived.stored(name, first), f"day >= '{first}'", partition=["day"], new_columns=True
             ),
             clean.TABLES,
         )

@@ -13,9 +13,10 @@ from pyspark.sql import functions as F
 
 from slatewise.infra.errors import BadInput
 from slatewise.infra.lake import FORMAT
-from slatewise.infra.ledger import Account, Ledger
+from slatewise.infra.ledger import FileStats, Ledger
 from slatewise.infra.plan import digest
 from slatewise.infra.releases import side_by_side
+from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.infra.settings import Log, Source
 from slatewise.ingest import clean, read, summary
 from slatewise.ingest.catalogues import CATALOGUES
@@ -47,8 +48,8 @@ def files_of(run: Context, source: Source) -> dict[str, str]:
 
 @dataclass
 class NewEvents:
-    parcels: DataFrame | None
-    files: dict[str, Account]
+    packed: DataFrame | None
+    files: dict[str, FileStats]
     parsed: list[tuple[Log, read.Parsed]]
     present: set[str]  # every file that the logs hold now
     settings: str  # a digest of those that decide how the logs are read
@@ -60,7 +61,7 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
     found = [
         discover(run.place(log.path)) if log.path in logs_with_rows else files_of(run, log) for log in settings.logs
     ]
-    shared = (settings.timezone, settings.traffic.history_days, FORMAT)
+    shared = (settings.timezone, settings.traffic.history_days, FORMAT, SEARCH_COLUMNS)
     read_with: dict[str, str] = {}  # a file may be in several logs
     digests = [digest(log.model_dump(exclude={"allow_shrink"}), shared) for log in settings.logs]
     for how, files in zip(digests, found, strict=True):
@@ -84,8 +85,8 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
         known = (a.columns for url, a in ledger.files.items() if a.log == log.path and url not in changed)
         parser = Parser(read.LOGS[log.format], log, run.zone, forgotten, unfinished)
         new.parsed.append((log, parsed := parse(run, parser, changed, chain.from_iterable(known))))
-        labelled = parsed.parcels.withColumn("log", F.lit(log.path))
-        new.parcels = labelled if new.parcels is None else new.parcels.union(labelled)
+        labelled = parsed.packed.withColumn("log", F.lit(log.path))
+        new.packed = labelled if new.packed is None else new.packed.union(labelled)
         for url, account in parsed.accounts.items():
             account.log, account.content, account.settings = log.path, changed[url], read_with[url]
             new.files[url] = read.merged(new.files[url], account) if url in new.files else account
@@ -93,7 +94,7 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
 
 
 @dataclass
-class Snapshot:
+class CatalogueSnapshot:
     rows: DataFrame
     parsed: read.Parsed | None
     account: dict
@@ -101,11 +102,15 @@ class Snapshot:
 
 def _snapshot(
     run: Context, spark: SparkSession, name: str, files: dict[str, str], fingerprint: str, earlier: dict
-) -> Snapshot:
-    shape, source = CATALOGUES[name], getattr(run.settings, name)
-    parsed = parse(run, Parser(shape, source, run.zone, Forgotten.load(run.forgotten_file)), files) if source else None
-    every = parsed.rows if parsed else read.nothing(spark, shape)
-    rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in shape.fields]))
+) -> CatalogueSnapshot:
+    input_format, source = CATALOGUES[name], getattr(run.settings, name)
+    parsed = (
+        parse(run, Parser(input_format, source, run.zone, Forgotten.load(run.forgotten_file)), files)
+        if source
+        else None
+    )
+    every = parsed.rows if parsed else read.nothing(spark, input_format)
+    rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in input_format.fields]))
     kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
     if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
         raise BadInput(
@@ -119,10 +124,10 @@ def _snapshot(
         "duplicates": kinds["row"] - kept,
         "rejected": kinds["rejected"],
     }
-    return Snapshot(rows, parsed, counts | {"fingerprint": fingerprint, "digest": int(content or 0)})
+    return CatalogueSnapshot(rows, parsed, counts | {"fingerprint": fingerprint, "digest": int(content or 0)})
 
 
-def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[str, Snapshot]:
+def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[str, CatalogueSnapshot]:
     """Each catalogue that has changed. One that the settings do not name is empty."""
     changed = {}
     for name in CATALOGUES:
@@ -137,7 +142,7 @@ def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[s
 def check(
     run: Context,
     events: NewEvents,
-    snapshots: dict[str, Snapshot],
+    snapshots: dict[str, CatalogueSnapshot],
     ledger: Ledger,
     fresh: Mapping[str, Counter[str]] | None = None,
 ) -> None:

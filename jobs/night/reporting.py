@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from slatewise.evaluation.report.page import render
+from slatewise.evaluation.results import Evaluation
 from slatewise.infra import clock
 from slatewise.infra.plan import Plan
 from slatewise.infra.releases import Releases
@@ -15,6 +16,10 @@ from slatewise.jobs.context import Context
 
 def metrics_file(run: Context, release: str) -> Place:
     return run.lake / f"reports/{release}/metrics.json"
+
+
+def evaluation_of(run: Context, release: str) -> Evaluation:
+    return Evaluation.model_validate(metrics_file(run, release).read_json())
 
 
 def write_report(run: Context, plan: Plan) -> dict[str, Any]:
@@ -42,10 +47,7 @@ def write_report(run: Context, plan: Plan) -> dict[str, Any]:
         "notes": plan.notes,
         "seconds": plan.seconds,
         "slates_per_user": run.settings.slate.per_user,
-        **{
-            name: plan.facts.get(name)
-            for name in ("bias", "validation", "slate_gain", "position_weight", "training", "index")
-        },
+        **plan.facts.model_dump(include={"bias", "validation", "slate_gain", "position_weight", "training", "index"}),
     }
     if file.read_json() != metrics or not (run.lake / f"reports/{plan.release}/report.html").exists():
         write_page(run, metrics)

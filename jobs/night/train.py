@@ -14,18 +14,17 @@ def check_cluster(run: Context) -> None:
 
 
 def train(run: Context) -> None:
-    with run.writing():
-        plan = run.plan_for("train")
-        if "train" in plan.seconds:
-            return
-        check_cluster(run)
-        with run.timed("train", plan):
-            from slatewise.training import entities, ranker, slate
-            from slatewise.training.trainer import School
+    plan = run.plan_for("train")
+    if "train" in plan.done:
+        return
+    check_cluster(run)
+    with run.job("train", plan):
+        from slatewise.training import entities, ranker, slate
+        from slatewise.training.trainer import Trainer
 
-            school = School(run.spark, run.lake, run.settings, plan)
-            if "lists" in plan.versions:
-                slate.train_slate(school, ranker.train_ranker(school))
-            if plan.entities:
-                entities.train_entities(school)
-        run.drop_checkpoints()
+        trainer = Trainer(run.spark, run.lake, run.settings, plan)
+        if plan.has_ranking:
+            slate.train_slate(trainer, ranker.train_ranker(trainer))
+        if plan.entities:
+            entities.train_entities(trainer)
+    run.drop_checkpoints()

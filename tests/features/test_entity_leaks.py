@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from slatewise.features.entities.spark import entity_graph, entity_pairs
-from slatewise.features.entities.statistics import CLICK, PANEL, RESULT, Entities, Knowledge
+from slatewise.features.entities.spark import entity_graph, matcher_rows
+from slatewise.features.entities.statistics import CLICK, PANEL, RESULT, Entities, EntityStatistics
 from slatewise.infra.frames import empty
 from slatewise.training.entities import graphs
 
@@ -20,10 +20,10 @@ def test_the_matchers_rows_for_fitting_are_the_same_whatever_is_clicked_later(sp
     later = [("ignored", "a", CLICK, 3, 90.0, 90.0), ("q", "b", CLICK, 2, 900.0, 900.0)]
 
     def fitted(pairs):
-        rows = entity_pairs.matcher_rows(
+        rows = matcher_rows.rows(
             spark.createDataFrame(pairs, PAIRS), lambda: {"a": 0, "b": 1, "c": 2}, 64, 1, 0, lambda frame: frame
         )
-        return rows.where("part = 'fit'").collect()
+        return rows.where("part = 'train'").collect()
 
     assert fitted(fit) == fitted(fit + later) != []
 
@@ -35,14 +35,16 @@ def test_an_edge_dates_from_the_second_person_who_clicked_in_turn(spark):
         for at, entity in enumerate("ab")
     ]
     relations = empty(spark, "entity_id string, related_id string")
-    found = entity_graph.edges(relations, spark.createDataFrame(clicks, "user_id string, time long, entity_id string"))
+    found = entity_graph.edges(
+        relations, spark.createDataFrame(clicks, "user_id string, time long, entity_id string"), 10**13
+    )
     assert list(map(tuple, found.collect())) == [("a", "b", 10**11 + 1)]
 
 
 def test_the_panel_ranker_sees_the_graph_as_it_was_before_the_clicks_that_it_predicts():
     edges = {"source": np.array([0, 2]), "target": np.array([1, 3]), "part": np.array([-1, 1])}
     entities = Entities(list("abcd"), *[[[]] * 4] * 3, [""] * 4)
-    known = Knowledge(entities, [], np.zeros(0, bool), {}, **entity_graph.graph_before(edges, 3, 4, 0))
+    known = EntityStatistics(entities, [], np.zeros(0, bool), {}, **entity_graph.graph_before(edges, 3, 4, 0))
     known_at = graphs(known, edges, 0)
     assert [known_at(cut).degree.tolist() for cut in (-1, 0, 1, 2)] == [[0] * 4, [1, 1, 0, 0], [1, 1, 0, 0], [1] * 4]
     assert known_at(1).neighbours[:, 0].tolist() == [1, 0, -1, -1]

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from slatewise.features.entities import statistics
 from slatewise.features.entities.linking import Linker
 from slatewise.features.entities.recall import Recall
-from slatewise.features.entities.statistics import CLICK, PANEL, Entities, Knowledge
+from slatewise.features.entities.statistics import CLICK, PANEL, Entities, EntityStatistics
 from slatewise.features.lexicon import Texts
 from slatewise.scoring import vector_index
 from slatewise.serving.panels import Panels, group
@@ -19,7 +20,7 @@ def panels(pairs, entities=ENTITIES, **options):
     columns = {"query": query, "entity": entity, "kind": kind, "part": 0 * kind} | dict.fromkeys(
         ("weight", "users", "recent"), count.astype("f")
     )
-    known = Knowledge(
+    known = EntityStatistics(
         entities,
         queries,
         np.ones(len(queries), bool),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs.test_ingest import searched, site_with
+from tests.ingest.test_ingest import searched, site_with
 
 SCRIPT, ROOT = Path(__file__).with_name("two_processes.py"), Path(__file__).parents[2]
 
@@ -51,10 +51,6 @@ def test_on_separate_executors_unequal_shards_are_read_once_and_weights_stay_equ
 def test_a_dead_process_fails_the_job_instead_of_hanging_it(installed, tmp_path):
     done = run(installed, tmp_path, "local[2]", "die")
     assert done.returncode == 1 and "ChildFailedError" in done.stderr
-
-
-def test_the_wheel_holds_the_reports_template(installed):
-    assert (installed / "scoring/report/report.html").exists()
 
 
 def test_a_night_under_dynamic_allocation_stops_before_it_reads_anything(installed, tmp_path):

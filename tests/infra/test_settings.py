@@ -10,7 +10,7 @@ LEAST = 'lake = "lake"\n[[logs]]\nformat = "clicks"\npath = "logs/*.tsv"\n'
 def load(tmp_path):
     def load(text=LEAST, *overrides):
         (tmp_path / "s.toml").write_text(text)
-        return settings.load(tmp_path / "s.toml", overrides)
+        return settings.load(tmp_path / "s.toml", settings.assignments(overrides))
 
     return load
 

@@ -11,8 +11,8 @@ def test_rows_are_stored_in_small_groups_that_processes_share_out(spark, tmp_pat
     """A reader holds several row groups at once, so their size is what bounds a trainer's memory."""
     random, table = np.random.default_rng(0), Table(Place(str(tmp_path)))
     payloads = [pack({"row": np.array([row]), "bulk": random.random(12_000)}) for row in range(400)]
-    rows = pa.table([["fit"] * 400, [1] * 400, range(400), payloads], schema=stream.ARROW)
-    stored = stream.Stream.of(table, stream.write(table, spark.createDataFrame(rows), 1), "fit")
+    rows = pa.table([["train"] * 400, [1] * 400, range(400), payloads], schema=stream.ARROW)
+    stored = stream.Stream.of(table, stream.write(table, spark.createDataFrame(rows), 1), "train")
     groups = pyarrow.parquet.read_metadata(stored.files[0].path)
     assert max(groups.row_group(at).total_byte_size for at in range(groups.num_row_groups)) < 4 << 20
     assert spark.conf.get("parquet.block.size", None) is None

@@ -18,7 +18,7 @@ from slatewise.training import collective, loop, optimiser
 ROWS = 90
 
 
-class Line(loop.Learner):
+class Line(loop.TrainableModel):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
@@ -60,8 +60,8 @@ if __name__ == "__main__":
     )
     spark, table = session.start(chosen), Table(Place(folder))
     rows = spark.createDataFrame(
-        [("fit", 1, row, pack({"row": np.array([row])})) for row in range(ROWS)], stream.SCHEMA
+        [("train", 1, row, pack({"row": np.array([row])})) for row in range(ROWS)], stream.SCHEMA
     )
     version = stream.write(table, rows, 17)
     stream.write(table, rows.limit(1), 1)  # a later version, which must not be read
-    print(json.dumps(launch(spark, chosen.train, work, stream.Stream.of(table, version, "fit"), mode == "die")))
+    print(json.dumps(launch(spark, chosen.train, work, stream.Stream.of(table, version, "train"), mode == "die")))

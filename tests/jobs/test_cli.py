@@ -3,7 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.jobs.test_ingest import searched, site_with
+from tests.ingest.test_ingest import searched, site_with
+from tests.support import slatewise
 
 ROOT = Path(__file__).parents[2]
 
@@ -47,3 +48,11 @@ def test_status_and_show_answer_without_spark_or_torch(shop):
             text=True,
         )
         assert shop.status()["live"] in done.stdout, done.stderr
+
+
+def test_doctor_says_when_the_clusters_spark_is_too_old(tmp_path, monkeypatch):
+    (tmp_path / "jars").mkdir()
+    (tmp_path / "jars/spark-core_2.12-3.5.1.jar").touch()
+    monkeypatch.setenv("SPARK_HOME", str(tmp_path))
+    refused = slatewise("doctor")
+    assert refused.code == 2 and "Spark 3.5.1" in refused.err and "too old: Slatewise needs Spark 4.0" in refused.err

@@ -7,8 +7,8 @@ import pytest
 
 from slatewise.infra.record_batches import from_bytes
 from slatewise.ingest.forgotten import Forgotten
+from tests.ingest.test_ingest import searched, site_with, table
 from tests.jobs.faults import after_writes
-from tests.jobs.test_ingest import searched, site_with, table
 from tests.jobs.test_releases import served
 
 

@@ -15,7 +15,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.store import Place
 from slatewise.ingest.files import discover
 from slatewise.jobs.context import Context
-from tests.jobs.test_ingest import searched, site_with, table
+from tests.ingest.test_ingest import searched, site_with, table
 from tests.support import slatewise, write_lines
 
 THEIRS = [
@@ -186,26 +186,19 @@ def test_a_running_sessions_settings_neither_reach_the_lake_nor_change(spark, tm
     assert sum(row["rows"] for row in site.rows("events")) == 3 and not list(site.lake.rglob("deletion_vector*"))
 
 
-def test_a_clusters_own_extensions_are_kept_and_a_running_session_without_delta_is_refused():
+def test_a_clusters_own_extensions_are_kept():
     code = """
-from pyspark.sql import SparkSession
 from slatewise.infra import session
 from slatewise.infra.settings import Settings
-plain = SparkSession.builder.master("local[1]").getOrCreate()
-try:
-    session.start()
-except Exception as error:
-    print(error)
-plain.stop()
 chosen = Settings(lake="unused", logs=[{"format": "clicks", "path": "unused"}], spark={"sql.extensions": "their.Own"})
 print(session.start(chosen).conf.get("spark.sql.extensions"))
 """
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "lacks Delta" in said and f"their.Own,{session.DELTA_EXTENSION}" in said
+    assert said.strip() == f"their.Own,{session.DELTA_EXTENSION}"
 
 
 def test_a_night_deletes_nothing_that_a_running_command_reads(own_shop):
-    run = Context(settings.load(own_shop.config, [f"lake={own_shop.lake}"]))
+    run = Context(settings.load(own_shop.config, {"lake": own_shop.lake}))
     with run.reading():
         opened, count = run.read("clean/searches"), len(own_shop.rows("clean/searches"))
         files = run.lake.table("clean/searches").files()

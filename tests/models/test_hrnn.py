@@ -6,7 +6,7 @@ from slatewise.features.ranking import batches
 from slatewise.features.ranking.featurizer import feature_names
 from slatewise.models import files, losses, recurrent
 from slatewise.models.base import tensors
-from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.training.loop import Schedule, fit
 from tests.support import catalogue_of, describe, requests_of, search
 
@@ -34,7 +34,7 @@ def users(seed, count, with_taste):
 def trained(variant, with_taste):
     torch.manual_seed(0)
     model, train = (
-        Ranker(RankerConfig(feature_names(CATALOGUE), 8, 1, variant)),
+        PersonalRanker(RankerConfig(feature_names(CATALOGUE), 8, 1, variant)),
         [users(seed, 8, with_taste) for seed in range(8)],
     )
     model.standardise.calibrate(torch.from_numpy(train[0]["features"]).flatten(0, 1))

@@ -1,98 +1,132 @@
-"""The contract that every ranker keeps, through `rerank`."""
+"""The contract that every ranker in the registry keeps. It needs no Spark: the release is made up."""
 
-import gc
-import weakref
+import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
+import torch
 
+from slatewise.features import artefacts
+from slatewise.features.ranking import click_stats
+from slatewise.features.ranking.featurizer import Featurizer, feature_names
+from slatewise.features.ranking.history import History
+from slatewise.features.ranking.sltb import Sltb
+from slatewise.features.ranking.spark.request_batches import RequestBatch
+from slatewise.infra.errors import BadInput
 from slatewise.infra.store import Place
-from slatewise.jobs import cli
-from slatewise.scoring.rankers import RANKERS
-from slatewise.scoring.release import Loaded, Model
+from slatewise.models import files, trees
+from slatewise.models.hrnn import PersonalRanker, RankerConfig
+from slatewise.models.seq2slate import Seq2Slate, SlateConfig
+from slatewise.scoring import release as stored
+from slatewise.scoring.candidates import Candidates
+from slatewise.scoring.rankers import RANKERS, PaperNetwork, TreeBaseline
+from slatewise.serving.ranking import RankingChoices
+from tests.features.test_featurizer import CATALOGUE, TITLES, before, random_log
+from tests.support import counted, describe_documents, requests_of, search, slatewise
 
-NOW = "2026-06-29T12:00:00Z"
-ODD = [
-    {"user_id": "shopper-1", "query": "bass", "results": ["d0", "d185", "d0", "never seen", "d3"]},
-    {"user_id": "newcomer", "query": "bass", "results": ["d0", "d185"]},
-    {"user_id": None, "query": None, "results": ["d0", "d185", "d9"]},
-    {"user_id": "shopper-2", "query": "", "results": [f"d{n}" for n in range(1000)]},
-    {"user_id": "shopper-2", "query": "net", "results": ["d1"]},
-    {"user_id": "shopper-2", "query": "net", "results": []},
-]
-REQUESTS = [row | {"request_id": str(at), "time": NOW} for at, row in enumerate(ODD)]
-
-
-@pytest.fixture(scope="module")
-def compared(first_night, tmp_path_factory):
-    site = first_night.copy(tmp_path_factory.mktemp("compared") / "lake")
-    assert (
-        "evaluate --compare" in site.run("rerank", "--input", "x.jsonl", "--output", "y.jsonl", "--ranker", "sltb").err
+LOG = random_log(5, 120)
+NOW = LOG[80]["time"]
+ASKED = [
+    search(0, query, results) | {"time": NOW}
+    for query, results in (
+        ("red shoe", ["d0", "d5", "d0", "never seen", "d3"]),
+        ("", [f"d{n}" for n in range(300)]),
+        ("unheard of", ["d1", "d2"]),
+        ("hat", ["d1"]),
     )
-    site.ok("evaluate", "--compare", "--set", "train.epochs=1")
-    return site
+]
+every_ranker = pytest.mark.parametrize("ranker", RANKERS.values(), ids=RANKERS)
+
+
+def random_trees(width):
+    random = np.random.default_rng(0)
+    lists = trees.Lists(random.random((500, width)), random.integers(2, size=500), np.full(50, 10))
+    return trees.lambda_mart(lists, None, [0, 1], 0, rounds=20).model_to_string().encode()
 
 
 @pytest.fixture(scope="module")
-def knowing_more(compared):
-    site = compared.copy(compared.lake.with_name("more"))
-    site.ok("ingest")
-    return site
+def release(tmp_path_factory):
+    folder, names = Place(str(tmp_path_factory.mktemp("release"))), feature_names(CATALOGUE)
+    topics = np.random.default_rng(0).random((len(CATALOGUE.vectors), 4)).astype(np.float32)
+    wide = feature_names(CATALOGUE, Sltb(topics))
+    (folder / artefacts.SPACE).write_arrays(CATALOGUE.space.dump())
+    (folder / artefacts.CATALOGUE).write_arrays(describe_documents(CATALOGUE.space, TITLES))
+    (folder / stored.RANKING_CHOICES).write_json(RankingChoices(names, "personal", trees=0.5, slate_head=4).dump())
+    (folder / stored.TOPICS).write_arrays({"topics": topics})
+    (folder / stored.WIDE_FEATURES).write_json(wide)
+    torch.manual_seed(0)
+    (folder / "ranker.safetensors").write(files.save(PersonalRanker(RankerConfig(names, 8, 1))))
+    (folder / "slate.safetensors").write(files.save(Seq2Slate(SlateConfig(3))))
+    (folder / "trees.txt").write(random_trees(len(names)))
+    for ranker in RANKERS.values():
+        if isinstance(ranker, TreeBaseline):
+            (folder / ranker.file).write(random_trees(len(ranker.columns(wide))))
+        elif isinstance(ranker, PaperNetwork):
+            (folder / ranker.file).write(files.save(PersonalRanker(RankerConfig(names, 8, 1, ranker.name))))
+    return folder
+
+
+def ranked(ranker, folder, asked=ASKED, log=LOG):
+    history, requests = History.of(log), requests_of(asked)
+    key, request = click_stats.lookups(requests)
+    totals = counted(click_stats.events(history), key, requests.cutoff[request])
+    rows = pa.table({"results": [each["results"] for each in asked]})
+    candidates = Candidates(stored.Model.at(folder)(), RequestBatch(history, requests, totals, rows, None, None, {}))
+    return pa.table(candidates.ordered(ranker(candidates))).to_pylist()
+
+
+def same(ours, theirs):
+    """Each document has the same score, to the precision of the features."""
+    by_document = ([sorted(zip(row["doc_ids"], row["scores"], strict=True)) for row in rows] for rows in (ours, theirs))
+    first, second = ([score for row in rows for _, score in row] for rows in by_document)
+    return first == pytest.approx(second, abs=5e-3)
+
+
+@every_ranker
+def test_a_ranker_permutes_its_input_with_finite_falling_scores(ranker, release):
+    for asked, answer in zip(ASKED, ranked(ranker, release), strict=True):
+        assert sorted(answer["doc_ids"]) == sorted(asked["results"])
+        assert np.isfinite(answer["scores"]).all() and (np.diff(answer["scores"]) < 0).all()
+
+
+@every_ranker
+def test_a_ranker_sees_nothing_from_the_requests_time_on(ranker, release):
+    assert same(ranked(ranker, release), ranked(ranker, release, log=before(LOG, NOW)))
+
+
+@every_ranker
+def test_a_list_is_ranked_alike_whatever_else_is_in_its_batch(ranker, release):
+    assert same(ranked(ranker, release)[:1], ranked(ranker, release, ASKED[:1]))
+
+
+@every_ranker
+def test_a_ranker_serves_a_user_with_no_history(ranker, release):
+    assert len(ranked(ranker, release, log=[search(1)])[0]["doc_ids"]) == 5
+
+
+@every_ranker
+def test_a_release_ranks_alike_when_it_is_loaded_from_a_copy(ranker, release, tmp_path):
+    assert ranked(ranker, release) == ranked(ranker, Place(str(shutil.copytree(release.url, tmp_path / "copy"))))
+
+
+@every_ranker
+def test_a_release_ranks_alike_after_features_are_added_and_reordered(ranker, release, monkeypatch):
+    expected, columns = ranked(ranker, release), Featurizer.columns
+
+    def changed(self, context, totals):
+        return {"new": context.docs.place} | dict(reversed(columns(self, context, totals).items()))
+
+    monkeypatch.setattr(Featurizer, "columns", changed)
+    assert ranked(ranker, release) == expected
+
+
+def test_a_feature_that_a_release_needs_and_the_code_lacks_is_named(release, monkeypatch):
+    columns = Featurizer.columns
+    monkeypatch.setattr(Featurizer, "columns", lambda *given: dict(list(columns(*given).items())[1:]))
+    with pytest.raises(BadInput, match="lacks: position"):
+        ranked(RANKERS["slate"], release)
 
 
 def test_the_command_line_offers_every_ranker():
-    assert cli.RANKERS == RANKERS
-
-
-def test_compare_judges_every_ranker_and_encoder(compared):
-    metrics = compared.metrics()
-    assert all(metrics["ranking"]["systems"][name]["gain"] for name in (*RANKERS, "dot", "published", "popularity"))
-    assert {"encoder: dnn", "encoder: ngram", "encoder: bilstm", "bm25"} <= metrics["entities"]["systems"].keys()
-
-
-@pytest.mark.parametrize("ranker", RANKERS)
-def test_a_ranker_permutes_its_input_with_falling_scores_and_sees_nothing_later(
-    compared, knowing_more, tmp_path, ranker
-):
-    found = compared.ask("rerank", REQUESTS, tmp_path, "--ranker", ranker)
-    for request, answer in zip(REQUESTS, found, strict=True):
-        assert (answer["request_id"], sorted(answer["doc_ids"])) == (request["request_id"], sorted(request["results"]))
-        assert len(answer["scores"]) == len(request["results"]) and (np.diff(answer["scores"]) < 0).all()
-    (later,) = knowing_more.ask("rerank", REQUESTS[:1], tmp_path, "--ranker", ranker)
-    assert later["doc_ids"] == found[0]["doc_ids"] and later["scores"] == pytest.approx(found[0]["scores"], abs=1e-3)
-
-
-def test_with_histories_swapped_the_personal_gain_vanishes(knowing_more, tmp_path):
-    clicked = {row["search_id"]: row["doc_id"] for row in knowing_more.rows("clean/clicks") if row["doc_id"]}
-    later = [
-        row for row in knowing_more.rows("clean/searches") if row["time"].day == 30 and row["search_id"] in clicked
-    ]
-    users = {
-        "own": [row["user_id"] for row in later],
-        "swapped": [row["user_id"] for row in later[::-1]],
-        "nobody": [None] * len(later),
-    }
-    requests = [
-        row | {"request_id": row["search_id"], "user_id": user}
-        for each in users.values()
-        for row, user in zip(later, each, strict=True)
-    ]
-    found = knowing_more.ask("rerank", requests, tmp_path, "--ranker", "personal")
-    own, swapped, nobody = np.reshape(
-        [1 / (1 + row["doc_ids"].index(clicked[row["request_id"]])) for row in found], (3, -1)
-    ).mean(axis=1)
-    assert own > nobody + 0.02 and swapped < nobody + 0.005
-
-
-def test_loaded_models_are_freed_without_the_garbage_collector(first_night):
-    """Workers hide them from it, so a cycle would hold every release for good."""
-    (folder,) = (first_night.lake / "models").iterdir()
-    loaded = Loaded(Model.at(Place(str(folder))))
-    assert loaded.ranking.networks("ranker") and loaded.panels(["bass"], 3)
-    held = [weakref.ref(part) for part in (loaded, loaded.module("ranker"), loaded.panels.recall)]
-    gc.disable()
-    try:
-        del loaded
-        assert [part() for part in held] == [None] * 3
-    finally:
-        gc.enable()
+    assert all(name in slatewise("rerank", "--help").out for name in RANKERS)

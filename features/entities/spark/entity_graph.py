@@ -16,10 +16,12 @@ MOST_NODES = 50_000
 WALK, WALKED_STEPS = 8, 800_000
 
 
-def edges(relations: DataFrame, clicks: DataFrame) -> DataFrame:
+def edges(relations: DataFrame, clicks: DataFrame, before: int) -> DataFrame:
     """(entity_id, related_id, time): the relations, and entities that two people had clicked in turn by then."""
     in_turn = Window.partitionBy("user_id").orderBy("time", "entity_id")
-    turns = clicks.where("user_id is not null").withColumn("next", F.lead(F.struct("entity_id", "time")).over(in_turn))
+    turns = clicks.where(F.isnotnull("user_id") & (F.col("time") < before)).withColumn(
+        "next", F.lead(F.struct("entity_id", "time")).over(in_turn)
+    )
     together = turns.where(
         (F.col("next.time") - F.col("time") <= SESSION_GAP) & (F.col("next.entity_id") != F.col("entity_id"))
     )

@@ -1,32 +1,37 @@
-"""Query-entity pairs from the log, and the matcher's training rows."""
+"""Query-entity pairs from the log."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Window, WindowSpec
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from slatewise.features import activity
-from slatewise.features.entities.batches import pack_pairs
-from slatewise.features.entities.statistics import CLICK, DOCUMENT, PANEL, QUERY, RESULT, TAG
+from slatewise.features.entities.statistics import CLICK, DOCUMENT, PANEL, QUERY, RESULT, TAG, Entities
 from slatewise.features.lexicon import Texts
-from slatewise.infra import stream
-from slatewise.infra.arrays import Ragged
+from slatewise.features.ranking.spark import position_bias
 from slatewise.infra.clock import DAY, SESSION_GAP
 from slatewise.infra.frames import ddl, map_columns
-from slatewise.infra.plan import PARTS, Plan
-from slatewise.infra.store import pack
+from slatewise.infra.plan import Plan
 
 Link = Callable[[Texts], list[list[str]]]
 RESULTS_USED = 5
 RECENT = 3 * DAY
-ROW_PAIRS = 64
-FREQUENT = 0.1  # an entity with more than this share of the pairs is sub-sampled
+
+
+class EntityLookup(Protocol):
+    """A release's entities, and the two ways to find them in a text."""
+
+    @property
+    def entities(self) -> Entities: ...
+
+    def link(self, texts: Texts) -> list[list[str]]: ...
+
+    def by_tag(self, texts: Texts) -> list[list[str]]: ...
 
 
 def linked(rows: DataFrame, text: Column, link: Callable[[], Link]) -> DataFrame:
@@ -39,17 +44,18 @@ def linked(rows: DataFrame, text: Column, link: Callable[[], Link]) -> DataFrame
     return map_columns(rows.withColumn("linked", text), add, f"{ddl(rows)}, linked array<string>")
 
 
-def ids_of(rows: Ragged, ids: list[str]) -> list[list[str]]:
-    return [[ids[at] for at in rows[row].tolist()] for row in range(len(rows))]
+def among(rows: DataFrame, known: DataFrame) -> DataFrame:
+    """Return the rows whose `entity_id` is one of the release's entities."""
+    return rows.join(known, "entity_id", "left_semi")
 
 
-def document_entities(documents: DataFrame, link: Callable[[], Link]) -> DataFrame:
+def document_entities(documents: DataFrame, files: Callable[[], EntityLookup]) -> DataFrame:
     """(doc_id, entity_id): as the catalogue gives them, else as the title and summary name them."""
     given = documents.where("size(entity_ids) > 0").select("doc_id", F.explode("entity_ids").alias("entity_id"))
     rest = documents.where("size(entity_ids) = 0").select(
         "doc_id", F.concat_ws(" ", "title", F.substring("text", 1, 300)).alias("text")
     )
-    return given.union(linked(rest, F.col("text"), link).select("doc_id", F.explode("linked")))
+    return given.union(linked(rest, F.col("text"), lambda: files().link).select("doc_id", F.explode("linked")))
 
 
 def entity_clicks(searches: DataFrame, of_documents: DataFrame) -> DataFrame:
@@ -67,7 +73,10 @@ def entity_clicks(searches: DataFrame, of_documents: DataFrame) -> DataFrame:
 
 def period(plan: Plan) -> Column:
     """1, 2 and 3 for the held-out parts; 0 and down for slices of the fit period."""
-    passed = [(F.col("time") >= edge).cast("int") for edge in (*plan.slices, plan.stage, plan.valid, plan.gate)]
+    passed = [
+        (F.col("time") >= edge).cast("int")
+        for edge in (*plan.slices, plan.stacking_from, plan.validation_from, plan.test_from)
+    ]
     return reduce(Column.__add__, passed) - len(plan.slices)
 
 
@@ -76,12 +85,11 @@ def pairs(
     clicks: DataFrame,
     of_documents: DataFrame,
     plan: Plan,
-    link: Callable[[], Link],
-    by_tag: Callable[[], Link] | None,
-    slot_seen: tuple[float, ...],
+    files: Callable[[], EntityLookup],
 ) -> DataFrame:
     """(query, entity_id, kind, part, weight, users, recent)"""
     typed = searches.where("query != ''")
+    slot_propensity = position_bias.clipped(position_bias.of_panels(searches.where(F.col("time") < plan.stacking_from)))
 
     def of_kind(rows: DataFrame, kind: int, entity: Column, weight: Column | None = None) -> DataFrame:
         return rows.select(
@@ -101,10 +109,10 @@ def pairs(
     following = linked(
         moved.select("query", "user_id", F.col("next.time").alias("time"), F.col("next.query").alias("next")),
         F.col("next"),
-        link,
+        lambda: files().link,
     )
     # One list for each query: its last of the fit period, else its first since.
-    nearest = F.when(F.col("time") < plan.stage, -F.col("time")).otherwise(F.col("time"))
+    nearest = F.when(F.col("time") < plan.stacking_from, -F.col("time")).otherwise(F.col("time"))
     once = (
         typed.groupBy("query")
         .agg(
@@ -121,15 +129,17 @@ def pairs(
     # Showings are many, and who saw them does not matter: with no user, they add up before the shuffle.
     nobody = F.lit(None).cast("string").alias("user_id")
     slots = typed.select("query", nobody, "time", F.posexplode("entities").alias("place", "entity_id"))
-    seen = F.get(F.lit(list(slot_seen)), F.least("place", F.lit(len(slot_seen) - 1)))
+    propensity = F.get(F.lit(list(slot_propensity)), F.least("place", F.lit(len(slot_propensity) - 1)))
     kinds = [
         clicks.where("query != ''").select("query", "user_id", "time", "entity_id", "kind", F.lit(1.0).alias("weight")),
         of_kind(following, QUERY, F.explode("linked")),
         of_kind(ranked, RESULT, F.col("entity_id"), 1 / (1 + F.col("place"))),
-        of_kind(slots, PANEL, F.col("entity_id"), seen),
+        of_kind(slots, PANEL, F.col("entity_id"), propensity),
     ]
-    if by_tag:
-        kinds.append(of_kind(linked(once.drop("top"), F.col("query"), by_tag), TAG, F.explode("linked")))
+    if any(files().entities.tags):
+        kinds.append(
+            of_kind(linked(once.drop("top"), F.col("query"), lambda: files().by_tag), TAG, F.explode("linked"))
+        )
     decayed = F.col("weight") * F.exp((F.col("time") - plan.last) / RECENT)
     each = reduce(DataFrame.union, kinds).groupBy("query", "entity_id", "kind", period(plan).alias("part"), "user_id")
     by_user = each.agg(F.sum("weight").alias("weight"), F.sum(decayed).alias("recent"), F.count("*").alias("rows"))
@@ -141,81 +151,3 @@ def pairs(
             for name, value in (("weight", F.col("weight")), ("users", people), ("recent", F.col("recent")))
         )
     )
-
-
-def matcher_rows(
-    pairs: DataFrame,
-    row_of: Callable[[], dict[str, int]],
-    buckets: int,
-    files: int,
-    seed: int,
-    keep: Callable[[DataFrame], DataFrame],
-) -> DataFrame:
-    """Pairs that pass the filters, repeated by how many people made them, as rows of `stream.SCHEMA`."""
-    kind, users = F.col("kind"), F.col("users")
-    pairs = pairs.withColumn("period", F.greatest("part", F.lit(0)))
-
-    def so_far(*keys: str) -> WindowSpec:
-        """A pair is filtered and sampled by its own period and those before, never by clicks that will judge it."""
-        return Window.partitionBy(*keys).orderBy("period").rangeBetween(Window.unboundedPreceding, Window.currentRow)
-
-    exposure, clicks = (
-        F.sum(F.when(kind == k, F.col("weight")).otherwise(0)).over(so_far("query", "entity_id"))
-        for k in (PANEL, CLICK)
-    )
-    rated = pairs.withColumn("ignored", clicks < 0.02 * exposure).where("not ignored")
-    good = rated.where(
-        kind.isin(CLICK, DOCUMENT, TAG)
-        | ((kind == QUERY) & (users >= 2))
-        | ((kind == RESULT) & (F.col("weight") >= 0.5))
-    )
-    weighed = keep(good.withColumn("copies", F.least(F.ceil(F.pow(users, 0.6)), F.lit(200)).cast("int")))
-    each = weighed.groupBy("entity_id", "period").agg(
-        F.sum("copies").alias("pairs"), F.max(kind.isin(CLICK, DOCUMENT)).alias("clicked")
-    )
-    totals = each.withColumns(
-        {"pairs": F.sum("pairs").over(so_far("entity_id")), "clicked": F.max("clicked").over(so_far("entity_id"))}
-    )
-    sums = F.array(*(F.sum(F.when(F.col("period") <= at, F.col("copies"))) for at in range(len(PARTS))))
-    totals = totals.where("clicked or pairs >= 2").crossJoin(F.broadcast(weighed.agg(sums.alias("all"))))
-    copies = weighed.join(totals, ["entity_id", "period"], "inner").withColumns(
-        {"all": F.get("all", F.col("period")), "copy": F.explode(F.sequence(F.lit(1), "copies"))}
-    )
-    drawn = copies.withColumn("draw", F.xxhash64("query", "entity_id", "kind", "part", "copy", F.lit(seed)))
-    kept = drawn.where(F.pmod("draw", F.lit(1000)) < 1000 * F.sqrt(FREQUENT * F.col("all") / F.col("pairs")))
-    part = F.get(F.lit(list(PARTS)), F.col("period"))
-    rows = kept.select(
-        "query",
-        "entity_id",
-        "draw",
-        part.alias("part"),
-        F.when(kind.isin(CLICK, DOCUMENT), 1.0).otherwise(0.5).alias("weight"),
-    )
-
-    def pack_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            found = []
-            for name, group in batch.to_pandas().groupby("part"):
-                every = pack_pairs(
-                    group["query"].tolist(),
-                    np.array([row_of()[e] for e in group["entity_id"]]),
-                    group["weight"].to_numpy(),
-                    buckets,
-                )
-                ends = np.append(0, np.cumsum(every["pieces_lengths"]))
-                for start in range(0, len(group), ROW_PAIRS):
-                    stop = min(start + ROW_PAIRS, len(group))
-                    some = {key: values[start:stop] for key, values in every.items()} | {
-                        "pieces": every["pieces"][ends[start] : ends[stop]]
-                    }
-                    found.append(
-                        {
-                            "part": name,
-                            "size": stop - start,
-                            "draw": int(group["draw"].iloc[start]),
-                            "payload": pack(some),
-                        }
-                    )
-            yield pa.RecordBatch.from_pylist(found, stream.ARROW)
-
-    return rows.repartition(files, "draw").sortWithinPartitions("part", "draw").mapInArrow(pack_rows, stream.SCHEMA)

@@ -11,10 +11,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features.entities.spark import entity_graph
-from slatewise.features.entities.statistics import CLICK, DOCUMENT, Entities, Knowledge
+from slatewise.features.entities.spark.entity_pairs import among, period
+from slatewise.features.entities.statistics import CLICK, DOCUMENT, Entities, EntityStatistics
 from slatewise.infra.arrays import Array, Arrays
 from slatewise.infra.frames import on_executor
-from slatewise.infra.plan import PARTS
+from slatewise.infra.plan import PARTS, Plan
 from slatewise.infra.settings import Settings
 
 
@@ -66,17 +67,17 @@ def _rows_of(ids: pa.ChunkedArray, entities: Entities) -> Array:
     return np.asarray(pc.fill_null(pc.index_in(ids, pa.array(entities.ids, pa.string())), -1).to_numpy())
 
 
-def edge_arrays(entities: Entities, edges: DataFrame) -> Arrays:
+def edge_arrays(entities: Entities, edges: DataFrame, plan: Plan) -> Arrays:
     """The `source`, `target` and `part` of the edges between known entities. `edges` are capped."""
-    graph = edges.toArrow()
+    graph = edges.withColumn("part", period(plan)).toArrow()
     source, target = (_rows_of(graph[name], entities).astype(np.int64) for name in ("entity_id", "related_id"))
     known = (source >= 0) & (target >= 0)
     return {"source": source[known], "target": target[known], "part": graph["part"].to_numpy()[known]}
 
 
-def make_knowledge(
+def make_statistics(
     entities: Entities, pairs: DataFrame, queries: DataFrame, edges: Arrays, settings: Settings
-) -> Knowledge:
+) -> EntityStatistics:
     marked = pairs.join(
         queries.select("query", (F.col("people") >= settings.min_users).alias("common")), "query", "inner"
     )
@@ -90,27 +91,20 @@ def make_knowledge(
     common[columns["query"]] = table["common"].to_numpy()
 
     size, seed = len(entities), settings.seed
-    graph = on_executor(pairs.sparkSession, lambda: entity_graph.graph_before(edges, PARTS.index("gate"), size, seed))
-    return Knowledge(entities, typed.dictionary.to_pylist(), common, columns, **graph)
+    graph = on_executor(pairs.sparkSession, lambda: entity_graph.graph_before(edges, PARTS.index("test"), size, seed))
+    return EntityStatistics(entities, typed.dictionary.to_pylist(), common, columns, **graph)
 
 
-def relation_pairs(relations: DataFrame, catalogue: DataFrame) -> DataFrame:
-    """Each entity's name as a query for those related to it, so that related entities lie near each other."""
-    both = relations.select("entity_id", "related_id").union(relations.select("related_id", "entity_id"))
-    named = both.join(catalogue.select("entity_id", "name").where("name is not null"), "entity_id", "inner")
-    own = named.select("name", "entity_id").distinct()
-    return (
-        named.select("name", "related_id")
-        .union(own)
-        .toDF("query", "entity_id")
-        .join(catalogue, "entity_id", "left_semi")
-    )
+def unknown_relations(relations: DataFrame, known: DataFrame) -> int:
+    """Count the relations that have an end which is not among the known entities."""
+    ends = known.toDF("related_id")
+    return relations.count() - among(relations, known).join(ends, "related_id", "left_semi").count()
 
 
 def id_table(entities: Entities) -> pa.Table:
     return pa.table({"entity_id": pa.array(entities.ids, pa.string())})
 
 
-def bucket_count(knowledge: Knowledge) -> int:
+def bucket_count(statistics: EntityStatistics) -> int:
     """Rows for the matcher's hashed words and n-grams: enough that few share one."""
-    return 1 << int(np.clip(np.log2(8 * (len(knowledge.queries) + 3 * len(knowledge.entities))) + 1, 14, 18))
+    return 1 << int(np.clip(np.log2(8 * (len(statistics.queries) + 3 * len(statistics.entities))) + 1, 14, 18))

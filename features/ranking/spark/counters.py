@@ -78,8 +78,8 @@ def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) ->
 
 
 def questions(shard: Shard) -> Iterator[tuple[Array, Array]]:
-    """(key, time) for each run of requests, in the order of `Shard.pieces`."""
-    for _, parts in shard.pieces():
+    """(key, time) for each run of requests, in the order of `Shard.batches`."""
+    for _, parts in shard.batches():
         for rows in parts:
             key, request = click_stats.lookups(shard.requests.take(rows))
             yield key, shard.requests.cutoff[rows][request]

@@ -27,7 +27,7 @@ def _count(known: Arrays, key: Array, time: Array) -> tuple[Array, Array]:
 
 
 def count_before(known: Arrays, key: Array, time: Array) -> tuple[Array, Array]:
-    """Each counter's totals from strictly before a time, given `crowd.events`.
+    """Each counter's totals from strictly before a time, given `click_stats.events`.
 
     Returns the numbers of the questions that any event answers, in no order, and their totals.
     """

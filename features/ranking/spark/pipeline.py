@@ -1,76 +1,132 @@
-"""The one path from requests to the kernel, for training, scoring, evaluation and `rerank` alike."""
+"""The one path from requests to their features, for training, scoring, evaluation and `rerank` alike."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
-from zoneinfo import ZoneInfo
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from slatewise.features.activity import Log
+from slatewise.features import activity
+from slatewise.features.activity import CleanLog
 from slatewise.features.ranking.spark import counters, request_batches, shards
 from slatewise.features.ranking.spark.candidates import Engine, with_candidates
+from slatewise.features.ranking.spark.request_batches import BatchFunction
+from slatewise.features.window import LogWindow
 from slatewise.infra import clock
-from slatewise.infra.frames import cached
 
 
 @dataclass(frozen=True)
 class Shards:
+    """Users' histories and requests, with one row for each of `count` groups of users."""
+
     rows: DataFrame
     count: int
 
 
 @dataclass(frozen=True)
-class Describer:
-    log: Log
-    searches: int  # about how many the log holds
-    unlisted: bool  # whether any click lacks its search
-    zone: ZoneInfo
-    caches: ExitStack
+class OddTraffic:
+    """The searches of one day that were made by crawlers, or else under ids that many people share."""
+
+    day: date
+    crawler: bool
+    searches: int
+
+
+class FeaturePipeline:
+    """A window of the log without its crawlers, and the click statistics as of any instant in it."""
+
+    def __init__(
+        self,
+        log: CleanLog,
+        window: LogWindow,
+        unchecked_days: list[date],
+        stored_totals: Callable[[], DataFrame],
+        totals_until: date,
+        keep: Callable[[DataFrame], DataFrame],
+    ) -> None:
+        """`stored_totals` gives the daily click totals, which are current for the days before `totals_until`.
+
+        Only `unchecked_days` are searched for crawlers. `keep` caches a frame for as long as the pipeline is used.
+        """
+        self.window, self.totals_until, self.keep, self._stored_totals = window, totals_until, keep, stored_totals
+        self.log, self.zone = log.where(window.contains), window.settings.zone
+        self.size = sum(day.volume for day in window.days.values())
+        self.has_orphans = any(day.orphans for day in window.days.values())
+        self.odd_traffic: list[OddTraffic] = []
+        if unchecked_days:
+            unchecked = self.log.where(F.col("day").isin(unchecked_days))
+            odd = keep(activity.odd_traffic(unchecked.searches, unchecked.clicks, window.settings.traffic))
+            self.odd_traffic = [OddTraffic(*row) for row in odd.groupBy("day", "crawler").sum("searches").collect()]
+            self.log = self.log.people(odd) if self.odd_traffic else self.log
 
     @property
-    def _cores(self) -> int:
+    def cores(self) -> int:
         return int(self.log.searches.sparkSession.sparkContext.defaultParallelism)
 
     @property
     def buckets(self) -> int:
-        return counters.bucket_count(self.searches, self._cores)
+        return counters.bucket_count(self.size, self.cores)
 
     @cached_property
-    def whole(self) -> DataFrame:
-        """`Log.activity`, kept from the first time that a job asks for it."""
-        return self.keep(self.log.activity(self.unlisted))
+    def searches(self) -> DataFrame:
+        """Every search of the window with its clicks, cached from the first time that it is asked for."""
+        return self.keep(self.log.activity(self.has_orphans))
+
+    def since(self, instant: int) -> DataFrame:
+        """Return the searches from this instant on, with their clicks, reading no earlier day."""
+        recent = self.log.where(F.col("day") >= clock.day_of(instant, self.zone))
+        return recent.activity(self.has_orphans).where(F.col("time") >= instant)
 
     def activity(self, narrow: Callable[[DataFrame], DataFrame] = lambda rows: rows) -> DataFrame:
-        if "whole" in vars(self):
-            return narrow(self.whole)
-        return Log(narrow(self.log.searches), narrow(self.log.clicks)).activity(self.unlisted)
+        """Return the searches that `narrow` keeps, with their clicks, without caching the whole window for it."""
+        if "searches" in vars(self):
+            return narrow(self.searches)
+        return CleanLog(narrow(self.log.searches), narrow(self.log.clicks)).activity(self.has_orphans)
 
-    def keep(self, frame: DataFrame) -> DataFrame:
-        return self.caches.enter_context(cached(frame))
+    def encode(self, requests: DataFrame, since: date, engine: Engine | None = None, count: int = 0) -> Shards:
+        """Group the requests by user, with those users' whole histories and all that happened from `since` on.
 
-    def encode(self, requests: DataFrame, since: date | None, engine: Engine | None = None, count: int = 0) -> Shards:
-        """Shards with the requests' users and all that happened from `since` on; with None, everything.
-
-        `count` is the number of requests, where they may outnumber the log.
+        `engine` gives candidates to requests that have none. `count` is the number of requests, where they are many.
         """
-        if engine and self.unlisted:
+        narrowed = since > self.window.first_day
+        if engine and self.has_orphans:
             requests = with_candidates(requests, self.activity(), engine, self.buckets).where("size(results) > 0")
-        if since:
+        if narrowed:
             requests = self.keep(requests)
-        searches = self.activity(lambda rows: self.log.concerning(rows, since, requests) if since else rows)
-        count = shards.shard_count(self.searches + count, self._cores)
+        searches = self.activity(lambda rows: self.log.concerning(rows, since, requests) if narrowed else rows)
+        count = shards.shard_count(self.size + count, self.cores)
         return Shards(self.keep(shards.encode(searches, requests, count)), count)
 
-    def visit(
-        self, encoded: Shards, totals: DataFrame | None, since: date, visitor: request_batches.Visitor, schema: str
-    ) -> DataFrame:
-        """No request's cutoff may be before `since`, and `totals` must hold every day before it."""
-        earlier = None if totals is None else totals.where(F.col("day") < since)
+    def missing_totals(self, encoded: Shards) -> DataFrame:
+        """Return the click totals of each whole day from `totals_until` on, from shards that hold those days."""
+        first, last = self.totals_until, self.window.last_day
+        days = (first + timedelta(n) for n in range((last - first).days + 1))
+        totals = counters.daily_totals(
+            encoded.rows, {day: clock.midnight(day, self.zone) for day in days}, self.buckets
+        )
+        return totals.where(F.col("day") < last).hint("rebalance", "day")
+
+    def map_batches(self, encoded: Shards, since: date, per_batch: BatchFunction, schema: str) -> DataFrame:
+        """Run `per_batch` over encoded requests. Click totals come from the store for the days before `since`."""
+        earlier = None
+        if since > self.window.first_day:
+            earlier = self._stored_totals().where((F.col("day") >= self.window.start) & (F.col("day") < since))
         answers = counters.answers(encoded.rows, earlier, clock.midnight(since, self.zone), self.buckets)
-        return request_batches.visit(encoded.rows, answers, encoded.count, visitor, schema)
+        return request_batches.map_batches(encoded.rows, answers, encoded.count, per_batch, schema)
+
+    def map_requests(
+        self,
+        requests: DataFrame,
+        earliest: int,
+        per_batch: BatchFunction,
+        schema: str,
+        engine: Engine | None = None,
+        count: int = 0,
+    ) -> DataFrame:
+        """Run `per_batch` over requests, none of which has a cutoff before the instant `earliest`."""
+        since = min(clock.day_of(earliest, self.zone), self.totals_until)
+        return self.map_batches(self.encode(requests, since, engine, count), since, per_batch, schema)

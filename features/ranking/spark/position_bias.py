@@ -3,36 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from slatewise.features import activity
 from slatewise.features.ranking.spark.shards import list_offsets
 from slatewise.infra.arrays import Array, Ragged
+from slatewise.infra.plan import PositionBias
 
 POSITIONS = 30
-LEAST_SEEN = 0.2  # so no weight is above 5
+LEAST_PROPENSITY = 0.2  # so no weight is above 5
 LEAST_EVIDENCE = 30
+LEAST_CONTROL = 1000
 
 
-@dataclass(frozen=True)
-class Bias:
-    seen: list[float]  # relative to the first position; empty when the log cannot tell
-    evidence: float
+def clipped(bias: PositionBias | None) -> tuple[float, ...]:
+    """Return the propensities for use as weights: never rising down the page, and never below `LEAST_PROPENSITY`."""
+    from sklearn.isotonic import isotonic_regression
 
-    def clipped(self) -> tuple[float, ...]:
-        """For weights: never rising down the page, and never below `LEAST_SEEN`."""
-        from sklearn.isotonic import isotonic_regression
-
-        if not self.seen:
-            return (1.0,)
-        return tuple(isotonic_regression(self.seen, y_min=LEAST_SEEN, y_max=1, increasing=False).tolist())
+    if not bias or not bias.propensity:
+        return (1.0,)
+    return tuple(isotonic_regression(bias.propensity, y_min=LEAST_PROPENSITY, y_max=1, increasing=False).tolist())
 
 
-def estimate(searches: DataFrame, shown: Column, clicked: Column) -> Bias:
+def of_results(searches: DataFrame, control: str) -> PositionBias:
+    """Estimate the bias of the result list from first pages, and from the control arm alone if that is large enough."""
+    listed = searches.where("first_position = 1")
+    arm = listed.where(F.col("variant") == control)
+    enough = arm.limit(LEAST_CONTROL).count() == LEAST_CONTROL
+    return estimate(arm if enough else listed, F.col("results"), activity.clicked_docs())
+
+
+def of_panels(searches: DataFrame) -> PositionBias:
+    """Estimate the bias of the slots of the entity panel."""
+    panels = searches.where("size(entities) > 0")
+    return estimate(panels, F.col("entities"), F.col("clicks.entity_id")) if panels.head() else PositionBias()
+
+
+def estimate(searches: DataFrame, shown: Column, clicked: Column) -> PositionBias:
     """Mantel-Haenszel ratios between every two positions, reconciled as in a Bradley-Terry model."""
     lists = searches.select("query", F.slice(shown, 1, POSITIONS).alias("shown"), clicked.alias("clicked"))
     cells = lists.select("query", F.posexplode("shown").alias("place", "item"), "clicked").groupBy(
@@ -65,13 +76,13 @@ def estimate(searches: DataFrame, shown: Column, clicked: Column) -> Bias:
     return _reconcile(table.reshape(POSITIONS, POSITIONS) * (1 - np.eye(POSITIONS)))
 
 
-def _reconcile(wins: Array) -> Bias:
+def _reconcile(wins: Array) -> PositionBias:
     met = wins + wins.T
     size = int(np.cumprod(met.sum(axis=1) >= LEAST_EVIDENCE).sum())
     if size < 2:
-        return Bias([], float(wins.sum()))
-    wins, met, seen = wins[:size, :size] + 0.01, met[:size, :size] + 0.02, np.ones(size)
+        return PositionBias(evidence=float(wins.sum()))
+    wins, met, propensity = wins[:size, :size] + 0.01, met[:size, :size] + 0.02, np.ones(size)
     for _ in range(500):
-        seen = wins.sum(axis=1) / (met / (seen[:, None] + seen)).sum(axis=1)
-        seen /= seen[0]
-    return Bias(seen.tolist(), float(wins.sum()))
+        propensity = wins.sum(axis=1) / (met / (propensity[:, None] + propensity)).sum(axis=1)
+        propensity /= propensity[0]
+    return PositionBias(propensity=propensity.tolist(), evidence=float(wins.sum()))

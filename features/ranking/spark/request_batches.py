@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -43,7 +43,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Piece:
+class RequestBatch:
     history: History
     requests: Requests
     totals: Array
@@ -52,12 +52,13 @@ class Piece:
     _labels: Labels
     _featurizers: dict[tuple[int, int], Featurizer]
 
-    def lists(self, catalogue: Catalogue, extra: Extra | None = None) -> Arrays:
+    def lists(self, catalogue: Catalogue, names: Sequence[str] | None = None, extra: Extra | None = None) -> Arrays:
+        """Return the requests as lists with these features; by default, with all that there are."""
         if (key := (id(catalogue), id(extra))) not in self._featurizers:
             self._featurizers[key] = Featurizer(self.history, catalogue, extra)
-        return self._featurizers[key](self.requests, self.totals)
+        return self._featurizers[key](self.requests, self.totals, names)
 
-    def take(self, rows: Array) -> Piece:
+    def take(self, rows: Array) -> RequestBatch:
         totals = self.totals[np.isin(click_stats.lookups(self.requests)[1], rows)]
         return replace(
             self, requests=self.requests.take(rows), totals=totals, request_rows=self.request_rows.take(rows)
@@ -75,17 +76,17 @@ class Piece:
         }
 
 
-def pieces(shard: Shard, replies: Iterable[bytes]) -> Iterator[Piece]:
+def batches_of(shard: Shard, replies: Iterable[bytes]) -> Iterator[RequestBatch]:
     sizes = [len(key) for key, _ in questions(shard)]
     totals = np.zeros((sum(sizes), click_stats.TOTALS), np.float32)
     for reply in map(unpack, replies):
         totals[reply["at"]] = reply["totals"]
     answered, labels = iter(np.split(totals, np.cumsum(sizes, dtype=int))), Labels(shard)
-    for searches, parts in shard.pieces():
+    for searches, parts in shard.batches():
         history, search_rows = shard.history.take(searches), shard.search_rows.take(searches)
         featurizers: dict[tuple[int, int], Featurizer] = {}
         for rows in parts:
-            yield Piece(
+            yield RequestBatch(
                 history,
                 shard.requests.take(rows),
                 next(answered),
@@ -96,16 +97,20 @@ def pieces(shard: Shard, replies: Iterable[bytes]) -> Iterator[Piece]:
             )
 
 
-Visitor = Callable[[Piece], Iterable[dict[str, object]]]
+BatchFunction = Callable[[RequestBatch], Iterable[dict[str, object]]]
 
 
-def visit(shards: DataFrame, answers: DataFrame, count: int, visitor: Visitor, schema: str) -> DataFrame:
-    """`visitor` yields columns by name; those that it leaves out are null."""
+def map_batches(shards: DataFrame, answers: DataFrame, count: int, per_batch: BatchFunction, schema: str) -> DataFrame:
+    """`per_batch` yields columns by name; those that it leaves out are null."""
     arrow = arrow_schema(schema)
 
-    def visit_shard(rows: pa.Table, replies: pa.Table) -> pa.Table:
+    def map_shard(rows: pa.Table, replies: pa.Table) -> pa.Table:
         shard = Shard.load(rows.to_pylist()[0])
-        found = (columns for piece in pieces(shard, replies["payload"].to_pylist()) for columns in visitor(piece))
+        found = (
+            columns
+            for request_batch in batches_of(shard, replies["payload"].to_pylist())
+            for columns in per_batch(request_batch)
+        )
         return pa.concat_tables([arrow.empty_table(), *(table(columns, arrow) for columns in found)])
 
-    return spread(shards, "shard", count).cogroup(spread(answers, "shard", count)).applyInArrow(visit_shard, schema)
+    return spread(shards, "shard", count).cogroup(spread(answers, "shard", count)).applyInArrow(map_shard, schema)

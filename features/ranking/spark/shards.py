@@ -12,16 +12,17 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features.ranking.history import History
-from slatewise.features.ranking.requests import Requests
+from slatewise.features.ranking.requests import Requests, encode_column
 from slatewise.infra.arrays import Array, Ragged, offsets_of
-from slatewise.infra.frames import list_lengths, spread
+from slatewise.infra.frames import column_or_nulls, list_lengths, spread
 from slatewise.infra.record_batches import from_bytes, to_bytes
+from slatewise.infra.search_columns import REQUEST_COLUMNS
 from slatewise.infra.store import pack, unpack
 from slatewise.infra.text import keys_of, query_terms, signatures
 
 SCHEMA = "shard int, history binary, requests binary, request_rows binary, search_rows binary"
-PIECE_SEARCHES = 4_000
-PIECE_CANDIDATES = 40_000
+BATCH_SEARCHES = 4_000
+BATCH_CANDIDATES = 40_000
 
 
 def _flat(column: pa.ChunkedArray | pa.Array) -> pa.Array:
@@ -80,6 +81,9 @@ def _requests(rows: pa.Table, user: Array, query: Array, terms: Ragged) -> Reque
         terms=terms,
         signature=signatures(queries)[which],
         docs=key_lists(rows["results"]),
+        columns={
+            each.name: encode_column(each, column_or_nulls(rows, each.name).to_pylist()) for each in REQUEST_COLUMNS
+        },
     )
 
 
@@ -121,16 +125,16 @@ class Shard:
         tables = (from_bytes(row[name]) for name in ("request_rows", "search_rows"))
         return cls(History.load(unpack(row["history"])), Requests.load(unpack(row["requests"])), *tables)
 
-    def pieces(self) -> Iterator[tuple[Array, list[Array]]]:
+    def batches(self) -> Iterator[tuple[Array, list[Array]]]:
         """Work of a size that suits the processor's cache: some users' searches, and runs of their requests."""
         asked, user = self.requests.user, self.history.user
         wanted = np.flatnonzero(np.isin(user, asked))
-        piece = np.searchsorted(user[wanted], asked) // PIECE_SEARCHES
-        for rows in runs(np.arange(len(asked)), piece):
+        request_batch = np.searchsorted(user[wanted], asked) // BATCH_SEARCHES
+        for rows in runs(np.arange(len(asked)), request_batch):
             first, stop = np.searchsorted(user[wanted], [asked[rows[0]], asked[rows[-1]] + 1])
             yield (
                 wanted[first:stop],
-                runs(rows, np.cumsum(np.maximum(self.requests.docs.lengths[rows], 16)) // PIECE_CANDIDATES),
+                runs(rows, np.cumsum(np.maximum(self.requests.docs.lengths[rows], 16)) // BATCH_CANDIDATES),
             )
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,8 +12,10 @@ from pyspark.sql import functions as F
 
 from slatewise.features import activity
 from slatewise.features.ranking import batches
-from slatewise.features.ranking.spark.request_batches import Piece
+from slatewise.features.ranking.featurizer import Extra
+from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.features.ranking.spark.shards import numbers, runs
+from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, mix
 from slatewise.infra.clock import DAY
 from slatewise.infra.store import pack
@@ -28,10 +31,10 @@ LONGEST_LIST = 100
 def part_of(plan: Plan) -> Column:
     time = F.col("time")
     return (
-        F.when(time >= plan.gate, "gate")
-        .when(time >= plan.valid, "valid")
-        .when(time >= plan.stage, "stage")
-        .otherwise("fit")
+        F.when(time >= plan.test_from, "test")
+        .when(time >= plan.validation_from, "validation")
+        .when(time >= plan.stacking_from, "stacking")
+        .otherwise("train")
     )
 
 
@@ -43,7 +46,7 @@ def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFr
     longest = min(3 * DAY, max((plan.last - plan.first) // 5, 1))
     delay = F.pmod(F.xxhash64("search_key"), F.lit(longest))
     copies = F.when(
-        (F.col("part") == "fit") & activity.sampled(STALE_SHARE, seed + 1), F.array(F.lit(0), delay)
+        (F.col("part") == "train") & activity.sampled(STALE_SHARE, seed + 1), F.array(F.lit(0), delay)
     ).otherwise(F.array(F.lit(0)))
     both = live.withColumn("delay", F.explode(copies)).withColumn("results", F.slice("results", 1, LONGEST_LIST))
     return both.withColumn("cutoff", F.greatest(F.col("time") - F.col("delay"), F.lit(earliest))).drop("delay")
@@ -60,16 +63,31 @@ def _row_numbers(chunk: Array) -> Array:
     return np.where(stop - first <= 2 * ROW_LISTS, first, np.arange(len(chunk))) // ROW_LISTS
 
 
-def rows(piece: Piece, lists: Arrays) -> Iterator[dict[str, object]]:
-    lists = lists | piece.outcomes()
+def rows(request_batch: RequestBatch, lists: Arrays) -> Iterator[dict[str, object]]:
+    lists = lists | request_batch.outcomes()
     docs = Ragged.load(lists, "docs")
     useful = (docs.sum(lists["labels"]) > 0) & (docs.lengths > 1)
-    parts, keys = piece.request_rows["part"].to_numpy(), numbers(piece.request_rows["search_key"])
+    parts, keys = request_batch.request_rows["part"].to_numpy(), numbers(request_batch.request_rows["search_key"])
     for part in np.unique(parts[useful]):
         chosen = np.flatnonzero(useful & (parts == part))
         chosen = chosen[np.lexsort((lists["steps_seen"][chosen], lists["chunk"][chosen]))]
         each = runs(chosen, _row_numbers(lists["chunk"][chosen]))
         first = [row[0] for row in each]
         yield packed(
-            part, mix(keys[first], piece.requests.cutoff[first]), list(map(len, each)), list(batches.split(lists, each))
+            part,
+            mix(keys[first], request_batch.requests.cutoff[first]),
+            list(map(len, each)),
+            list(batches.split(lists, each)),
         )
+
+
+@dataclass(frozen=True)
+class RowPacker:
+    """Turns a batch of requests into training rows with these features. It travels to the executors."""
+
+    catalogue: Callable[[], Catalogue]
+    features: list[str]
+    extra: Callable[[], Extra] | None = None
+
+    def __call__(self, batch: RequestBatch) -> Iterator[dict[str, object]]:
+        return rows(batch, batch.lists(self.catalogue(), self.features, self.extra() if self.extra else None))

@@ -11,11 +11,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features import activity
-from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, Space, traits_of, words_of
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline
+from slatewise.features.ranking.text_encoders import WordVectors
+from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, VectorSpace, traits_of, words_of
 from slatewise.infra.arrays import Array, Arrays, IdMap, stacked, unit
 from slatewise.infra.clock import SESSION_GAP
 from slatewise.infra.errors import BadInput
-from slatewise.infra.frames import cached, lasting, on_executor
+from slatewise.infra.frames import cached, exempt_from_gc, on_executor
 from slatewise.infra.settings import Settings
 from slatewise.infra.store import Place, pack, unpack
 from slatewise.infra.text import keys_of, query_key, tokens
@@ -53,7 +55,7 @@ def skip_gram(sentences: list[list[str]], counts: dict[str, int], dim: int, seed
     """Centred unit vectors in the order of `counts`. One thread, so that a seed fixes them."""
     from gensim.models import Word2Vec
 
-    model = lasting(Word2Vec)(vector_size=dim, sg=1, min_count=1, workers=1, seed=seed)
+    model = exempt_from_gc(Word2Vec)(vector_size=dim, sg=1, min_count=1, workers=1, seed=seed)
     model.build_vocab_from_freq(counts)
     model.train(sentences, total_examples=len(sentences), epochs=epochs)
     vectors = model.wv[list(counts)]
@@ -122,7 +124,16 @@ def showings(searches: DataFrame) -> DataFrame:
     )
 
 
-def make_space(searches: DataFrame, documents: DataFrame, settings: Settings) -> tuple[Space, dict[str, list[str]]]:
+def most_shown(documents: DataFrame, pipeline: FeaturePipeline, most: int) -> DataFrame:
+    """Return the documents, or of a larger catalogue those that were shown most often."""
+    if documents.count() <= most:
+        return documents
+    return documents.join(showings(pipeline.searches), "doc_id", "left").orderBy(F.desc("shown"), "doc_id").limit(most)
+
+
+def make_space(
+    searches: DataFrame, documents: DataFrame, settings: Settings
+) -> tuple[VectorSpace, dict[str, list[str]]]:
     """The space, and the text of its `words` and `embedded` ids. `searches` are those of the fit period."""
     widths = [
         row[0] for row in documents.where("vector is not null").select(F.size("vector")).distinct().limit(3).collect()
@@ -144,13 +155,18 @@ def make_space(searches: DataFrame, documents: DataFrame, settings: Settings) ->
     bare = showings(searches).where(F.col("shown") >= LEAST_SHOWINGS).join(described, "doc_id", "left_anti")
     embedded = bare.orderBy(F.desc("shown"), "doc_id").limit(settings.vectors.max_ids).toArrow()["doc_id"].to_pylist()
     levels = np.array([row["quantiles"] for row in numbers], np.float64).reshape(len(numbers), 17)
-    space = Space(
-        IdMap(keys_of(words)), vectors, idf, IdMap(keys_of(embedded)), keys_of(row["name"] for row in numbers), levels
+    space = VectorSpace(
+        IdMap(keys_of(words)),
+        idf,
+        WordVectors(vectors, idf),
+        IdMap(keys_of(embedded)),
+        keys_of(row["name"] for row in numbers),
+        levels,
     )
     return space, {"words": words, "embedded": embedded}
 
 
-def make_catalogue(documents: DataFrame, space: Callable[[], Space]) -> tuple[Arrays, list[str]]:
+def make_catalogue(documents: DataFrame, space: Callable[[], VectorSpace]) -> tuple[Arrays, list[str]]:
     """The arrays of a `Catalogue`, and its ids. The caller caps `documents`."""
 
     def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

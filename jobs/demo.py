@@ -6,11 +6,11 @@ from pathlib import Path
 
 from slatewise.evaluation.report.text import summary
 from slatewise.infra import settings
+from slatewise.infra.lake import Lake
 from slatewise.jobs.commands.show import Published
 from slatewise.jobs.commands.simulate import is_simulation, simulate
-from slatewise.jobs.context import Context, say
-from slatewise.jobs.night.nightly import nightly
-from slatewise.jobs.night.publish import raise_if_refused
+from slatewise.jobs.context import say
+from slatewise.jobs.project import Project
 from slatewise.simulator.shop import Shop
 
 SEARCHES, DAYS = 24_000, 14
@@ -23,11 +23,9 @@ def demo(out: Path) -> str:
         if is_simulation(out) and (out / "lake").exists()
         else simulate(out, Shop(SEARCHES, days=DAYS))
     )
-    run = Context(settings.load(config))
-    metrics = nightly(run)
-    raise_if_refused(metrics)
-    page = (run.lake / f"reports/{metrics['release']}/report.html").url
+    project = Project(settings.load(config))
+    release, lake = project.nightly().release, Lake(project.settings)
     return (
-        f"{summary(metrics, page)}\n\n{Published(run.lake).two_people()}\n\nNext: slatewise show user shopper-1"
-        f" --config {config}"
+        f"{summary(project.metrics(release), lake.root.url)}\n\n{Published(lake).two_people()}\n\nNext: slatewise"
+        f" show user shopper-1 --config {config}"
     )

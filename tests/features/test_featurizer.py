@@ -6,15 +6,19 @@ from slatewise.features.ranking import click_stats
 from slatewise.features.ranking.featurizer import feature_names
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.spark import counting
+from slatewise.features.ranking.text_encoders import ENCODERS, WordVectors
+from slatewise.features.ranking.vector_space import Catalogue, VectorSpace
 from slatewise.infra.arrays import Ragged
 from slatewise.infra.clock import SECOND
-from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.infra.store import pack, unpack
+from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.scoring.release import runner
 from slatewise.serving import ranking
-from tests.support import catalogue_of, counted, describe, requests_of, search
+from tests.support import catalogue_of, counted, describe, describe_documents, requests_of, search
 
 WORDS = ["red", "blue", "shoe", "hat", "bag"]
-CATALOGUE = catalogue_of({f"d{n}": f"{WORDS[n % 2]} {WORDS[2 + n % 3]}" for n in range(12)})
+TITLES = {f"d{n}": f"{WORDS[n % 2]} {WORDS[2 + n % 3]}" for n in range(12)}
+CATALOGUE = catalogue_of(TITLES)
 NAMES = feature_names(CATALOGUE)
 
 
@@ -41,7 +45,7 @@ def before(log, instant):
 
 def scores(lists):
     torch.manual_seed(0)
-    return ranking.network_scores(lists, CATALOGUE, runner(Ranker(RankerConfig(NAMES, 8, 1)).eval()))
+    return ranking.network_scores(lists, CATALOGUE, runner(PersonalRanker(RankerConfig(NAMES, 8, 1)).eval()))
 
 
 @pytest.mark.parametrize("staleness", [0, 50, 3000])
@@ -99,3 +103,24 @@ def test_the_events_since_an_instant_are_those_of_the_whole_history_from_then_on
 def test_a_slate_reorders_only_the_places_of_its_own_documents():
     assert ranking.apply_slate(["a", "new", "b", "c"], ["c", "gone", "a"]) == ["c", "new", "b", "a"]
     assert ranking.apply_slate(["a", "b"], None) == ["a", "b"]
+
+
+def test_another_text_encoder_is_stored_with_the_space_and_makes_its_vectors(monkeypatch):
+    class Lengths(WordVectors):
+        """Knows only how long a text is."""
+
+        name = "lengths"
+
+        def documents(self, texts, words):
+            return np.eye(8, dtype=np.float32)[[len(text.split()) for text in texts]]
+
+        def queries(self, words):
+            return np.eye(8, dtype=np.float32)[words.lengths]
+
+    monkeypatch.setitem(ENCODERS, Lengths.name, Lengths)
+    titles = {"a": "red shoe", "b": "hat", "c": "blue bag"}
+    space = VectorSpace.load(unpack(pack(catalogue_of(titles, encoder=Lengths).space.dump())))
+    lists = describe(
+        [search(1)], requests_of([search(9, "any words")]), Catalogue(space, describe_documents(space, titles))
+    )
+    assert lists["features"][:, NAMES.index("query_cosine")].tolist() == [1, 0, 1]

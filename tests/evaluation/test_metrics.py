@@ -5,6 +5,7 @@ import pytest
 from slatewise.evaluation import gate
 from slatewise.evaluation.figures import resampled
 from slatewise.evaluation.metrics import measure
+from slatewise.evaluation.results import Evaluation
 from slatewise.infra.arrays import Ragged
 from slatewise.infra.plan import Plan
 
@@ -46,7 +47,7 @@ def test_an_interval_is_as_wide_as_the_number_of_users_makes_it():
     few, many = (
         resampled(np.resize([1.0, -1.0], users) * 1000 / users, np.full(users, 1000 / users)) for users in (10, 500)
     )
-    assert few["count"] == many["count"] and few["high"] > 4 * many["high"] > 0
+    assert few.count == many.count and few.high > 4 * many.high > 0
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_the_gate_refuses_only_a_loss_that_is_significant(high, count, refused):
         {"ranking": {"systems": {"published": {"gain": loss}}}},
         {"entities": {"against_live_release": loss}},
     ):
-        assert bool(gate.objections(metrics | {"tables": {}})) == refused
+        assert bool(gate.objections(Evaluation.model_validate(metrics))) == refused
 
 
 def test_the_gate_refuses_tables_with_repeated_keys_nulls_or_wild_numbers(spark):
@@ -66,7 +67,7 @@ def test_the_gate_refuses_tables_with_repeated_keys_nulls_or_wild_numbers(spark)
         [("a", [1.0], "r"), ("a", [float("nan")], "r"), (None, [1.0], "r")],
         "doc_id string, vector array<float>, release string",
     )
-    found = gate.objections({"tables": {"document_vectors": gate.check_table("document_vectors", rows)}})
+    found = gate.objections(Evaluation(tables={"document_vectors": gate.check_table("document_vectors", rows)}))
     assert [text.removeprefix("document_vectors has ") for text in found] == [
         "1 repeated keys",
         "1 rows with nulls",
@@ -92,4 +93,4 @@ def test_equally_good_models_are_told_apart_no_more_often_than_the_interval_says
         np.pad(random.choice([-1, 1], differing) * random.uniform(0.1, 0.2, differing), (0, 100 - differing))
         for _ in range(1000)
     )
-    assert np.mean([resampled(each, ones)["high"] < 0 for each in gains]) <= 0.03
+    assert np.mean([resampled(each, ones).high < 0 for each in gains]) <= 0.03

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from slatewise.models import files
-from slatewise.models.base import Learner
+from slatewise.models.base import TrainableModel
 from slatewise.training.loop import Schedule, fit
 
 
-class Line(Learner):
+class Line(TrainableModel):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)

@@ -7,7 +7,7 @@ import torch
 from slatewise.exports.scorer import to_onnx
 from slatewise.features.lexicon import Texts
 from slatewise.features.ranking import batches
-from slatewise.models.hrnn import Ranker, RankerConfig
+from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig
 from slatewise.scoring.release import runner
 from slatewise.serving.scorer import Scorer
@@ -33,7 +33,7 @@ def test_the_ranker_with_any_length_of_history_and_of_list(agree):
         asked = search(log[-1]["time"] // 10**6 + 9 if log else 1, "red hat", [f"d{n}" for n in range(results)])
         return batches.inputs(describe(log, requests_of([asked]), CATALOGUE), CATALOGUE)
 
-    agree(Ranker(RankerConfig(NAMES, 8, 1)), inputs(5, 3), [inputs(0, 2), inputs(1, 9), inputs(90, 50)])
+    agree(PersonalRanker(RankerConfig(NAMES, 8, 1)), inputs(5, 3), [inputs(0, 2), inputs(1, 9), inputs(90, 50)])
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)

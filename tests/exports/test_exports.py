@@ -27,7 +27,7 @@ from tests.support import read_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FORBIDDING = (
-    "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'pyspark', 'features', 'infra', 'models']));"
+    "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'pyspark', 'slatewise', 'pydantic', 'pandas']));"
     " sys.argv.pop(0); runpy.run_path(sys.argv[0])"
 )
 
@@ -201,7 +201,7 @@ def test_a_redis_without_room_keeps_its_live_release_whole(first_night, shop, re
 
 
 def test_redis_does_not_switch_to_a_release_that_lost_a_hash_while_it_was_loading(shop, redis_url):
-    store, lake = redis.Redis.from_url(redis_url), Lake(settings.load(shop.config, [f"lake={shop.lake}"]))
+    store, lake = redis.Redis.from_url(redis_url), Lake(settings.load(shop.config, {"lake": shop.lake}))
     *loading, switch = redis_export.commands(lake, Releases(lake).live, "slatewise")
     for command in [*loading, ("DEL", "slatewise:loading:slates")]:
         store.execute_command(*command)
@@ -224,6 +224,8 @@ def test_a_second_site_leaves_the_firsts_keys_alone(shop, own_shop, redis_url, s
 
 
 def test_the_examples_apply_slates_by_the_one_rule(shop, spark):
+    spark = spark.newSession()
+    spark.conf.set("spark.sql.legacy.parameterSubstitution.constantsOnly", "true")
     spark.sql(f"CREATE TEMPORARY VIEW slates AS SELECT * FROM delta.`{shop.lake}/published/slates`")
     for arguments, expected in lookups(shop):
         assert (

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from tests.ingest.test_ingest import LOG, clicked, searched, site_with, table
 from tests.jobs.faults import after_writes, disk_full
-from tests.jobs.test_ingest import LOG, clicked, searched, site_with, table
 from tests.support import Site, write_lines
 
 HEAD = "search_id,user_id,time,query,results\n"

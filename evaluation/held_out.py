@@ -1,0 +1,176 @@
+"""Ranks the held-out searches under each system: live, and as last night's tables would have served them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from slatewise.evaluation.explain import attended_queries
+from slatewise.features import activity
+from slatewise.features.ranking.spark.request_batches import RequestBatch
+from slatewise.features.ranking.spark.slate_requests import slate_requests
+from slatewise.infra import clock
+from slatewise.infra.frames import map_columns
+from slatewise.infra.plan import Plan
+from slatewise.infra.settings import Settings
+from slatewise.scoring.candidates import Candidates, as_lists
+from slatewise.scoring.rankers import RANKERS
+from slatewise.scoring.release import Model
+from slatewise.serving.ranking import apply_slate
+
+MOST_JUDGED = 50_000
+# Judged before and after the last step. The trees that the network is blended with can hide a fault in it.
+LAST_STEP = {"slate": "live MAP", "network": "the network's own MAP", "dot": "the MAP of the dot product"}
+SCORED = (
+    "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
+    "ranks array<int>, labels array<byte>, shown_at array<int>, slices array<string>, attended array<string>"
+)
+
+
+def nights(plan: Plan, settings: Settings) -> list[int]:
+    """When tables would have been written. Within the log's first day, each held-out period begins a night."""
+    first = clock.day_of(plan.validation_from, settings.zone)
+    midnights = [
+        clock.midnight(first + timedelta(n), settings.zone)
+        for n in range((clock.day_of(plan.last, settings.zone) - first).days + 1)
+    ]
+    later = [night for night in midnights if night > plan.first]
+    return sorted(
+        {*later, *(start for start in (plan.validation_from, plan.test_from) if not later or start < later[0])}
+    )
+
+
+def searches_of(searches: DataFrame, plan: Plan, settings: Settings, live_until: int) -> DataFrame:
+    """The validation and gate searches as requests, each with its `night` and its `slices`."""
+    share = min(1, MOST_JUDGED / max(0.1 * plan.lists, 1))
+    chosen = searches.where(
+        (F.col("time") >= plan.validation_from) & activity.rankable() & activity.sampled(share, settings.seed)
+    )
+    night = F.array_max(
+        F.filter(F.array(*(F.lit(n).cast("long") for n in nights(plan, settings))), lambda n: n <= F.col("time"))
+    )
+    gate = F.col("time") >= plan.test_from
+    slices = [
+        F.when(gate, "all").otherwise("validation"),
+        F.when(gate & (F.col("variant") == settings.traffic.control), "control arm"),
+        F.when(gate & (F.col("time") >= live_until), "since live"),
+    ]
+    return activity.as_requests(chosen, night.alias("night"), F.array_compact(F.array(*slices)).alias("slices"))
+
+
+def requests(held: DataFrame, history: DataFrame, plan: Plan, settings: Settings) -> DataFrame:
+    """Each held-out search as seen live and as seen last night, and the slates that they would look up."""
+    stale = held.where(F.array_contains("slices", "all")).withColumns(
+        {"role": F.lit("stale"), "cutoff": F.col("night")}
+    )
+    slates = slate_requests(history, settings, nights(plan, settings), held.select("night", "user_id", "query"))
+    return (
+        held.withColumn("role", F.lit("live"))
+        .unionByName(stale)
+        .unionByName(slates.withColumn("role", F.lit("slate")), True)
+    )
+
+
+def _slices(candidates: Candidates) -> list[list[str]]:
+    """The paper's slices, for gate searches."""
+    names, first = (
+        candidates.release.ranking.choices.features,
+        candidates.lists["features"][candidates.batch.requests.docs.offsets[:-1]],
+    )
+    entropy, repeated = (first[:, names.index("query_entropy")] >= 1, first[:, names.index("own_query_count")] > 0)
+    more = zip(
+        np.where(entropy, "entropy 1 or more", "entropy below 1"),
+        np.where(repeated, "repeated query", "new query"),
+        np.where(candidates.lists["in_session"], "later in session", "first in session"),
+        strict=True,
+    )
+    given = candidates.batch.request_rows["slices"].to_pylist()
+    return [[*own, *map(str, extra)] if "all" in own else own for own, extra in zip(given, more, strict=True)]
+
+
+@dataclass(frozen=True)
+class HeldOutScorer:
+    candidate: Model
+    systems: Sequence[str]
+    live: Model | None
+
+    def __call__(self, request_batch: RequestBatch) -> Iterator[dict[str, Any]]:
+        roles = request_batch.request_rows["role"].to_numpy()
+        for role in np.unique(roles):
+            yield from self._role(role, request_batch.take(np.flatnonzero(roles == role)))
+
+    def _role(self, role: str, request_batch: RequestBatch) -> Iterator[dict[str, Any]]:
+        candidates, docs, count = (
+            Candidates(self.candidate(), request_batch),
+            request_batch.requests.docs,
+            len(request_batch.requests),
+        )
+        common = {
+            name: request_batch.request_rows[name] for name in ("role", "search_key", "user_id", "query", "cutoff")
+        }
+        names = {"live": self.systems, "stale": ("dot",), "slate": ("slate",)}[role]
+        systems = {name: RANKERS[name](candidates) for name in names}
+        if role == "live":
+            shipped, used = candidates.as_shipped(), candidates.release.ranking.choices.ranker == "personal"
+            for name in LAST_STEP if used else ("slate", "dot"):
+                systems[f"judged {name}"] = systems[name] if name in systems else RANKERS[name](candidates)
+                systems[f"shipped {name}"] = RANKERS[name](shipped)
+        if self.live and role != "stale":
+            systems["live release"] = RANKERS["slate"](Candidates(self.live(), request_batch))
+        if role != "slate":
+            outcomes = request_batch.outcomes()
+            common |= {name: as_lists(docs, values) for name, values in outcomes.items()}
+            common["slices"] = _slices(candidates) if role == "live" else request_batch.request_rows["slices"]
+        for system, values in systems.items():
+            columns = common | {"system": [system] * count, "ranks": as_lists(docs, docs.ranks(values))}
+            if role == "slate" or system == "logged":
+                columns["doc_ids"] = candidates.ordered(values)["doc_ids"]
+            if role == "live" and system == "slate":
+                columns["attended"] = attended_queries(candidates)
+            yield columns
+
+
+def as_published(scored: DataFrame, held: DataFrame, served: dict[str, bool], model: str, system: str) -> DataFrame:
+    """Logged rows of `scored`, with the ranks that the rule for applying a slate gives them."""
+    slates = scored.where((F.col("role") == "slate") & (F.col("system") == model)).withColumnRenamed("cutoff", "night")
+    own = slates.where(F.col("user_id").isNotNull() & F.lit(served["personal"])).select(
+        "night", "user_id", "query", F.col("doc_ids").alias("own")
+    )
+    shared = slates.where(F.col("user_id").isNull() & F.lit(served["shared"])).select(
+        "night", "query", F.col("doc_ids").alias("shared")
+    )
+    logged = scored.where("role = 'live' and system = 'logged'").join(
+        held.select("search_key", "night"), "search_key", "inner"
+    )
+    found = logged.join(own, ["night", "user_id", "query"], "left").join(shared, ["night", "query"], "left")
+    kind = (
+        F.when(F.col("own").isNotNull(), "personal slate")
+        .when(F.col("shared").isNotNull(), "shared slate")
+        .otherwise("no slate")
+    )
+    period = F.when(F.array_contains("slices", "all"), "").otherwise("validation, ")
+    found = found.withColumns(
+        {
+            "slate": F.coalesce("own", "shared"),
+            "system": F.lit(system),
+            "slices": F.array_append("slices", F.concat(period, kind)),
+        }
+    )
+
+    def apply(batch: pa.RecordBatch) -> dict[str, Any]:
+        lists = zip(batch["doc_ids"].to_pylist(), batch["slate"].to_pylist(), strict=True)
+        places = (
+            (results, {doc: at for at, doc in enumerate(apply_slate(results, slate))}) for results, slate in lists
+        )
+        return dict(zip(batch.schema.names, batch.columns, strict=True)) | {
+            "ranks": [[place[doc] for doc in results] for results, place in places]
+        }
+
+    return map_columns(found, apply, SCORED)

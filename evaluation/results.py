@@ -1,0 +1,96 @@
+"""What evaluation finds, which the gate decides on. `metrics.json` holds it under the same names."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Figure(BaseModel):
+    """A mean difference between two systems, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    count: int  # of searches
+    groups: int  # of users
+
+
+class SystemFigures(BaseModel):
+    """One system's mean of each metric, by the metric's name, and its gain over the baseline."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, int | float | None] = Field(init=False)
+    gain: Figure | None = None
+
+    def mean(self, metric: str) -> float | None:
+        return self.__pydantic_extra__.get(metric)
+
+
+class Comparison(BaseModel):
+    """Several systems on the same test searches."""
+
+    searches: int = 0
+    systems: dict[str, SystemFigures] = {}
+    slices: dict[str, dict[str, SystemFigures]] = {}
+    last_step: dict[str, Figure | None] = {}  # by figure: the shipped weights' gain over those that were evaluated
+
+    def gain(self, system: str) -> Figure | None:
+        return self.systems[system].gain if system in self.systems else None
+
+    def mean(self, system: str, metric: str) -> float | None:
+        return self.systems[system].mean(metric) if system in self.systems else None
+
+
+class AgainstLiveRelease(BaseModel):
+    live: Figure | None = None
+    as_published: Figure | None = None
+
+
+class RankingResult(Comparison):
+    judged_on: str = "all"  # or `control arm`
+    period: list[str] = []
+    click_among_candidates: float | None = None
+    published_kinds: dict[str, bool] = {}  # whether `personal` and `shared` slates are published
+    served: dict[str, float] = {}  # the share of searches that found a slate of each kind
+    against_live_release: AgainstLiveRelease = AgainstLiveRelease()
+
+
+class EntityResult(Comparison):
+    against_popularity: Figure | None = None
+    against_live_release: Figure | None = None
+
+
+class TableCheck(BaseModel):
+    """A staged table's rows, and how many have each fault."""
+
+    model_config = ConfigDict(validate_by_name=True)
+    rows: int
+    repeated_keys: Annotated[int, Field(alias="repeated keys")]
+    nulls: Annotated[int, Field(alias="rows with nulls")]
+    not_finite: Annotated[int, Field(alias="rows with numbers that are not finite")]
+
+
+class Evaluation(BaseModel):
+    ranking: RankingResult | None = None
+    entities: EntityResult | None = None
+    tables: dict[str, TableCheck] = {}
+    not_finite: list[str] = []  # the shipped networks that hold a NaN or an infinity
+    same_searches_as_live: bool = False  # the live release has learned from all of the candidate's searches
+    examples: dict[str, list[dict[str, Any]]] = {}  # for the report
+    objections: list[str] = []  # the gate's
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True)
+
+    def headline(self) -> dict[str, float]:
+        """Return the figures that the `releases` table keeps."""
+        ranking, entities = self.ranking or RankingResult(), self.entities or EntityResult()
+        figures = {
+            "map_live": ranking.mean("slate", "map"),
+            "map_as_published": ranking.mean("published", "map"),
+            "map_logged": ranking.mean("logged", "map"),
+            "entity_mrr": entities.mean("panel", "mrr"),
+        }
+        return {name: value for name, value in figures.items() if value is not None}

@@ -1,0 +1,34 @@
+"""The optional columns about a search. Declaring one here carries it through every path that a search takes.
+
+A column is read from every log format, stored in `events/` and `clean/searches`, and joined to the log that features
+are made from. With `in_requests`, `rerank` and the scorer take it too, and features find it in `Requests.columns`.
+The next `ingest` after a change reads the log files again; rows whose files are gone have a null.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+SQL_TYPES = {"id": "string", "ids": "array<string>", "number": "double", "flag": "boolean"}
+
+
+@dataclass(frozen=True)
+class SearchColumn:
+    name: str
+    kind: Literal["id", "ids", "number", "flag"]
+    in_requests: bool = False  # it is known before the results are shown, so a ranker may use it
+    only_in: str | None = None  # the one log format that has it
+
+    @property
+    def sql_type(self) -> str:
+        return SQL_TYPES[self.kind]
+
+
+SEARCH_COLUMNS = (
+    SearchColumn("session_id", "id"),
+    SearchColumn("entities", "ids", only_in="searches"),  # the panel that was shown
+    SearchColumn("engine_results", "ids"),  # the engine's own order, where what was shown had been re-ranked
+    SearchColumn("variant", "id"),  # the arm of an A/B test
+)
+REQUEST_COLUMNS = tuple(column for column in SEARCH_COLUMNS if column.in_requests)

@@ -1,0 +1,45 @@
+"""Opens the feature pipeline on the lake's tables, and stores what a night has worked out for each day."""
+
+from __future__ import annotations
+
+from datetime import date
+
+from slatewise.features.activity import CleanLog
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline, Shards
+from slatewise.features.window import LogWindow
+from slatewise.infra.plan import Plan
+from slatewise.jobs.context import Context
+
+CLICK_TOTALS, TOTALLED_DAYS = "features/crowd", "features/crowd.json"
+PLAIN_DAYS = "features/plain_days.json"  # those found to hold no crawler and no shared id
+
+
+def open_window(run: Context, start: date, until: int, excluded: list[date]) -> FeaturePipeline:
+    window = LogWindow(start, until, excluded, run.ledger().days, run.settings)
+    return FeaturePipeline(
+        CleanLog(run.read("clean/searches"), run.read("clean/clicks")),
+        window,
+        unchecked_days=window.days_not_in((run.lake / PLAIN_DAYS).read_json({})),
+        stored_totals=lambda: run.read(CLICK_TOTALS),
+        totals_until=window.first_stale_day((run.lake / TOTALLED_DAYS).read_json({})),
+        keep=run.keep,
+    )
+
+
+def open_for(run: Context, plan: Plan) -> FeaturePipeline:
+    return open_window(run, plan.start, plan.until, plan.excluded)
+
+
+def store_plain_days(run: Context, pipeline: FeaturePipeline) -> None:
+    odd = {traffic.day for traffic in pipeline.odd_traffic}
+    (run.lake / PLAIN_DAYS).write_json(pipeline.window.fingerprints_without(odd))
+
+
+def store_totals(run: Context, pipeline: FeaturePipeline, encoded: Shards) -> None:
+    """Bring the daily click totals up to date, from shards that hold every day whose totals are not."""
+    window, first = pipeline.window, pipeline.totals_until
+    if first < window.last_day:
+        (run.lake / TOTALLED_DAYS).write_json(window.fingerprints_without([day for day in window.days if day >= first]))
+        replaced = f"day >= '{first}' or day < '{window.start}'"
+        run.lake.table(CLICK_TOTALS).write(pipeline.missing_totals(encoded), replaced, partition=["day"])
+        (run.lake / TOTALLED_DAYS).write_json(window.fingerprints)
