@@ -10,7 +10,9 @@ if ! cmp -s requirements.txt .venv/requirements.txt; then
     .venv-uv/bin/pip install --quiet uv
     PATH="$PWD/.venv-uv/bin:$PATH"
   fi
-  [ -x .venv/bin/python ] || uv venv --quiet --python '>=3.11,<3.13' .venv
+  # The newest supported Python that is installed; failing that, uv fetches one.
+  python=$(uv python find 3.13 2>/dev/null || uv python find '>=3.11,<3.14' 2>/dev/null || echo 3.13)
+  [ -x .venv/bin/python ] || uv venv --quiet --python "$python" .venv
   uv pip install --quiet --compile-bytecode --python .venv --requirement requirements.txt --editable .
   cp requirements.txt .venv/
 fi

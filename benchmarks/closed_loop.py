@@ -13,11 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from slatewise.infra import settings
+import slatewise
 from slatewise.infra.clock import DAY
 from slatewise.jobs.commands.simulate import write_catalogues
-from slatewise.jobs.context import Context
-from slatewise.jobs.night.nightly import nightly
 from slatewise.serving.ranking import apply_slate
 from slatewise.simulator.shop import Shop
 
@@ -28,18 +26,26 @@ def as_numbers(lists: list[list[str]]) -> np.ndarray:
     return np.array([[int(doc[1:]) for doc in docs] for docs in lists])
 
 
+def night(project: slatewise.Project) -> str:
+    try:
+        return project.nightly().status
+    except slatewise.Refused:
+        return "rejected"
+
+
 @click.command(help=__doc__)
 @click.option("--work", type=Path, required=True, help="An empty folder.")
 @click.option("--nights", type=int, default=10)
 @click.option("--without", multiple=True)
 def main(work: Path, nights: int, without: tuple[str, ...]) -> None:
     shop = Shop(SEARCHES_A_DAY * (WARM_UP_DAYS + nights), days=WARM_UP_DAYS + nights, without=frozenset(without))
-    run = Context(settings.load(write_catalogues(work, shop, ["searches"])))
+    project = slatewise.open(write_catalogues(work, shop, ["searches"]))
     (work / "logs/searches").mkdir(parents=True)
     days = shop.visits(np.arange(shop.searches)).time // DAY
     for day in range(shop.days):
-        status = nightly(run)["status"] if day >= WARM_UP_DAYS else None
-        slates = {(row["user_id"], row["query"]): row["doc_ids"] for row in run.lake.table("published/slates").scan()}
+        status = night(project) if day >= WARM_UP_DAYS else None
+        published = project.context.lake.table("published/slates").scan()
+        slates = {(row["user_id"], row["query"]): row["doc_ids"] for row in published}
         visits = shop.visits(np.flatnonzero(days == days[0] + day))
         engine, control = shop.engine(visits), visits.user % CONTROL_EVERY == 0
         asked = pa.table(shop.log(visits, engine)).to_pylist()

@@ -21,7 +21,6 @@ from slatewise.features.entities.batches import EntityBatches, pack_pairs
 from slatewise.features.entities.statistics import CLICK, DOCUMENT
 from slatewise.features.lexicon import Texts
 from slatewise.features.ranking import batches
-from slatewise.features.ranking.featurizer import feature_names
 from slatewise.infra import stream
 from slatewise.infra.arrays import Ragged, unit
 from slatewise.infra.delta import Table
@@ -97,7 +96,7 @@ def _hrnn(lake: Path) -> tuple[list[dict], Callable[[list[dict]], Work]]:
     catalogue = model.files().catalogue
     rows = stream.Stream.of(Table(Place(str(lake / "features/lists"))), plan.versions["lists"], "train")
     chunks = list(islice(rows.batches(512, batches.join), 12))
-    network = PersonalRanker(RankerConfig(feature_names(catalogue), catalogue.space.dim, 1, "hrnn_qa"))
+    network = PersonalRanker(RankerConfig(plan.facts.features, catalogue.space.dim, 1, "hrnn_qa"))
 
     def training(some: list[dict]) -> Work:
         return lambda: (
@@ -214,7 +213,7 @@ def matcher_against_fasttext(lake: Path, scratch: Path) -> tuple[Work, Work]:
     def ours() -> float:
         import faiss
 
-        buckets, started = plan.facts["buckets"], time.perf_counter()
+        buckets, started = plan.facts.buckets, time.perf_counter()
         matcher, collate = (
             Matcher(MatcherConfig(plan.entities, buckets)),
             EntityBatches(known.entities, buckets, np.bincount(learned, minlength=plan.entities)),

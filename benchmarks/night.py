@@ -22,10 +22,11 @@ from slatewise.infra import session, settings
 from slatewise.infra.plan import Plan
 from slatewise.infra.store import Place
 from slatewise.jobs.commands.simulate import write_catalogues
-from slatewise.jobs.context import JOBS, Context
-from slatewise.jobs.night.ingest import ingest
-from slatewise.jobs.night.log_window import LogWindow
-from slatewise.scoring.rankers import Scores
+from slatewise.jobs.context import JOBS
+from slatewise.jobs.night import pipelines
+from slatewise.jobs.project import Project
+from slatewise.scoring.candidates import Candidates
+from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import Model
 from slatewise.simulator import formats
 from slatewise.simulator.shop import LAST_DAY, Shop
@@ -59,17 +60,17 @@ def last_day_map(config: Path, lakes: dict[str, Path]) -> dict[str, float]:
     plans = {name: Plan.model_validate_json((lake / "features/plan.json").read_text()) for name, lake in lakes.items()}
     models = {name: Model.at(Place(f"{lake}/models/{plans[name].release}")) for name, lake in lakes.items()}
     lake, plan = next(iter(lakes.values())), next(iter(plans.values()))
-    run = Context(settings.load(config, [f"lake={lake}"]))
-    ingest(run)
-    window = LogWindow(run, plan.start, run.ledger().until, [])
+    project = Project(settings.load(config, {"lake": str(lake)}))
+    project.ingest()
+    pipeline = pipelines.open_window(project.context, plan.start, project.context.ledger().until, [])
 
     def judged(request_batch: RequestBatch) -> Iterator[dict]:
         docs, clicked = request_batch.requests.docs, request_batch.outcomes()["labels"] > 0
-        scores = {name: Scores(model, request_batch)("slate") for name, model in models.items()}
+        scores = {name: RANKERS["slate"](Candidates(model(), request_batch)) for name, model in models.items()}
         yield {name: average_precision(docs, docs.ranks(values), clicked) for name, values in scores.items()}
 
-    requests = activity.as_requests(window.since(plan.until).where(activity.rankable()))
-    rows = window.map_requests(requests, plan.until, judged, ", ".join(f"{name} double" for name in lakes))
+    requests = activity.as_requests(pipeline.since(plan.until).where(activity.rankable()))
+    rows = pipeline.map_requests(requests, plan.until, judged, ", ".join(f"{name} double" for name in lakes))
     return rows.groupBy().avg().collect()[0].asDict()
 
 

@@ -18,7 +18,7 @@ from benchmarks.comparisons import Work, release_of
 from slatewise.features import activity
 from slatewise.features.ranking import click_stats
 from slatewise.features.ranking.featurizer import Featurizer
-from slatewise.features.ranking.history import History as Searches
+from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.spark import training_rows
 from slatewise.features.ranking.spark.request_batches import RequestBatch
@@ -26,9 +26,8 @@ from slatewise.infra import stream
 from slatewise.infra.launch import launch
 from slatewise.infra.settings import Settings
 from slatewise.infra.store import pack, unpack
-from slatewise.infra.text import key_rows, signatures
 from slatewise.jobs.context import Context
-from slatewise.jobs.night.log_window import LogWindow
+from slatewise.jobs.night import pipelines
 from slatewise.training import ranker
 from slatewise.training.trainer import Trainer, TrainingRun, train_in_turn
 
@@ -44,23 +43,25 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
     run, (plan, model) = context(lake), release_of(lake)
     times = run.read("clean/searches").select(F.unix_micros("time").alias("time"))
     until = times.orderBy("time").limit(FEATURIZED).agg(F.max("time")).collect()[0][0]
-    window = LogWindow(run, plan.start, until, [])
+    pipeline = pipelines.open_window(run, plan.start, until, [])
 
     def ours() -> None:
         def described(request_batch: RequestBatch) -> Iterator[dict]:
             yield training_rows.packed("train", np.zeros(1, int), [1], [request_batch.lists(model.files().catalogue)])
 
         with run.caches:
-            requests = activity.as_requests(window.pipeline.activity().where("size(results) > 0"))
-            window.map_requests(requests, plan.first, described, stream.SCHEMA).write.parquet(
+            requests = activity.as_requests(pipeline.activity().where("size(results) > 0"))
+            pipeline.map_requests(requests, plan.first, described, stream.SCHEMA).write.parquet(
                 f"{scratch}/a", "overwrite"
             )
 
-    def loaded(rows: list) -> tuple[Searches, Requests]:
+    def loaded(rows: list) -> tuple[History, Requests]:
         searches = [row.asDict(True) for row in rows]
-        whole, docs = Searches.of(searches), key_rows(search["results"] for search in searches)
-        typed = signatures([search["query"] for search in searches])
-        return whole, Requests(whole.user, whole.time, whole.time, whole.query, whole.terms, typed, docs)
+        whole, (queries, results) = (
+            History.of(searches),
+            ([each[name] for each in searches] for name in ("query", "results")),
+        )
+        return whole, Requests.of(queries, results, whole.time)
 
     def counted(rows: list) -> list:
         whole, requests = loaded(rows)
@@ -80,7 +81,7 @@ def featurize_against_sql(lake: Path, scratch: Path) -> tuple[Work, Work]:
             "searches"
         )
         with run.caches:
-            users = run.keep(window.pipeline.activity().groupBy("user_id").agg(searches))
+            users = run.keep(pipeline.activity().groupBy("user_id").agg(searches))
             rows = users.select("user_id", F.explode(F.udf(counted, "array<array<long>>")("searches")).alias("row"))
             before = Window.partitionBy(F.col("row")[0]).orderBy(F.col("row")[1]).rangeBetween(-(2**63), -1)
             totals = [F.coalesce(F.sum(F.col("row")[at]).over(before), F.lit(0)) for at in range(3, 7)]
@@ -103,7 +104,7 @@ def _epoch(lake: Path, scratch: Path) -> tuple[Context, TrainingRun]:
     first = ranker.training_runs(Trainer(run.spark, run.lake, run.settings, plan), "benchmark", "personal")[0]
     torch.set_num_threads(1)
     schedule = replace(first.schedule, epochs=2)
-    return run, replace(first, valid=None, result=run.place(f"{scratch}/result"), schedule=schedule)
+    return run, replace(first, validation=None, result=run.place(f"{scratch}/result"), schedule=schedule)
 
 
 def _launched(run: Context, training_run: TrainingRun, processes: int) -> Work:

@@ -14,13 +14,10 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
 
+import slatewise
 from benchmarks.closed_loop import as_numbers
-from slatewise.infra import clock, settings
-from slatewise.jobs.commands.answer import rerank_file
+from slatewise.infra import clock
 from slatewise.jobs.commands.simulate import simulate
-from slatewise.jobs.context import Context
-from slatewise.jobs.night.ingest import ingest
-from slatewise.jobs.night.nightly import nightly
 from slatewise.simulator.shop import LAST_DAY, Shop
 from slatewise.simulator.stock import COLOURS
 
@@ -38,16 +35,17 @@ def copies_last(docs: np.ndarray) -> np.ndarray:
 @click.option("--without", multiple=True)
 def main(work: Path, searches: int, without: tuple[str, ...]) -> None:
     shop = Shop(searches, days=10, without=frozenset(without))
-    run = Context(settings.load(simulate(work, shop)))
-    until = clock.end_of(LAST_DAY - timedelta(1), run.zone)
-    print(nightly(run, until)["notes"].get("slate", "Seq2Slate helped on validation."))
-    ingest(run)
+    project, day = slatewise.open(simulate(work, shop)), LAST_DAY - timedelta(1)
+    until = clock.end_of(day, project.settings.zone)
+    project.nightly(day)
+    print(project.metrics()["notes"].get("slate", "Seq2Slate helped on validation."))
+    project.ingest()
     visits = shop.visits(np.flatnonzero(shop.visits(np.arange(searches)).time >= until))
     orders = {"engine": shop.engine(visits)}
     asked = pa.table(shop.log(visits, orders["engine"]) | {"request_id": visits.number})
     pyarrow.parquet.write_table(asked, work / "asked.parquet")
     for ranker in ("personal", "slate"):
-        rerank_file(run, str(work / "asked.parquet"), str(work / "answered.jsonl"), ranker)
+        project.rerank_file(str(work / "asked.parquet"), str(work / "answered.jsonl"), ranker)
         orders[ranker] = as_numbers(pyarrow.json.read_json(work / "answered.jsonl")["doc_ids"].to_pylist())
     orders["personal, with the copies put last"] = copies_last(orders["personal"])
     clicks = {name: shop.click_chances(visits, docs).sum() for name, docs in orders.items()}

@@ -41,7 +41,7 @@ def _columns_of(target: Place) -> list[str] | None:
                 return list(pyarrow.parquet.read_schema(file).names)
             return file.readline(LONGEST_LINE).decode().strip().split(",")
         return None
-    return []
+    return None if any(name.startswith("_temporary/") for name in target.contents()) else []  # a job may be writing
 
 
 def checked(target: Place, source: str) -> Place:

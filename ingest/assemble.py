@@ -17,7 +17,7 @@ from slatewise.infra.frames import list_lengths, table
 from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.ingest import columns
 from slatewise.ingest.columns import present, take_or_null, true
-from slatewise.ingest.events import hashed, hashed_together
+from slatewise.ingest.hashing import hashed, hashed_together
 from slatewise.ingest.input_format import CLICK, TEXTS, arrow_fields
 
 CLOCK_SKEW = 5 * SECOND

@@ -22,7 +22,7 @@ from slatewise.infra.record_batches import PackedBatch
 from slatewise.infra.settings import Settings
 from slatewise.ingest import assemble
 from slatewise.ingest.assemble import Assembly
-from slatewise.ingest.events import hashed, hashed_together
+from slatewise.ingest.hashing import hashed, hashed_together
 from slatewise.ingest.input_format import DOCUMENT, EVENT, TIMED
 
 BUCKET_BYTES = 64 << 20

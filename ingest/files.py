@@ -9,24 +9,38 @@ from contextlib import suppress
 from slatewise.infra.delta import Table
 from slatewise.infra.store import Place
 
+DELTA_LOG = "/_delta_log/"
+CHECKSUMS = (".md5", ".sha1", ".sha256", ".sha512")
 
-def discover(place: Place) -> dict[str, str]:
-    """Each data file or Delta table under a path or glob, with a fingerprint of its content."""
+
+def discover(place: Place, lake: Place | None = None) -> dict[str, str]:
+    """Return a fingerprint of each data file or Delta table under a path or glob, outside the lake."""
     fs = place.fs
     roots = [place] if place.exists() or not glob.has_magic(place.path) else map(place.at, fs.glob(place.path))
     found = {}
     for root in roots:
         if _is_marker(root.name) and root != place:
             continue
-        if fs.isdir(root.path) and (version := Table(root).version()) is not None:
-            found[root.url] = f"delta {version} {Table(root).identity()}"
-            continue
-        for path in fs.find(root.path):
-            info = fs.info(path) | {"size": fs.size(path)}
-            if info["size"] and not any(map(_is_marker, path.removeprefix(root.path).split("/"))):
-                stamp = f"{info['size']} {info.get('ETag') or info.get('mtime')}"
-                # Rotation keeps a file's time, so two of one size and time can swap names.
-                found[root.at(path).url] = stamp if "://" in root.url else f"{stamp} {_first_bytes(path)}"
+        tables = [root.path] if fs.isdir(root.path) and Table(root).version() is not None else []
+        paths = [] if tables else fs.find(root.path)
+        if lake and not f"{place.url}/".startswith(f"{lake.url}/"):
+            tables, paths = (
+                [p for p in some if not root.at(p).url.startswith(f"{lake.url}/")] for some in (tables, paths)
+            )
+        tables += {path.partition(DELTA_LOG)[0] for path in paths if DELTA_LOG in path and path.endswith(".json")}
+        for path in tables:
+            table = Table(root.at(path))
+            found[root.at(path).url] = f"delta {table.version()} {table.identity()}"
+        inside_tables = tuple(f"{path}/" for path in tables)
+        for path in paths:
+            if path.startswith(inside_tables) or any(map(_is_marker, path.removeprefix(root.path).split("/"))):
+                continue
+            with suppress(FileNotFoundError):  # a link to nothing, or a file that rotation has just removed
+                if size := fs.size(path):
+                    info = fs.info(path)
+                    stamp = f"{size} {info.get('ETag') or info.get('mtime')}"
+                    # Rotation keeps a file's time, so two of one size and time can swap names.
+                    found[root.at(path).url] = stamp if "://" in root.url else f"{stamp} {_first_bytes(path)}"
     return dict(sorted(found.items()))
 
 
@@ -37,5 +51,5 @@ def _first_bytes(path: str) -> int:
 
 
 def _is_marker(name: str) -> bool:
-    """Hadoop's rule, by which `_SUCCESS` and `.crc` files hold no data."""
-    return name.startswith(("_", ".")) and "=" not in name
+    """Say whether it holds no data: a checksum, or by Hadoop's rule a name such as `_SUCCESS`."""
+    return (name.startswith(("_", ".")) and "=" not in name) or name.endswith(CHECKSUMS)

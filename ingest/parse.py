@@ -40,6 +40,7 @@ class Parser:
     zone: ZoneInfo
     forgotten: Forgotten = Forgotten()
     unfinished: tuple[Unfinished, ...] = ()  # of the files read earlier
+    usual_header: list[str] | None = None
 
     @property
     def schema(self) -> pa.Schema:
@@ -47,7 +48,7 @@ class Parser:
 
     def records(self, file: Place) -> Records:
         wanted = set(map(plain, self.input_format.names(self.source).values()))
-        return Records(file, self.source, lambda cells: len(wanted & set(map(plain, cells))))
+        return Records(file, self.source, lambda cells: len(wanted & set(map(plain, cells))), self.usual_header)
 
     def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
         """Ends with a row of kind `account`, whose `raw` is JSON; a fatal error is reported there."""
@@ -126,7 +127,7 @@ class Parser:
         if len(bad):
             # A rejected row keeps its user for `forget`, and a time so that it leaves the lake with its neighbours.
             rejected = {
-                "raw": [_printable(block.written(at)[:RAW_KEPT]) for at in bad.tolist()],
+                "raw": [self.forgotten.unless_named(_printable(block.written(at)[:RAW_KEPT])) for at in bad.tolist()],
                 "reason": [rows.reasons[at] for at in bad.tolist()],
                 "user_id": list(map(users.get, bad.tolist())),
                 "time": pa.array(dated, mask=dated == 0),

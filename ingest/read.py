@@ -138,14 +138,19 @@ def _unusable(parsed: DataFrame, what: str) -> BadInput:
 
 
 def check_rejects(
-    parsed: Parsed, path: str, most: float = MOST_REJECTED, fresh: Mapping[str, Counter[str]] | None = None
+    parsed: Parsed,
+    path: str,
+    most: float = MOST_REJECTED,
+    fresh: Mapping[str, Counter[str]] | None = None,
+    is_whole: bool = True,
 ) -> None:
     """Stop if too much is rejected: of all the rows, of the new ones, of one file, or of one day.
 
     `fresh` has the kinds of each file's rows that the lake does not hold yet. By default that is all of them.
+    `is_whole` says that the lake holds no other files; otherwise, one bad row never stops the run.
     """
     kinds, limit = parsed.kinds, f", which is over {most:.0%}" if most else ""
-    if kinds["rejected"] > most * kinds.total():
+    if kinds["rejected"] > max(most * kinds.total(), not is_whole):
         raise _unusable(
             parsed.packed, f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}"
         )
@@ -158,10 +163,13 @@ def check_rejects(
     for file, account in sorted(parsed.accounts.items()):
         bad, (gap, line) = fresh[file]["rejected"], account.longest_gap
         good = account.kinds.total() - account.kinds["rejected"]
-        if bad > good or bad > max(1, fresh[file].total() / 2):
+        no_row_at_all = bad > good and not account.unfinished and not account.columns and not parsed.input_format.nested
+        if no_row_at_all or bad > max(1, min(good, fresh[file].total() / 2)):
             what = f"{bad:,} of {fresh[file].total():,} new rows of {file} cannot be used"
         elif bad >= gap >= max(LEAST_GAP, good / max(len(account.days), 1) / 2):
-            what = f"From row {line:,} of {file}, {gap:,} rows in turn cannot be used, which is half a day's or more"
+            what = (
+                f"From row {line:,} of {file}, {gap:,} consecutive rows cannot be used, which is half a day's or more"
+            )
         else:
             continue
         raise _unusable(parsed.packed.where(F.col("file") == file), what)

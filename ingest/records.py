@@ -5,11 +5,11 @@ from __future__ import annotations
 import csv
 import io
 import json
+import lzma
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from hashlib import blake2b
 from itertools import chain, filterfalse, islice, zip_longest
 from typing import Any, TypeVar
 
@@ -19,12 +19,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from slatewise.infra.arrays import Array, mix
+from slatewise.infra.arrays import Array
 from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
 from slatewise.ingest.cells import Reject
-from slatewise.ingest.columns import Values, checked
+from slatewise.ingest.columns import Values, checked, holds
+from slatewise.ingest.hashing import hashed_together
 from slatewise.ingest.quoting import split
 
 ROW_LIMIT = 4_000_000
@@ -33,6 +34,7 @@ BLOCK_ROWS, BLOCK_BYTES = 8192, 2 << 20
 _TOO_LONG = f"row longer than {ROW_LIMIT:,} characters"
 _decode = msgspec.json.Decoder().decode
 _COMPRESSION = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+_HASHABLE = (pa.types.is_string, pa.types.is_signed_integer, pa.types.is_floating, pa.types.is_timestamp)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _SPACE = re.compile(r"\s*")
 
@@ -96,8 +98,8 @@ class Block:
         """What tells that a row has been read before, under any file name, compression or settings."""
         if isinstance(self.raw, list):
             return origins_of(self.raw)
-        whole = np.frombuffer(blake2b(self.raw.serialize(), digest_size=8).digest(), np.int64)
-        return mix(whole, np.arange(len(self.raw)))
+        cells = [values for _, values in sorted(self.columns.items()) if holds(values, *_HASHABLE)]
+        return hashed_together([pa.nulls(len(self.raw)), *cells])
 
 
 @lru_cache(maxsize=4096)
@@ -113,6 +115,7 @@ class Records:
     file: Place
     source: Source
     fit: Callable[[list[str]], float]
+    usual_header: list[str] | None = None  # of the log's earlier files, for one that was truncated and has none
     delimiter: str | None = None
     header: list[str] | None = None
 
@@ -123,16 +126,17 @@ class Records:
                 if {"parquet", "pq"} & set(suffixes):
                     yield from map(Block.of_batch, _parquet(pyarrow.parquet.ParquetFile(stream)))
                     return
-                unpacked = pa.input_stream(stream, _COMPRESSION.get((suffixes or [""])[-1]))
+                last = (suffixes or [""])[-1]
+                unpack = lzma.open if last == "xz" else partial(pa.input_stream, compression=_COMPRESSION.get(last))
                 encoding = "utf-8-sig" if plain(self.source.encoding) == "utf8" else self.source.encoding
-                text = io.TextIOWrapper(unpacked, encoding, "surrogateescape", newline="")
+                text = io.TextIOWrapper(unpack(stream), encoding, "surrogateescape", newline="")
                 yield from self._decoded(self._text(iter(partial(text.readline, ROW_LIMIT + 1), "")))
         except UnicodeError:
             advice = 'Set encoding = "…" for it, such as "cp1252", "gbk" or "utf-16".'
             raise BadInput(f"{self.file} is not {self.source.encoding} text. {advice}") from None
         except csv.Error as error:
             raise BadInput(f"{self.file} is not a table, JSON or Parquet ({error}). Replace or remove it.") from None
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, EOFError, lzma.LZMAError, pa.ArrowException) as error:
             raise BadInput(f"{self.file} cannot be read to its end ({error}). Replace or remove it.") from None
 
     def _decoded(self, blocks: Iterable[Block]) -> Iterator[Block]:
@@ -152,7 +156,9 @@ class Records:
 
     def _text(self, pieces: Iterator[str]) -> Iterator[Block]:
         """`pieces` are lines, cut where they pass the limit."""
-        head = next(_in_blocks(islice(pieces, HEADER_LINES), len), [])
+        # A file that is truncated under its writer begins with a run of zero bytes.
+        first = next(filter(None, (piece.lstrip("\0") for piece in pieces)), "")
+        head = next(_in_blocks(chain([first], islice(pieces, HEADER_LINES - 1)), len))
         start = "".join(line[:80] for line in head).lstrip()
         if not start:
             return
@@ -177,6 +183,11 @@ class Records:
             for at, line in enumerate(head)
             for delimiter in self.source.delimiter or "\t,;|"
         ]
+        best = max(self.fit(cells) for _, _, cells in options)
+        if not named and best and len(head) == 1 and not head[0].endswith(("\n", "\r")):
+            return  # the header may be half written
+        if not named and best < 2 and any(len(cells) == len(self.usual_header or ()) > 1 for _, _, cells in options):
+            named = self.usual_header
         if named:
             self.delimiter = max("\t,;|", key=lambda d: sum(o[1] == d and len(o[2]) == len(named) for o in options))
             self.delimiter, self.header, first, quoted = (self.source.delimiter or self.delimiter, named, 0, False)

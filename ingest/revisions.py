@@ -1,8 +1,9 @@
 """What becomes of stored events when log files change, or turn up again under another name.
 
-A stored row is dropped in two cases. Either it has just been read again, from whatever file. Or its own file has a new
+A stored row is dropped in three cases. It has just been read again, from whatever file. Or its own file has a new
 version that covers its time and has edited it out: it stood between two rows that are still there, or a row of the same
-search has taken its place. All else stays, so rows that rotation or truncation cut from either end of a file are kept.
+search has taken its place. Or its file is gone, and new files hold a version of it and of most rows of its day.
+All else stays, so rows that rotation or truncation cut from either end of a file are kept.
 """
 
 from __future__ import annotations
@@ -14,24 +15,27 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Row
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame, Row, Window
 from pyspark.sql import functions as F
 
 from slatewise.infra import record_batches
+from slatewise.infra.clock import SECOND
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import arrow_schema, table
 from slatewise.infra.ledger import FileStats
 from slatewise.infra.record_batches import PackedBatch
 from slatewise.ingest import events
-from slatewise.ingest.events import hashed, hashed_together
+from slatewise.ingest.hashing import hashed, hashed_together
 from slatewise.ingest.input_format import NOT_UNDERSTOOD, TIMED
 
 MOST_LOST, LEAST_LOST = 0.2, 5  # a share of a day's rows; a number of rows
-# Two versions of one row have the same time and position, and the same search id or the same user and query.
+STRAGGLERS = 5  # old rows that may come again at the head of a rotated file without saying what period it covers
+# Two versions of one row have the same second and position, and the same search id or the same user and query.
 _LIKENESS = ("by_id", "by_user")
 _ROWS = (
     "file string, kind string, day date, batch_id long, at int, line long, time long, reason string, key long,"
-    " origin long, by_id long, by_user long"
+    " origin long, by_id long, by_user long, identified boolean"
 )
 
 
@@ -41,6 +45,7 @@ class Changes:
 
     revised: list[str]  # stored files that have other content now
     reread: list[str]  # stored files with the same content, read with other settings
+    vanished: list[str]  # stored files that no log holds any more
     may_shrink: list[str]  # files that replace their whole period, whatever is lost
     finished: list[int]  # origins of stored rows that were half written, and have now been read in full
     other_settings: bool  # whether any stored row may have been read with other settings
@@ -70,9 +75,11 @@ def _rows(stored: DataFrame) -> DataFrame:
                 for name in schema.names[:4]
             }
             found |= {name: rows[name] for name in ("line", "time", "reason", "key", "origin")}
-            when, named = [rows["kind"], rows["time"], rows["position"]], hashed(rows["search_id"]) != 0
+            when = [rows["kind"], pc.divide(rows["time"], SECOND), rows["position"]]
+            named, timed = hashed(rows["search_id"]) != 0, np.full(len(rows), packed_batch["kind"] in TIMED)
             found["by_id"] = pa.array(hashed_together([*when, rows["search_id"]]), mask=~named)
-            found["by_user"] = hashed_together([*when, rows["user_id"], rows["query"]])
+            found["by_user"] = pa.array(hashed_together([*when, rows["user_id"], rows["query"]]), mask=~timed)
+            found["identified"] = named | (hashed(rows["user_id"]) != 0)
             yield from table(found | {"at": np.arange(len(rows))}, schema).to_batches()
 
     return _with_ids(stored).mapInArrow(expand, _ROWS).withColumn("used", ~F.col("kind").isin(*NOT_UNDERSTOOD))
@@ -112,6 +119,8 @@ def _edited(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
             F.min(F.when(F.col("anchor"), line)).alias("first_anchor"),
             F.max(F.when(F.col("anchor"), line)).alias("last_anchor"),
             (F.avg(F.col("twin").cast("int")) > 0.5).alias("mostly_twins"),
+            F.min(line).alias("first_line"),
+            F.count_if("anchor").alias("kept"),
             F.min(time).alias("began"),
             F.max(time).alias("ended"),
         )
@@ -132,17 +141,37 @@ def _edited(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
     covered = F.isnull(time) | (time.between(F.col("begins"), F.col("ends")) & on_its_days)
     anchored = F.isnotnull("first_anchor")
     at_an_edited_end = (line > F.col("last_anchor")) | ((line < F.col("first_anchor")) & F.col("opens_fresh"))
-    edited = line.between(F.col("first_anchor"), F.col("last_anchor")) | (F.col("twin") & at_an_edited_end) | ~used
+    inside = line.between(F.col("first_anchor"), F.col("last_anchor"))
+    # A file that has lost its head covers a period only from where the rows that it kept outnumber those it did not.
+    vote = F.when(F.col("anchor"), 1).when(inside & used & ~F.col("twin"), -1).otherwise(0)
+    lead = F.sum(vote).over(Window.partitionBy("file").orderBy("line"))
+    among_stragglers = inside & (F.col("first_anchor") > F.col("first_line")) & (lead < STRAGGLERS) & ~F.col("twin")
+    edited = (inside & ~among_stragglers) | (F.col("twin") & at_an_edited_end) | ~used
     forced = F.col("file").isin(changes.may_shrink)
     replaced = F.when(anchored, edited).otherwise(F.col("mostly_twins")) | forced
     # Other rows for the same period may be a correction or another server's log. Only the user can say.
     doubtful = ~anchored & F.col("same_period") & ~F.col("mostly_twins")
+    doubtful |= among_stragglers & (F.col("ends") <= F.col("ended")) & (F.col("kept") > STRAGGLERS)
     return old.join(after, "file", "left").withColumns(
         {
             "dropped": _holds(missing & covered & replaced),
             "lost": _holds(missing & covered & used & ~forced & (doubtful | (replaced & ~F.col("twin")))),
         }
     )
+
+
+def _superseded(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
+    """Also mark as `dropped` the rows of vanished files that have been written again, corrected, under other names."""
+    fresh = new.where(F.col("fresh") & F.col("used"))
+    by_id = fresh.select("by_id", F.lit(True).alias("same_id")).distinct()
+    by_user = fresh.groupBy("by_user").agg(F.bool_or(F.isnull("by_id")).alias("has_no_id"))
+    # Where both rows have a search id, only that can say that they are one search.
+    same_user = F.isnotnull("has_no_id") & (F.col("has_no_id") | F.isnull("by_id"))
+    twin = F.col("file").isin(changes.vanished) & F.col("used") & (F.isnotnull("same_id") | same_user)
+    found = F.when(F.col("identified") & F.col("used"), (twin | F.col("again")).cast("int"))
+    most = F.avg(found).over(Window.partitionBy("file", "day")) > 0.5
+    joined = old.join(by_id, "by_id", "left").join(by_user, "by_user", "left")
+    return joined.withColumn("dropped", F.col("dropped") | _holds(twin & most))
 
 
 def _check_losses(outcomes: list[Row]) -> None:
@@ -158,7 +187,7 @@ def _check_losses(outcomes: list[Row]) -> None:
             raise BadInput(
                 f"{file} has changed, and {count:,} rows that it held for the period that it still covers are gone. If"
                 " they are meant to go, run once with allow_shrink = true for its log. To keep them beside the new"
-                " rows, give the file another name."
+                " rows, put the new rows under another name."
             )
 
 
@@ -178,7 +207,7 @@ def _taken(stored: DataFrame, rows: DataFrame) -> DataFrame:
 
 
 def revise(stored: DataFrame, arrived: DataFrame, changes: Changes, keep: Callable[[DataFrame], DataFrame]) -> Revision:
-    """Compare parcels that have just been read with all those of the stored files that they may bear on."""
+    """Compare the rows that have just been read with all those of the stored files that they may bear on."""
     old, new = keep(_rows(stored)), _rows(arrived)
     known = old.select("key", F.lit(False).alias("fresh")).distinct()
     new = keep(new.join(known, "key", "left").fillna({"fresh": True}))
@@ -188,10 +217,14 @@ def revise(stored: DataFrame, arrived: DataFrame, changes: Changes, keep: Callab
         revision.days |= {day} if kind in TIMED else set()
 
     old = keep(_matched(old, new, changes))
-    if changes.revised and old.where(~F.col("again") & F.col("file").isin(changes.revised)).head():
+    missing = old.where(~F.col("again") & (F.col("used") | F.col("file").isin(changes.revised)))
+    incomplete = {file for (file,) in missing.select("file").distinct().collect()}
+    if incomplete.intersection(changes.revised):
         old = keep(_edited(old, new, changes))
     else:
         old = old.withColumns({"dropped": F.lit(False), "lost": F.lit(False)})
+    if incomplete.intersection(changes.vanished):
+        old = keep(_superseded(old, new, changes))
     stays = ~F.col("again") & ~F.col("dropped")
     counts = {"rows": F.lit(True), "stay": stays, "lost": F.col("lost"), "differ": ~stays & ~F.col("same")}
     outcomes = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from math import sqrt
 from statistics import median
 from zoneinfo import ZoneInfo
@@ -60,15 +60,20 @@ def last_ordinary_day(days: dict[date, Day], traffic: Traffic) -> date:
     return max((day for day in days if faults.get(day) != THIN), default=max(days, default=date.min))
 
 
-def night_of(days: dict[date, Day], traffic: Traffic, zone: ZoneInfo, has_live: bool) -> int:
-    """When the newest day ends that has ended and is a day of the log; today, if there is no other.
+def night_of(days: dict[date, Day], traffic: Traffic, zone: ZoneInfo, live: date | None) -> int:
+    """Return the end of the newest day of the log that has ended; of today, if there is no other.
 
-    Rows that ran past midnight make no day. A thin day does, for the gate to refuse, if a release is live.
+    A thin day counts, for the gate to refuse, only if it follows on from the log and no sound day is waiting to go
+    live. Rows that ran past midnight, there or in UTC, make no day.
     """
     faults, today = faulty_days(days, traffic), datetime.now(zone).date()
+    sound = [day for day in days if faults.get(day) != THIN]
 
-    def counts_as_a_day(day: date) -> bool:
-        spilled = not days[day].volume or days[day].last < clock.midnight(day, zone) + SPILL_OVER
-        return faults.get(day) != THIN or (has_live and not spilled and day < today)
+    def is_outage(day: date) -> bool:
+        ahead_of_utc = max(zone.utcoffset(datetime.combine(day, time())) or timedelta(), timedelta())
+        spilled = days[day].last < clock.midnight(day, zone) + SPILL_OVER + ahead_of_utc.seconds * SECOND
+        return bool(days[day].volume) and not spilled and day - timedelta(1) in days and day < today
 
-    return clock.default_until(list(filter(counts_as_a_day, days)) or list(days), zone)
+    if live and not any(live < day < today for day in sound):
+        sound += filter(is_outage, days.keys() - sound)
+    return clock.default_until(sorted(sound or days), zone)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -16,7 +17,8 @@ from slatewise.infra.text import query_key
 
 def instant(time: Any, zone: str) -> int:
     """Epoch microseconds, from a `datetime`, ISO 8601 text or an epoch number."""
-    moment = time
+    time = str(time) if isinstance(time, np.datetime64) else time
+    moment: Any = time
     if not isinstance(time, datetime):
         with suppress(TypeError, ValueError, OverflowError):
             if 0 <= (number := float(time)) < 2**62:
@@ -36,17 +38,34 @@ def query(value: Any) -> str:
     return query_key(identifier(value))
 
 
+def _number(value: Any) -> float | None:
+    """Return a number that may be given as text, or None for one that is blank or NaN."""
+    return number if identifier(value) and math.isfinite(number := float(value)) else None
+
+
+def _is_missing(value: Any) -> bool:
+    return not value or value != value  # NaN and NaT differ from themselves
+
+
+def listed(values: Any, name: str) -> list[Any]:
+    """Return the items of a list, tuple or array; none for None."""
+    if isinstance(values, str | bytes):
+        raise TypeError(f"`{name}` must be a list, and not text.")
+    return [] if values is None else list(values)
+
+
 def search(logged: Mapping[str, Any], zone: str) -> dict[str, Any]:
-    """A search of the session as `clean/` would hold it. A click may be just its document's id."""
+    """Return a search of the session as `clean/` would hold it. A click may be just its document's id."""
     time, clicks = instant(logged["time"], zone), []
-    for click in (each if isinstance(each, Mapping) else {"doc_id": each} for each in logged.get("clicks") or ()):
+    for each in listed(logged.get("clicks"), "clicks"):
+        click = each if isinstance(each, Mapping) else {"doc_id": each}
         if doc := identifier(click.get("doc_id")):
-            when = max(time, instant(click["time"], zone)) if click.get("time") else time
-            dwell, grade = click.get("dwell_seconds"), click.get("grade") or 1
+            when = time if _is_missing(click.get("time")) else max(time, instant(click["time"], zone))
+            dwell, grade = _number(click.get("dwell_seconds")), _number(click.get("grade")) or 1
             clicks.append({"doc_id": doc, "time": when, "dwell_seconds": dwell, "grade": int(grade)})
     return {
         "time": time,
         "query": query(logged.get("query")),
-        "results": list(dict.fromkeys(filter(None, map(identifier, logged.get("results") or ())))),
+        "results": list(dict.fromkeys(filter(None, map(identifier, listed(logged.get("results"), "results"))))),
         "clicks": sorted(clicks, key=lambda click: (click["time"], click["doc_id"])),
     }

@@ -70,7 +70,7 @@ class Scorer:
         )
         if not state:
             return today
-        arrays = load(state)
+        arrays = load(bytes(state))
         if (release := arrays["release"].tobytes().decode()) != self.release:
             raise ValueError(
                 f"This profile is from release {release}, and this scorer from {self.release}. Export again."
@@ -94,7 +94,7 @@ class Scorer:
         """
         if unknown := columns.keys() - {column.name for column in REQUEST_COLUMNS}:
             raise TypeError(f"A request has no column {min(unknown)}.")
-        now = arguments.instant(time, self._zone)
+        now, results = arguments.instant(time, self._zone), arguments.listed(results, "results")
         history = self._history(state, session, now)
         if len(results) < 2 or "recipe" not in self.facts:
             return list(results)

@@ -27,12 +27,12 @@ TRAIN_SLICES = (0.47, 0.65, 0.82)
 LEAST_DAYS = 14
 
 
-def outline(ledger: Ledger, settings: Settings, until: int | None, forgotten: int, has_live: bool) -> Plan:
+def outline(ledger: Ledger, settings: Settings, until: int | None, forgotten: int, live: date | None) -> Plan:
     """A full retrain, named after all that goes into it, so that the same night makes the same release."""
     if until:  # a mistyped year must not outrank every later night
         until = min(until, ledger.until, clock.end_of(max(ledger.days), settings.zone))
     else:
-        until = min(ledger.until, traffic.night_of(ledger.days, settings.traffic, settings.zone, has_live))
+        until = min(ledger.until, traffic.night_of(ledger.days, settings.traffic, settings.zone, live))
     features = sorted(ranking_features(Catalogue.blank())), sorted(entity_features())
     day = clock.day_of(until - 1, settings.zone)
     start = settings.traffic.window_start(day)

@@ -21,6 +21,7 @@ from slatewise.infra.schemas import USER_TABLES
 from slatewise.infra.store import Place
 from slatewise.ingest import events
 from slatewise.ingest.forgotten import Forgotten
+from slatewise.ingest.input_format import TIMED
 from slatewise.jobs.context import Context
 from slatewise.jobs.night import ingest, pipelines, publish, reporting
 from slatewise.scoring.release import SHARED_CLICK_STATS
@@ -52,6 +53,15 @@ def _events_without(stored: DataFrame, forgotten: Forgotten) -> DataFrame:
     return record_batches.make(stored, keep, f"{events.LABELS}, log string")
 
 
+def _with_their_searches(stored: DataFrame, forgotten: Forgotten) -> Forgotten:
+    def keys(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for _, table in record_batches.each(batches):
+            yield pa.record_batch({"key": forgotten.searches_in(table)})
+
+    found = stored.where(F.col("kind").isin(*TIMED)).mapInArrow(keys, "key long").distinct().toArrow()
+    return replace(forgotten, searches=forgotten.searches.union(found["key"].to_pylist()))
+
+
 def _count(run: Context) -> int:
     return int(run.read("events").agg(F.sum("rows")).collect()[0][0] or 0)
 
@@ -63,6 +73,7 @@ def erase(run: Context) -> int:
         (run.lake / "features" / name).remove()
     run.lake.table(pipelines.CLICK_TOTALS).drop()
     before = _count(run)
+    (forgotten := _with_their_searches(run.read("events"), forgotten)).save(run.forgotten_file)
     run.lake.table("events").write(_events_without(run.read("events"), forgotten), partition=["day"], large_values=True)
     ledger.mark_dirty(ledger.days)
     ledger.stale.add("rejected")

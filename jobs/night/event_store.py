@@ -58,6 +58,7 @@ def _changes(ledger: Ledger, new: NewEvents, stored: list[str]) -> revisions.Cha
     return revisions.Changes(
         revised=[url for url in known if not has_same_content(url)],
         reread=list(filter(has_same_content, known)),
+        vanished=[url for url in stored if url not in new.present],
         may_shrink=[url for log, parsed in new.parsed if log.allow_shrink for url in parsed.accounts],
         finished=[origin for account in new.files.values() for origin in account.finishes],
         other_settings=len({a.settings for a in (*new.files.values(), *map(ledger.files.__getitem__, stored))}) > 1,

@@ -40,7 +40,7 @@ def parse(run: Context, parser: Parser, files: dict[str, str], known_columns: It
 
 
 def files_of(run: Context, source: Source) -> dict[str, str]:
-    if not (files := discover(run.place(source.path))):
+    if not (files := discover(run.place(source.path), run.lake.root)):
         cause = "holds no data" if run.place(source.path).exists() else "does not exist"
         raise BadInput(f"{source.path} {cause}. Check the path: in the settings, it is relative to that file.")
     return files
@@ -59,7 +59,8 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
     """The events of each log file that is new or has changed, with the files' accounts."""
     settings, logs_with_rows = run.settings, {account.log for account in ledger.files.values()}
     found = [
-        discover(run.place(log.path)) if log.path in logs_with_rows else files_of(run, log) for log in settings.logs
+        discover(run.place(log.path), run.lake.root) if log.path in logs_with_rows else files_of(run, log)
+        for log in settings.logs
     ]
     shared = (settings.timezone, settings.traffic.history_days, FORMAT, SEARCH_COLUMNS)
     read_with: dict[str, str] = {}  # a file may be in several logs
@@ -83,7 +84,9 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
         if not changed:
             continue
         known = (a.columns for url, a in ledger.files.items() if a.log == log.path and url not in changed)
-        parser = Parser(read.LOGS[log.format], log, run.zone, forgotten, unfinished)
+        headers = {tuple(a.columns) for a in ledger.files.values() if a.log == log.path and a.columns}
+        usual_header = list(headers.pop()) if len(headers) == 1 else None
+        parser = Parser(read.LOGS[log.format], log, run.zone, forgotten, unfinished, usual_header)
         new.parsed.append((log, parsed := parse(run, parser, changed, chain.from_iterable(known))))
         labelled = parsed.packed.withColumn("log", F.lit(log.path))
         new.packed = labelled if new.packed is None else new.packed.union(labelled)
@@ -148,7 +151,7 @@ def check(
 ) -> None:
     """Stop if too much was rejected, or if there is nothing at all. `ledger` includes the new files."""
     for log, parsed in events.parsed:
-        read.check_rejects(parsed, log.path, fresh=fresh)
+        read.check_rejects(parsed, log.path, fresh=fresh, is_whole=ledger.files.keys() <= parsed.accounts.keys())
     for name, snapshot in snapshots.items():
         if snapshot.parsed:
             read.check_rejects(snapshot.parsed, getattr(run.settings, name).path)

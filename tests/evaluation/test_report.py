@@ -3,7 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from slatewise.scoring import report
+from slatewise.evaluation.report import page as report
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 

@@ -108,6 +108,11 @@ def test_the_scorer_reads_what_a_caller_gives_as_ingest_would(exported):
     assert expected != scorer.rerank("bass", results, 1782900100)
     assert order(int, grade=None) == order(lambda second: f"{second}000") == order(float) == expected
     assert order(lambda second: datetime.fromtimestamp(second, UTC).replace(tzinfo=None).isoformat()) == expected
+    for odd in ({"grade": np.nan}, {"grade": "1.0"}, {"dwell_seconds": ""}):
+        assert order(lambda second: np.datetime64(second, "s"), **odd) == expected
+    assert sorted(scorer.rerank("bass", np.array(results), 1782900100)) == sorted(results)
+    with pytest.raises(TypeError, match="must be a list"):
+        scorer.rerank("bass", "d0|d1", 1782900100)
     assert sorted(order(int, "bass \ud83d")) == sorted(results) and scorer.recommend("bass \ud83d")
     assert set(scorer.rerank(None, [7, "d\ud83d"], 1782900100)) == {7, "d\ud83d"}
 

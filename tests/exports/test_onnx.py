@@ -11,7 +11,7 @@ from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig
 from slatewise.scoring.release import runner
 from slatewise.serving.scorer import Scorer
-from tests.features.test_lists import CATALOGUE, NAMES, random_log
+from tests.features.test_featurizer import CATALOGUE, NAMES, random_log
 from tests.models.test_seq2slate import FORMS, lists, scrambled
 from tests.support import describe, requests_of, search
 

@@ -2,10 +2,13 @@
 
 import gzip
 import json
+import lzma
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from deltalake import write_deltalake
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -55,6 +58,69 @@ def test_a_rotated_file_keeps_its_history_even_with_a_late_row_in_the_new_one(lo
     write(after := ["late,u,2026-03-03 10:05:30,q,a\n", "tie,u,2026-03-10 10:19:00,q,a\n", *day(11)])
     site.ok("ingest")
     assert ids(site) == named(days(1, 10) + after)
+
+
+@pytest.mark.parametrize(
+    "again", [[-15, -1], [-3, -1], [25, *range(40, 60)]], ids=["a retry", "a short retry", "a rolling export"]
+)
+def test_old_rows_at_the_head_of_a_file_do_not_widen_the_period_that_it_replaces(log, again):
+    site, write = log
+    write(days(1, 3))
+    site.ok("ingest")
+    write([*(days(1, 3)[at] for at in again), *day(4)])
+    site.ok("ingest")
+    assert ids(site) == named(days(1, 4))
+
+
+def frame(rows):
+    return pd.DataFrame([row.strip().split(",") for row in rows], columns=HEAD.strip().split(",")).assign(clicks="a")
+
+
+@pytest.mark.parametrize(
+    ("columns", "change", "settings"),
+    [
+        (slice(1, None), lambda rows: rows.assign(session_id="s"), []),
+        (slice(None), lambda rows: rows.assign(time=rows.time + ".250"), []),
+        (slice(None), lambda rows: rows[::-1], ["--set", "timezone=Asia/Tokyo"]),
+    ],
+    ids=["a new column", "finer times", "another order and zone"],
+)
+def test_an_export_that_is_written_again_under_another_name_is_not_doubled(log, columns, change, settings):
+    site, write = log
+    rows, first = frame(days(1, 3)).iloc[:, columns], write([]).with_name("part-1.parquet")
+    rows.to_parquet(first)
+    site.ok("ingest")
+    first.unlink()
+    change(rows).to_parquet(first.with_name("part-2.parquet"), index=False)
+    site.ok("ingest", *settings)
+    assert (len(ids(site)), len(table(site, "clicks"))) == (60, 60)
+
+
+def test_another_servers_file_for_the_same_seconds_replaces_nothing(log):
+    site, write = log
+    first = write(day(1), "a.csv")
+    site.ok("ingest")
+    first.unlink()
+    write(other := [f"b{row}" for row in day(1)], "b.csv")
+    site.ok("ingest")
+    assert ids(site) == named(day(1) + other)
+
+
+def test_what_else_a_log_folder_holds_is_understood(log):
+    site, write = log
+    live = write(day(1))
+    site.lake = live.with_name("lake")
+    site.ok("ingest")
+    live.with_name("searches.csv.1.xz").write_bytes(lzma.compress((HEAD + "".join(days(1, 2))).encode()))
+    live.write_text("\0" * 5000 + "".join(day(3)))  # truncated under its writer, so it has no header
+    live.with_name("searches.csv.md5").write_text("d41d8cd98f00b204e9800998ecf8427e  searches.csv\n")
+    live.with_name("current.csv").symlink_to("gone.csv")
+    live.with_name("next.csv").write_text(HEAD[:14])
+    write(["half,u,2026-0"], "today.csv")
+    for rows in (day(5), day(4)):
+        write_deltalake(live.with_name("table"), frame(rows), mode="overwrite")
+    site.ok("ingest")
+    assert ids(site) == named(days(1, 4)) and len(table(site, "rejected")) == 1
 
 
 def test_numbered_rotation_loses_no_day_and_stores_each_once(log):

@@ -38,10 +38,23 @@ def test_a_quiet_weekend_a_first_day_of_flood_and_a_tiny_log_are_not_faults():
 
 
 @pytest.mark.parametrize(
-    ("last", "has_live", "night"),
-    [((0, 1, 0), True, 2), ((2, 1, 0), True, 2), ((3, 0), False, 2), ((3, 0), True, 3), ((90, 40), True, 3)],
-    ids=["a click past midnight", "searches past midnight", "thin, first night", "thin, to be refused", "ordinary"],
+    ("last", "live", "night"),
+    [
+        pytest.param((0, 1, 0), 2, 2, id="a click past midnight"),
+        pytest.param((2, 1, 0), 2, 2, id="searches past midnight"),
+        pytest.param((3, 0), None, 2, id="thin, first night"),
+        pytest.param((3, 0), 1, 2, id="thin, after a sound day that is not live yet"),
+        pytest.param((3, 0), 2, 3, id="thin, to be refused"),
+        pytest.param((90, 40), 2, 3, id="ordinary"),
+    ],
 )
-def test_a_night_is_dated_by_its_last_real_day(last, has_live, night):
-    until = traffic.night_of(log((100, 50), (100, 50), last), Traffic(), UTC, has_live)
+def test_a_night_is_dated_by_its_last_real_day(last, live, night):
+    until = traffic.night_of(log((100, 50), (100, 50), last), Traffic(), UTC, live and date(2026, 3, live))
     assert until == clock.end_of(date(2026, 3, night), UTC)
+
+
+@pytest.mark.parametrize(("zone", "day", "hour"), [(UTC, 7, 10), (ZoneInfo("Europe/Helsinki"), 3, 1.9)])
+def test_a_stray_row_and_the_end_of_a_file_that_was_cut_in_utc_make_no_day(zone, day, hour):
+    stray, live = date(2026, 3, day), date(2026, 3, 2)
+    days = log((100, 50), (100, 50)) | {stray: Day(searches=3, last=clock.midnight(stray, zone) + hour * 3600 * 10**6)}
+    assert traffic.night_of(days, Traffic(), zone, live) == clock.end_of(live, zone)

@@ -7,9 +7,10 @@ import pytest
 
 from slatewise.infra.record_batches import from_bytes
 from slatewise.ingest.forgotten import Forgotten
-from tests.ingest.test_ingest import searched, site_with, table
+from tests.ingest.test_ingest import clicked, searched, site_with, table
 from tests.jobs.faults import after_writes
 from tests.jobs.test_releases import served
+from tests.support import write_lines
 
 
 def decoded(file):
@@ -100,3 +101,23 @@ def test_rejected_rows_leave_with_their_day(spark, tmp_path):
     site.ok("ingest", "--set", "traffic.history_days=2")
     assert [json.loads(row)["search_id"] for (row,) in table(site, "rejected", "row")] == ["bad 2", "bad 3"]
     assert sum(row["rows"] for row in site.rows("events")) == 62
+
+
+def test_rows_that_are_a_users_only_through_their_search_id_go_too_and_stay_away(spark, tmp_path):
+    site = site_with(
+        tmp_path,
+        searches=[searched("a", 0, None, "secret"), searched("b", 1, "ann"), searched("c", 2, None)],
+        clicks=[clicked("a", 5, user="ann"), clicked("b", 6, user=None), clicked("c", 7, user=None)],
+    )
+    for command in (["ingest"], ["forget", "ann"], ["ingest", "--set", "traffic.history_days=300"]):
+        site.ok(*command)
+    assert table(site, "searches", "search_id") == table(site, "clicks", "search_id") == [("c",)]
+    assert traces(site, "secret") == []
+
+
+def test_a_forgotten_id_that_looks_like_a_date_does_not_hide_an_unreadable_file(spark, tmp_path):
+    site = site_with(tmp_path, searches=[searched(f"s{n}", n) for n in range(20)])
+    site.ok("ingest")
+    site.ok("forget", "12")
+    write_lines(tmp_path / "searches/2.jsonl", [searched(f"t{n}", 0, time="Fri 4 Dec, 12:00") for n in range(20)])
+    assert site.run("ingest").code == 2
