@@ -119,7 +119,8 @@ class HeldOutScorer:
         systems = {name: RANKERS[name](candidates) for name in names}
         if role == "live":
             shipped, used = candidates.as_shipped(), candidates.release.ranking.choices.ranker == "personal"
-            for name in LAST_STEP if used else ("slate", "dot"):
+            # A network that validation did not choose has no gain to lose, and its figures move by chance.
+            for name in LAST_STEP if used else ("slate",):
                 systems[f"judged {name}"] = systems[name] if name in systems else RANKERS[name](candidates)
                 systems[f"shipped {name}"] = RANKERS[name](shipped)
         if self.live and role != "stale":

@@ -60,7 +60,7 @@ class Scorer:
     def _ranking(self) -> tuple[Ranking, Snapshot]:
         catalogue = Catalogue(VectorSpace.load(self._arrays("space")), self._arrays("catalogue"))
         return Ranking(RankingChoices.load(self.facts["recipe"]), catalogue, self._network), Snapshot(
-            self._arrays("crowd")
+            self._arrays("click_stats")
         )
 
     def _history(self, state: bytes | None, session: Sequence[Mapping[str, Any]], now: int) -> History:
