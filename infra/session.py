@@ -182,9 +182,7 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
     given |= chosen | {"spark.sql.extensions": ",".join(distinct)}
     local = is_local(given["spark.master"])
     if local:
-        given = (
-            _shuffles(size) | ({} if submitted else {"spark.python.daemon.module": "slatewise.infra.daemon"}) | given
-        )
+        given = _shuffles(size) | given
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(IMPORT_ROOT), os.environ.get("PYTHONPATH")]))
     else:
         given["spark.jars"] = ",".join(filter(None, [given.get("spark.jars"), *paths]))

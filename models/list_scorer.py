@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from slatewise.models.precision import QuickLinear
-
 
 class Standardise(nn.Module):
     mean: Tensor
@@ -34,7 +32,7 @@ class Member(nn.Module):
 
     def __init__(self, features: int, learned: int, width: int) -> None:
         super().__init__()
-        self.own, self.compared = QuickLinear(features, width), QuickLinear(width, width)
+        self.own, self.compared = nn.Linear(features, width), nn.Linear(width, width)
         self.context, self.out = nn.Linear(2 * width, width, bias=False), nn.Linear(width // 2, 1)
         self.learned = nn.Linear(learned, width, bias=False) if learned else None
 

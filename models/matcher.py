@@ -6,7 +6,6 @@ Shapes: B queries, T words, U distinct words, P pieces of a word, N entities, D 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,28 +42,13 @@ class AttentiveBiLstm(nn.Module):
         return self.out((weights[..., None] * states).sum(1))
 
 
-class _BagMean(torch.autograd.Function):
-    """`embedding_bag`, with a backward pass that does not sort the entries first."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, entries: Tensor, lengths: Tensor) -> Tensor:
-        ctx.save_for_backward(entries, lengths)
-        ctx.shape = table.shape
-        return F.embedding_bag(entries, table, lengths.cumsum(0) - lengths, mode="mean")
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        (entries, lengths), (grad,) = ctx.saved_tensors, grads
-        shares = (grad / lengths.clamp(min=1)[:, None]).index_select(0, torch.repeat_interleave(lengths))
-        return grad.new_zeros(ctx.shape).index_add_(0, entries, shares), None, None
-
-
 def _mean(table: Tensor, rows: Tensor) -> Tensor:
     """The mean of each row's entries of `table`, leaving out entry 0."""
     if torch.jit.is_tracing():
         present = (rows > 0)[..., None]
         return (table[rows] * present).sum(1) / present.sum(1).clamp(min=1)
-    return _BagMean.apply(table, rows[rows > 0], (rows > 0).sum(1))
+    lengths = (rows > 0).sum(1)
+    return F.embedding_bag(rows[rows > 0], table, lengths.cumsum(0) - lengths, mode="mean")
 
 
 class Matcher(TrainableModel):
