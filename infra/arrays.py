@@ -18,13 +18,13 @@ _GOLDEN = np.int64(-0x61C8864680B583EB)
 
 
 def mix(left: Array, right: Array | int) -> Array:
-    """One 64-bit key for each pair of keys."""
+    """Hash each pair of keys into one 64-bit key."""
     product = (left ^ (left >> 31)) * _GOLDEN + right
     return (product ^ (product >> 29)) * _GOLDEN
 
 
 def stacked(parts: Sequence[Arrays]) -> Arrays:
-    """Each array of the parts, end to end."""
+    """Concatenate the parts' arrays, name by name."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -35,37 +35,39 @@ def offsets_of(lengths: Array) -> Array:
 
 
 def spans(start: Array, stop: Array) -> tuple[Array, Array]:
-    """Every index of every range `[start, stop)`, as (which range, index)."""
+    """Return (range number, index) for every index of every range `[start, stop)`."""
     lengths = stop - start
     owner = np.repeat(np.arange(len(lengths)), lengths)
     return owner, np.arange(len(owner)) + (stop - np.cumsum(lengths))[owner]
 
 
 def grouped(labels: Array, count: int) -> list[Array]:
-    """Where each label from 0 up to `count` stands. NumPy sorts narrow integers in linear time."""
+    """Return the indices of each label in `range(count)`. Labels are narrowed so that NumPy sorts in linear time."""
     order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")
     return np.split(order, np.cumsum(np.bincount(labels, minlength=count))[:-1])
 
 
 def total(owner: Array, weights: Array, size: int) -> Array:
+    """Sum the weights in each of `size` groups. `owner` is each weight's group."""
     return np.bincount(owner, weights, size).astype(np.float32)
 
 
 def largest(owner: Array, values: Array, size: int, empty: float = 0) -> Array:
+    """Return the maximum in each of `size` groups, and at least `empty`. `owner` is each value's group."""
     result = np.full(size, empty, values.dtype)
     np.maximum.at(result, owner, values)
     return result
 
 
 def unit(vectors: Array) -> Array:
-    """Rows of length one; a zero row stays zero."""
+    """Scale each row to length one. A zero row stays zero."""
     length = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
     return (vectors / np.maximum(length, 1e-9)).astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)
 class Ragged:
-    """Rows of unequal length in one flat array."""
+    """Rows of unequal length, stored in one flat array."""
 
     values: Array
     offsets: Array
@@ -99,10 +101,11 @@ class Ragged:
 
     @cached_property
     def place(self) -> Array:
-        """Each value's place in its row, from 0."""
+        """Each value's index within its row, from 0."""
         return np.arange(len(self.values)) - self.offsets[self.owner]
 
     def having(self, values: Array) -> Ragged:
+        """Return rows of the same lengths that hold other values."""
         return Ragged(values, self.offsets)
 
     def take(self, rows: Array) -> Ragged:
@@ -124,14 +127,14 @@ class Ragged:
         return result
 
     def ranks(self, scores: Array) -> Array:
-        """Each value's place when its row is sorted by falling score; ties keep their order."""
+        """Return each value's rank, from 0, when its row is sorted by descending score. Ties keep their order."""
         ranks = np.empty(len(scores), np.int64)
         ranks[np.lexsort((-scores, self.owner))] = self.place
         return ranks
 
 
 class IdMap:
-    """Keys to rows. The first key has row 1; row 0 stands for every unknown key."""
+    """A map from keys to table rows. The first key has row 1; row 0 stands for every unknown key."""
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
@@ -148,7 +151,7 @@ class IdMap:
 
 
 def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
-    """Of the rows of `table` that each row's values name."""
+    """Return, for each row of `rows`, the weighted sum of the rows of `table` that it indexes."""
     from scipy.sparse import csr_matrix  # ingest uses this module, and should not wait for SciPy
 
     return np.asarray(csr_matrix((weights, rows.values, rows.offsets), (len(rows), len(table))) @ table)

@@ -1,4 +1,4 @@
-"""Days and instants. An instant is epoch microseconds."""
+"""Conversions between days and instants. An instant is a time in epoch microseconds."""
 
 from __future__ import annotations
 
@@ -9,18 +9,19 @@ import numpy as np
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
-SESSION_GAP = 1_800 * SECOND  # without activity, after which a session is over
+SESSION_GAP = 1_800 * SECOND  # a session ends after this long without activity
 NEVER = 1 << 62
-_QUARTER = 900_000_000  # of an hour: every zone's midnight begins one
+_QUARTER = 900_000_000  # a quarter of an hour; midnight in every zone falls on a multiple of it
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
 def micros(moment: datetime, zone: tzinfo) -> int:
+    """Convert a datetime to an instant. A naive datetime is taken to be in `zone`."""
     return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
 
 
 def epoch_micros(numbers: np.ndarray) -> np.ndarray:
-    """From seconds, milliseconds, microseconds or nanoseconds: whichever makes a date before the year 5000."""
+    """Convert epoch numbers to instants, taking the first of s, ms, µs and ns that gives a date before about 5000."""
     units = [numbers < 10**11, numbers < 10**14, numbers < 10**17]
     return np.select(units, [numbers * 10**6, numbers * 1000, numbers], numbers // 1000)
 
@@ -39,7 +40,7 @@ def days_of(instants: np.ndarray, zone: ZoneInfo) -> np.ndarray:
 
 
 def midnight(day: date, zone: ZoneInfo) -> int:
-    """When the day begins."""
+    """Return the instant at which the day begins."""
     return micros(datetime(day.year, day.month, day.day), zone)
 
 
@@ -48,6 +49,6 @@ def end_of(day: date, zone: ZoneInfo) -> int:
 
 
 def default_until(days: list[date], zone: ZoneInfo) -> int:
-    """The end of the newest of these days that has ended; of today, if there is no other."""
+    """Return the end of the newest of these days that has ended, or of the earliest if none has."""
     today = datetime.now(zone).date()
     return end_of(max((day for day in days if day < today), default=min(days)), zone)

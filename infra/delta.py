@@ -1,4 +1,4 @@
-"""The one module that talks to Delta: its jars write, and delta-rs says what a version holds."""
+"""Delta tables. Delta's jars write them, and delta-rs, which no other module imports, lists a version's files."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from deltalake import DeltaTable
     from pyspark.sql import DataFrame, SparkSession
 
-_GLOB = re.compile(r"[][{}*?\\]")  # Hadoop takes a path for a pattern
+_GLOB = re.compile(r"[][{}*?\\]")  # Hadoop reads a path as a glob, so these are escaped
 # A data file as Spark names it, or Hadoop's checksum of one.
 SPARK_FILE = re.compile(r"\.?part-\d{5,}-[0-9a-f-]{36}[.-]c\d{3}[.\w]*")
 # For tables of binary payloads: row groups of a few MB, however few rows that is.
@@ -31,7 +31,7 @@ _LARGE_VALUES = {
 
 @contextmanager
 def _set(spark: SparkSession, properties: dict[str, str]) -> Iterator[None]:
-    """Delta drops Parquet's options from a write, but hands on those of the session."""
+    """Set session properties temporarily. Delta drops Parquet options from a write, but passes on the session's."""
     with ExitStack() as undo:
         for name, value in properties.items():
             before = spark.conf.get(name, None)
@@ -42,6 +42,8 @@ def _set(spark: SparkSession, properties: dict[str, str]) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Table:
+    """A Delta table."""
+
     place: Place
     guard: Callable[[], None] = field(default=lambda: None, compare=False)  # raises if this run may no longer write
 
@@ -58,11 +60,11 @@ class Table:
         return self._open().version() if self.exists() else None
 
     def identity(self) -> str:
-        """Differs once the table has been deleted and made again."""
+        """Return the table's id, which changes if the table is deleted and created again."""
         return str(self._open().metadata().id)
 
     def partitions(self, column: str) -> list[str]:
-        """The values that a partition column has, apart from null, sorted."""
+        """Return the non-null values of a partition column, sorted."""
         return sorted(filter(None, (each[column] for each in self._open().partitions()))) if self.exists() else []
 
     def columns(self) -> list[str]:
@@ -72,14 +74,14 @@ class Table:
         return set(map(unquote, self._open(version).get_add_actions().column("path").to_pylist()))
 
     def files(self, version: int | None = None, **partition: str) -> list[Place]:
-        """The data files of one version, sorted. A folder scan would also find removed ones."""
+        """Return the data files of one version, sorted. A folder scan would also find removed ones."""
         wanted = {f"{column}={value}" for column, value in partition.items()}
         return [self.place / path for path in sorted(self._paths(version)) if wanted <= set(path.split("/"))]
 
     def scan(
         self, version: int | None = None, where: Any = None, columns: list[str] | None = None
     ) -> Iterator[dict[str, Any]]:
-        """The rows of a table of ours, a few at a time, without Spark and without its partition column."""
+        """Stream the rows of one of the lake's tables, without Spark and without the partition column."""
         import pyarrow.dataset
 
         if paths := [file.path for file in self.files(version)] if self.exists() else []:
@@ -92,7 +94,7 @@ class Table:
         return list(self.scan(version, where))
 
     def read(self, spark: SparkSession, version: int | None = None) -> DataFrame:
-        """A table of ours, from its list of files: Delta's own reader runs three jobs to learn the same list."""
+        """Read one of the lake's tables from its file list, which Delta's own reader runs three jobs to get."""
         from pyspark.sql.types import StructType
 
         from slatewise.infra.frames import empty
@@ -108,7 +110,7 @@ class Table:
         return spark.read.schema(schema).option("basePath", self.place.url).parquet(*files).select(schema.names)
 
     def read_any(self, spark: SparkSession) -> DataFrame:
-        """A user's table, which may have deletion vectors or renamed columns."""
+        """Read a user's table with Delta's own reader, since it may have deletion vectors or renamed columns."""
         return spark.read.format("delta").load(self.place.url)
 
     def write(
@@ -120,7 +122,7 @@ class Table:
         large_values: bool = False,
         new_columns: bool = False,
     ) -> int:
-        """Replace the table, or its rows that meet `where`, in one commit. Returns the new version."""
+        """Replace the table or its rows that match `where`, or append, in one commit. Return the new version."""
         self.guard()
         writer = frame.write.format("delta").mode("append" if append else "overwrite")
         if new_columns:
@@ -139,9 +141,9 @@ class Table:
         if (latest := self.version()) is None:
             return
         found, live = set(self.place.contents()), self._paths(latest)
-        if unseen := live - found:
+        if unlisted := live - found:
             raise FileNotFoundError(
-                f"A listing of {self.place} lacks its live file {min(unseen)}, so nothing in it has been deleted."
+                f"A listing of {self.place} lacks its live file {min(unlisted)}, so nothing in it has been deleted."
             )
         versions = {*keep, *range(latest if since is None else since, latest)}
         needed = live.union(*map(self._paths, versions))

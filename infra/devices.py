@@ -17,12 +17,12 @@ TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
 def on_executors(train: Train, conf: Mapping[str, str]) -> bool:
-    """Whether training runs on a cluster's executors. Otherwise it runs on the driver's machine."""
+    """Return whether training runs on a cluster's executors, rather than on the driver's machine."""
     return train.processes > 1 and not is_local(conf["spark.master"])
 
 
 def trains_on_gpu(train: Train, conf: Mapping[str, str], driver_gpus: int) -> bool:
-    """Raises, with what to set, where Spark would refuse the training job hours into the night."""
+    """Return whether training uses GPUs. Raise, saying what to set, if it would fail to start hours into the night."""
     if not on_executors(train, conf):
         if train.device == "gpu" and not driver_gpus:
             raise BadInput('train.device is "gpu", but Torch finds none here. Set it to "auto".')
@@ -40,12 +40,14 @@ def trains_on_gpu(train: Train, conf: Mapping[str, str], driver_gpus: int) -> bo
 
 
 class Placement(NamedTuple):
+    """A training process's device and its `torch.distributed` backend."""
+
     device: torch.device
     backend: str
 
 
 def placement(gpus: int, local_rank: int, local_processes: int) -> Placement:
-    """For one of the trainers on a machine. They take turns at its GPUs, and NCCL refuses two on one."""
+    """Assign a machine's GPUs to its trainers round-robin. NCCL is used only if no two share one, as it requires."""
     if not gpus:
         return Placement(torch.device("cpu"), "gloo")
     return Placement(
@@ -54,7 +56,7 @@ def placement(gpus: int, local_rank: int, local_processes: int) -> Placement:
 
 
 def scoring_device(setting: str) -> torch.device:
-    """The GPU that Spark gave this task, else the machine's first, unless the setting is `cpu`."""
+    """Return the GPU that Spark gave this task, else the first GPU; the CPU if there is none or `setting` is `cpu`."""
     if setting == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     task = TaskContext.get()

@@ -2,13 +2,13 @@
 
 
 class BadInput(Exception):
-    """Something that the user can put right. Says what was wrong, where, and what to do."""
+    """An error that the user can fix. Its message says what was wrong, where, and what to do."""
 
     exit_code = 2
 
 
 class Refused(Exception):
-    """The gate kept the live release."""
+    """The gate rejected the candidate, and kept the live release."""
 
     exit_code = 3
 
@@ -21,6 +21,6 @@ class Refused(Exception):
 
 
 class Busy(Exception):
-    """Another run holds the lake."""
+    """Another run is using the lake."""
 
     exit_code = 1

@@ -21,18 +21,18 @@ _ARROW_NAMES = {"byte": "int8", "short": "int16", "integer": "int32", "long": "i
 
 
 def partitions(spark: SparkSession, rows: int, per_partition: int) -> int:
-    """Enough partitions to bound each one's size, in whole waves of the cores."""
+    """Return a partition count that bounds each partition's size and is a multiple of the number of cores."""
     cores = spark.sparkContext.defaultParallelism
     return max(1, -(-rows // (per_partition * cores))) * cores
 
 
 def spread(rows: DataFrame, label: str, count: int) -> GroupedData:
-    """Groups that are each a good deal of work, in as many tasks. Spark would go by their bytes, and make too few."""
+    """Group by `label` over `count` tasks. Spark sizes tasks by bytes, and makes too few for CPU-heavy groups."""
     return rows.repartition(count, label).groupBy(label)
 
 
 def exempt_from_gc(value: Result) -> Result:
-    """Call this on what a worker has just loaded, and will hold from task to task. It must have no reference cycle.
+    """Hide from the garbage collector what a worker has just loaded and will keep. It must have no reference cycle.
 
     Spark collects a worker's garbage after every task, and would visit all of Torch and of a catalogue each time.
     """
@@ -50,7 +50,7 @@ def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:
 
 @contextmanager
 def cached(frame: DataFrame) -> Iterator[DataFrame]:
-    """The frame, cached, with its query plan cut off.
+    """Cache the frame within the block, with its query plan cut off.
 
     Spark walks nested cached plans once for each path to them, which grows exponentially. The RDD's
     lineage is kept, so unlike a local checkpoint this survives a lost executor.
@@ -64,7 +64,7 @@ def cached(frame: DataFrame) -> Iterator[DataFrame]:
 
 
 def empty(spark: SparkSession, schema: StructType | str) -> DataFrame:
-    """No rows, and no Python worker started to make them."""
+    """Return an empty DataFrame, without starting a Python worker."""
     fields = StructType.fromDDL(schema) if isinstance(schema, str) else schema
     return spark.range(0).select([F.lit(None).cast(field.dataType).alias(field.name) for field in fields])  # type: ignore[attr-defined]
 
@@ -88,12 +88,12 @@ def _arrow_type(kind: DataType) -> pa.DataType:
 
 
 def arrow_schema(ddl: str) -> pa.Schema:
-    """The Arrow schema that Spark expects of Python for these columns."""
+    """Return the Arrow schema that Spark expects from Python for these DDL columns."""
     return pa.schema(_arrow_type(StructType.fromDDL(ddl)))
 
 
 def list_lengths(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """The length of each list, and 0 for a null."""
+    """Return the length of each list, and 0 for a null."""
     return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy())
 
 
@@ -102,7 +102,7 @@ def column_or_nulls(rows: pa.Table, name: str) -> pa.ChunkedArray | pa.Array:
 
 
 def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:
-    """Columns that are left out are null."""
+    """Build an Arrow table with this schema. Columns that are left out are null."""
     size = len(next(iter(columns.values())))
 
     def column(field: pa.Field) -> pa.Array:
@@ -117,7 +117,7 @@ def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:
 def map_columns(
     rows: DataFrame, work: Callable[[pa.RecordBatch], Mapping[str, Any]], schema: str, size: int = 10_000
 ) -> DataFrame:
-    """`work` turns at most `size` rows into columns, on the executors."""
+    """Run `work` on the executors to turn each batch of at most `size` rows into columns of `schema`."""
     arrow = arrow_schema(schema)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

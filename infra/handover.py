@@ -1,4 +1,4 @@
-"""Moves a caller's DataFrame into Slatewise's session, and the answer back into a DataFrame like theirs."""
+"""Conversion of a caller's DataFrame into Slatewise's session, and of the result back into one like theirs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ def _in_session(frame: DataFrame, spark: SparkSession) -> DataFrame:
 
 
 def take(frame: Any, spark: SparkSession) -> DataFrame:
+    """Return a caller's Spark or pandas DataFrame as a DataFrame of this session."""
     if isinstance(frame, pandas.DataFrame):
         try:
             table = pa.Table.from_pandas(frame, preserve_index=False)
@@ -30,7 +31,10 @@ def take(frame: Any, spark: SparkSession) -> DataFrame:
 
 
 def give(answers: DataFrame, columns: list[str], like: Any) -> Any:
-    """Compute the answers now, since the files that they are made from may be gone after the next night."""
+    """Return the answers as the same kind of DataFrame as `like`.
+
+    They are computed at once, since the files that they come from may be gone after the next night.
+    """
     if isinstance(like, pandas.DataFrame):
         rows = answers.select("line", *columns).toArrow().sort_by("line").select(columns)
         return pandas.DataFrame(rows.to_pydict(), index=like.index)

@@ -55,14 +55,14 @@ def cache() -> Path:
 
 
 def spark_home() -> Path:
-    """The installation that PySpark will start: SPARK_HOME, or else its own."""
+    """Return the installation that PySpark will start: SPARK_HOME, or else its own."""
     import pyspark
 
     return Path(os.environ.get("SPARK_HOME") or Path(pyspark.__file__).parent)
 
 
 def spark_version() -> str:
-    """The version of the installation that PySpark will start, which on a cluster is the cluster's."""
+    """Return the version of the installation that PySpark will start, which on a cluster is the cluster's."""
     import pyspark
 
     found = (re.fullmatch(r"spark-core_[\d.]+-(\d.*)\.jar", jar.name) for jar in spark_home().glob("jars/spark-core_*"))
@@ -70,7 +70,7 @@ def spark_version() -> str:
 
 
 def check_spark(version: str) -> tuple[int, int]:
-    """The major and minor number of a Spark that Slatewise can run on. Raises for one that is too old."""
+    """Return a Spark version's major and minor numbers. Raise if it is too old for Slatewise."""
     major, minor = map(int, re.findall(r"\d+", version)[:2])
     if (major, minor) < min(BY_SPARK):
         raise BadInput(
@@ -85,7 +85,7 @@ def _supported() -> str:
 
 
 def needed(s3: bool) -> list[str]:
-    """Local paths of the jars that Spark's installation lacks."""
+    """Return the local paths of the jars that Spark's installation lacks, downloading any that are not cached."""
     version, paths = check_spark(spark_version()), list[str]()
     for kind, installed in {"delta": "delta-spark*", **({"s3": "hadoop-aws*"} if s3 else {})}.items():
         if any(spark_home().glob(f"jars/{installed}.jar")):

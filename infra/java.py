@@ -1,4 +1,4 @@
-"""Finds the Java that Spark will start, or fetches one into the user's cache."""
+"""The Java that Spark will start: finding it, or downloading one into the user's cache."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ SUPPORTED = (17, 21)
 def _version(program: str | None) -> int | None:
     if not program or not os.access(program, os.X_OK):
         return None
-    said = subprocess.run([program, "-version"], capture_output=True, text=True).stderr
-    return int(found[1]) if (found := re.search(r'version "(?:1\.)?(\d+)', said)) else None
+    output = subprocess.run([program, "-version"], capture_output=True, text=True).stderr
+    return int(found[1]) if (found := re.search(r'version "(?:1\.)?(\d+)', output)) else None
 
 
 def _program() -> str | None:
@@ -27,7 +27,7 @@ def _program() -> str | None:
 
 
 def find() -> tuple[str, int]:
-    """The Java that Spark will start, and its version. One installed by `install` becomes JAVA_HOME."""
+    """Return the path and version of the Java that Spark will start. If that is `install`'s, set JAVA_HOME to it."""
     program = _program()
     if (version := _version(program)) in SUPPORTED:
         return str(program), version
@@ -39,7 +39,7 @@ def find() -> tuple[str, int]:
 
 
 def install() -> None:
-    """From conda-forge where micromamba is at hand, else from Adoptium."""
+    """Download Java into the cache: from conda-forge if micromamba is available, else from Adoptium."""
     import jdk
 
     folder = str(cache() / "java")
@@ -56,7 +56,7 @@ def install() -> None:
 
 
 def class_archive() -> Path:
-    """Where `infra.warmup` leaves its archive of classes, for this Java, this Spark and these jars."""
+    """Return the path of the class archive that `infra.warmup` writes for this Java, this Spark and these jars."""
     installed = [Path(program or "").resolve() for program in (_program(), spark_home())]
     name = digest([(str(path), path.stat().st_mtime) for path in installed], SHA256)
     return cache() / "classes" / f"{name}.jsa"

@@ -1,4 +1,4 @@
-"""Where everything is in a lake, and who may write to it."""
+"""The layout of a lake, and the control of who may write to it."""
 
 from __future__ import annotations
 
@@ -32,13 +32,15 @@ _NOT_CONTENT = re.compile(r"lost\+found|\.DS_Store|\.(git)?keep|\.gitignore|lake
 
 
 class InUse(NamedTuple):
-    """What the commands that are reading a lake may still open."""
+    """The releases and table versions that running readers may still open."""
 
     releases: set[str]
     since: dict[str, int]  # each table's versions from this one on
 
 
 class Lake:
+    """The folder or bucket prefix that holds one site's tables, models and reports."""
+
     def __init__(self, settings: Settings) -> None:
         self.root = Place(settings.lake, settings.storage)
         self._marker, self._claims = self.root / "lake.json", self.root / "lease"
@@ -65,6 +67,7 @@ class Lake:
         return [child for child in (self.root / parent).children() if _RELEASE.fullmatch(child.name)]
 
     def mark(self) -> None:
+        """Write `lake.json`, which marks the folder as a lake of the current format."""
         if not self._marker.exists() or self.format < FORMAT:
             self._marker.write_json({"format": FORMAT})
 
@@ -81,7 +84,7 @@ class Lake:
 
     @contextmanager
     def writing(self) -> Iterator[bool]:
-        """Hold the lease; yields whether it was just taken. A run that writes nothing leaves no trace."""
+        """Hold the lease, and yield whether this call took it. A run that writes nothing leaves no trace."""
         if self._lease:
             yield False
             return
@@ -107,7 +110,7 @@ class Lake:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Until this ends, a night deletes nothing that the lake now holds or goes on to hold."""
+        """Register as a reader, so that no night deletes the lake's current or later data until the block ends."""
         with ExitStack() as stack:
             if self._marker.exists():
                 releases = [folder.name for folder in self.release_folders("models")]

@@ -1,4 +1,4 @@
-"""Runs a training function in this process, or in several under Spark's TorchDistributor."""
+"""The launcher of a training function, in this process or in several under Spark's TorchDistributor."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _conf(spark: SparkSession) -> dict[str, str]:
 
 
 def check(spark: SparkSession, train: Train) -> None:
-    """Stop now if training could not start."""
+    """Raise if training could not start on this cluster with these settings."""
     devices.trains_on_gpu(train, conf := _conf(spark), torch.cuda.device_count())
     if devices.on_executors(train, conf) and conf.get("spark.submit.pyFiles"):
         # A trainer is a new Python process, which does not get the files that Spark ships.

@@ -1,4 +1,4 @@
-"""Who is using a lake: one writer at a time, and any number of readers.
+"""The locking of a lake: one writer at a time, and any number of readers.
 
 A run announces itself with a claim: a file that has a random name and is written once. A writer then lists the claims,
 and goes on only after deleting every other one, which it does only to those of dead runs. So of two claims that both
@@ -27,7 +27,7 @@ ATTEMPTS = 12
 
 
 def _heartbeat(claim: Place) -> Place:
-    """A file of its own, so that a stalled run that renews it does not bring a deleted claim back."""
+    """Return a claim's heartbeat file. It is separate so that a stalled run cannot recreate a deleted claim."""
     return Place(f"{claim.url}.renewed", claim.storage)
 
 
@@ -50,7 +50,7 @@ def _is_alive(run: dict[str, Any]) -> bool:
 
 
 def live_claims(folder: Place, own: Place | None = None) -> list[dict[str, Any]]:
-    """What the other live runs have announced in this folder. The claims of dead runs are deleted."""
+    """Return the claims of the other live runs in this folder, and delete those of dead runs."""
     live = []
     for claim in folder.children():
         if claim.name.isdigit() and claim != own:
@@ -67,7 +67,7 @@ def _withdraw(claim: Place) -> None:
 
 
 class Claim:
-    """Announces this run, and `details`, for as long as it is entered."""
+    """A context manager that announces this run, and `details`, in a file for as long as it is entered."""
 
     def __init__(self, folder: Place, **details: Any) -> None:
         self.folder, self._details, self._stop = folder, details, threading.Event()
@@ -111,10 +111,10 @@ class Lease(Claim):
                 holder = f"process {others[0]['pid']} on {others[0]['host']}"
                 if any(other.get("working") for other in others):
                     break
-            time.sleep(random.uniform(0, 0.02 * (attempt + 1)))  # runs that started together have both stepped back
+            time.sleep(random.uniform(0, 0.02 * (attempt + 1)))  # runs that started together have both backed off
         raise Busy(f"The lake is in use by {holder}. Run again when it has finished.")
 
     def check(self) -> None:
-        """Call before each commit or deletion: a stalled run may have been taken for dead."""
+        """Raise if the lease is lost. Call before each commit or deletion: a stalled run may be taken for dead."""
         if not self.file.exists():
             raise Busy("Another run has taken over the lake, so this one stops.")

@@ -13,15 +13,17 @@ from slatewise.infra.plan import Saved
 
 
 class Day(BaseModel):
+    """The counts of one day of `clean/`."""
+
     searches: int = 0
     clicks: int = 0
     orphans: int = 0  # clicks whose search is not in the log
-    digest: int = 0  # of the content, in any order
+    digest: int = 0  # a hash of the day's rows, whatever their order
     last: int = 0  # the instant of its last search or click
 
     @property
     def volume(self) -> int:
-        """Its searches, counting a click whose search is not in the log as one."""
+        """The number of searches, counting each click whose search is not in the log as one."""
         return self.searches + self.orphans
 
 
@@ -34,38 +36,40 @@ class Unfinished(BaseModel):
 
 
 class FileStats(BaseModel):
-    """What one file held. It is kept in the lake, so it quotes no row."""
+    """The statistics of one input file. They are kept in the lake, so they quote no row."""
 
     kinds: Counter[str] = Counter()
-    reasons: Counter[str] = Counter()  # of its rejected rows
-    positions: Counter[str] = Counter()  # how many are `zero`, `one` and `more`
+    reasons: Counter[str] = Counter()  # rejected rows by reason
+    positions: Counter[str] = Counter()  # how many logged positions are `zero`, `one` and `more`
     columns: list[str] = []
-    days: list[date] = []  # of its searches and clicks
-    longest_gap: tuple[int, int] = (0, 0)  # the most rejected rows with no good one between them, and the first's line
+    days: list[date] = []  # the days of its searches and clicks
+    longest_gap: tuple[int, int] = (0, 0)  # the longest run of rejected rows: (length, first line)
     unfinished: Unfinished | None = None
     finishes: list[int] = []  # the origins of unfinished rows, read earlier, that it holds in full
     error: str | None = None
     log: str = ""
     content: str = ""  # its fingerprint; empty while `events/` may or may not hold its rows
-    settings: str = ""  # a digest of those that it was read with
+    settings: str = ""  # a digest of the settings that it was read with
 
 
 class Ledger(Saved):
+    """The state of ingest: what has been read, and which parts of `clean/` are out of date."""
+
     files: dict[str, FileStats] = {}  # by the name under which `events/` holds its rows
     catalogues: dict[str, dict[str, Any]] = {}
-    days: dict[date, Day] = {}  # of `clean/`
+    days: dict[date, Day] = {}  # the days that `clean/` holds
     until: int = 0  # `clean/` holds the events before this
-    settings: str = ""  # a digest of those that the logs were last read with
+    settings: str = ""  # a digest of the settings that the logs were last read with
     zero_based: list[str] = []  # the logs whose top result has position 0
     # Written before each commit, so that a run which dies after it is finished by the next.
     dirty_from: date | None = None
     stale: set[str] = set()
 
     def event_days(self) -> list[date]:
-        return sorted({day for account in self.files.values() for day in account.days})
+        return sorted({day for stats in self.files.values() for day in stats.days})
 
     def has_item_events(self) -> bool:
-        return any(account.kinds["document"] for account in self.files.values())
+        return any(stats.kinds["document"] for stats in self.files.values())
 
     def mark_dirty(self, days: Iterable[date]) -> None:
         """Note that `clean/` is out of date from the first of these days."""

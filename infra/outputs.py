@@ -1,4 +1,4 @@
-"""Writing a command's result where the user asked for it."""
+"""The writing of a command's result to the path that the user named."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from slatewise.infra.store import Place
 PARTITION_LINES = 100_000
 RANKED, PANELS = ["request_id", "doc_ids", "scores"], ["query", "entity_ids", "scores", "sources"]
 LONGEST_LINE = 16 << 20
-_BOOKKEEPING = re.compile(r"\.?_(SUCCESS|temporary/|committed_|started_)")  # of Spark's committers
+_BOOKKEEPING = re.compile(r"\.?_(SUCCESS|temporary/|committed_|started_)")  # files of Spark's committers
 
 
 def _columns_of(target: Place) -> list[str] | None:
-    """The columns of what is at `target`: [] if it holds no rows, and None if `write` could not have left it."""
+    """Return the columns of the data at `target`: [] if it has no rows, None if `write` could not have written it."""
     if target.name.endswith(".jsonl"):
         with suppress(IsADirectoryError, ValueError, TypeError, RecursionError), target.fs.open(target.path) as file:
             return list(dict(json.loads(line))) if (line := file.readline(LONGEST_LINE)) else []
@@ -54,9 +54,9 @@ def checked(target: Place, source: str) -> Place:
 
 
 def write_lines(rows: DataFrame, count: int, order: Sequence[str], line: Column, target: Place) -> None:
-    """One plain file from about `count` rows. The driver holds a partition at a time.
+    """Write about `count` rows, sorted, as one text file. The driver holds one partition at a time.
 
-    Rows that fill more than one are read twice, the first time for a sample.
+    Rows that fill more than one partition are read twice, the first time for a sample.
     """
     lines = rows.repartitionByRange(1 + count // PARTITION_LINES, *order).sortWithinPartitions(*order).select(line)
     target.write_all(f"{row[0]}\n".encode() for row in lines.toLocalIterator(prefetchPartitions=True))
@@ -70,7 +70,10 @@ def _cell(name: str, kind: str) -> Column:
 
 
 def write(rows: DataFrame, count: int, columns: Iterable[str], target: Place) -> None:
-    """`.jsonl` is one file, in the order of `file` and `line`; `.csv` and `.parquet` are folders; the rest is Delta."""
+    """Write rows in the format that the target's name implies.
+
+    `.jsonl` is one file, in the order of `file` and `line`; `.csv` and `.parquet` are folders; the rest is Delta.
+    """
     chosen = rows.select(*columns)
     if count < PARTITION_LINES:
         chosen = chosen.repartition(1)

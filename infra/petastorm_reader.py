@@ -39,7 +39,10 @@ class _RowGroup:
 
 
 class _Dataset:
-    """Exactly these files. Given a folder, Petastorm would also read removed files, and unpickle `_common_metadata`."""
+    """A dataset of exactly these files.
+
+    Given a folder, Petastorm would also read removed files, and unpickle `_common_metadata`.
+    """
 
     metadata = common_metadata = partitions = None
 
@@ -82,7 +85,7 @@ def open_reader(
     shard: int | None = None,
     shards: int | None = None,
 ) -> Any:
-    """A Petastorm reader that yields these columns a row group at a time: all of the groups, or one shard of them."""
+    """Open a Petastorm reader that yields these columns a row group at a time, from all groups or from one shard."""
     _import_petastorm()
     from petastorm.arrow_reader_worker import ArrowReaderWorker
     from petastorm.reader import Reader

@@ -21,6 +21,8 @@ def digest(*values: Any) -> str:
 
 
 class Saved(BaseModel):
+    """A model that is stored as a JSON file."""
+
     @classmethod
     def load(cls, file: Place) -> Self | None:
         return cls.model_validate(file.read_json()) if file.exists() else None
@@ -32,6 +34,8 @@ class Saved(BaseModel):
 
 
 class PositionBias(BaseModel):
+    """The position bias estimated from the log."""
+
     model_config = _STORED_NAMES
     # The chance that each position is examined, relative to the first; empty when the log cannot tell.
     propensity: Annotated[list[float], Field(alias="seen")] = []
@@ -39,7 +43,7 @@ class PositionBias(BaseModel):
 
 
 class Facts(BaseModel):
-    """What the jobs of a night find out, for the later jobs, the next night and the report."""
+    """The findings of a night's jobs, kept for the later jobs, the next night and the report."""
 
     documents: int = 0  # a digest of the document catalogue; 0 where there is none
     features: list[str] = []  # the columns of the ranker's training rows
@@ -57,7 +61,7 @@ class Facts(BaseModel):
 
 
 class Plan(Saved):
-    """One release in the making.
+    """The state of one release while it is being built.
 
     Time is split at instants into four periods. Models learn on `train`, the models that are stacked on them learn on
     `stacking`, choices are made on `validation`, and the gate decides on `test`.
@@ -67,10 +71,10 @@ class Plan(Saved):
     release: str
     date: Date
     until: int
-    start: Date  # of the history window
+    start: Date  # the first day of the history window
     excluded: list[Date]
-    signature: str  # of the settings and the features, which a warm start must share
-    space_date: Date  # of the last full retrain
+    signature: str  # a digest of the settings and the features, which a warm start must share
+    space_date: Date  # the date of the last full retrain
     forgotten: int = 0  # how many times `forget` had run
     days: dict[Date, int] = {}  # the digest of each day that it learns from
     limits: dict[str, int] = {}  # the settings that bound the published tables
@@ -85,14 +89,14 @@ class Plan(Saved):
     test_from: Annotated[int, Field(alias="gate")] = 0
     test_searches: int = 0
     sample: float = 1  # the share of the searches that is learned from
-    lists: int = 0  # that a ranker could learn from, in the window
+    lists: int = 0  # the lists in the window that a ranker could learn from
     document_clicks: int = 0
     entities: int = 0
-    versions: dict[str, int] = {}  # of the tables under `features/`
+    versions: dict[str, int] = {}  # the Delta version of each table under `features/`
     facts: Facts = Facts()
     notes: dict[str, str] = {}  # by part: what was skipped or ran on less, and why
     problems: list[str] = []  # reasons to keep the live release
-    seconds: dict[str, float] = {}  # that each job took
+    seconds: dict[str, float] = {}  # how long each job took
     done: list[str] = []  # the jobs that have finished
 
     @model_validator(mode="before")

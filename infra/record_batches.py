@@ -1,7 +1,7 @@
-"""Arrow tables that travel through Spark as single binary values.
+"""Arrow record batches that travel through Spark as single binary values.
 
-Spark spends microseconds on each row that it converts, sorts or shuffles, and next to nothing on a parcel of thousands.
-A frame of parcels has `payload`, its `rows` and `bytes`, and whatever labels its maker gave.
+Spark spends microseconds on each row that it converts, sorts or shuffles, and next to nothing on a batch of thousands.
+A DataFrame of packed batches has `payload`, its `rows` and `bytes`, and any label columns that were added.
 """
 
 from __future__ import annotations
@@ -33,28 +33,30 @@ def from_bytes(payload: bytes) -> pa.Table:
 
 
 def _size(table: pa.Table) -> int:
-    """Not `nbytes`, which in pyarrow 14 crashes on the empty nested lists that Spark sends."""
+    """Return a table's size in bytes. `nbytes` crashes in pyarrow 14 on the empty nested lists that Spark sends."""
     return sum(map(pa.ipc.get_record_batch_size, table.to_batches()))
 
 
 def wrap(table: pa.Table, compression: str = "lz4") -> PackedBatch:
+    """Pack a table into one row of `COLUMNS`."""
     return {"rows": len(table), "bytes": _size(table), "payload": to_bytes(table, compression)}
 
 
 def unwrap(packed: pa.Table | pa.RecordBatch) -> pa.Table:
+    """Unpack some packed batches into one table."""
     return pa.concat_tables(from_bytes(payload.as_buffer()) for payload in packed["payload"]).combine_chunks()
 
 
 def by_label(table: pa.Table, labels: np.ndarray) -> Iterator[tuple[Any, pa.Table]]:
-    """The rows that have each label."""
+    """Split a table by label, into (label, rows) pairs."""
     order = np.argsort(labels, kind="stable")
     names, first, counts = np.unique(labels[order], return_index=True, return_counts=True)
-    whole = table if len(names) == 1 else table.take(order)
-    return zip(names.tolist(), map(whole.slice, first, counts), strict=True)
+    ordered = table if len(names) == 1 else table.take(order)
+    return zip(names.tolist(), map(ordered.slice, first, counts), strict=True)
 
 
 def gathered(tables: Iterable[pa.Table], most: int = MOST_BYTES) -> Iterator[pa.Table]:
-    """Small tables joined into ones of about `most` bytes."""
+    """Concatenate small tables into ones of about `most` bytes."""
     held, size = [], 0
     for table in tables:
         held.append(table)
@@ -66,20 +68,20 @@ def gathered(tables: Iterable[pa.Table], most: int = MOST_BYTES) -> Iterator[pa.
 
 
 def each(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[PackedBatch, pa.Table]]:
-    """Each parcel's columns, and its table."""
+    """Yield each packed batch's Spark row, and the table that it holds."""
     for packed_batch in (packed_batch for batch in batches for packed_batch in batch.to_pylist()):
         yield packed_batch, from_bytes(packed_batch["payload"])
 
 
 def make(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[PackedBatch]], labels: str) -> DataFrame:
-    """`work` turns a partition's batches into parcels with these labels."""
+    """Run `work` on each partition to make a DataFrame of packed batches. `labels` is the DDL of their labels."""
     schema = f"{labels}, {COLUMNS}"
     arrow = arrow_schema(schema)
     return rows.mapInArrow(lambda batches: (pa.RecordBatch.from_pylist([p], arrow) for p in work(batches)), schema)
 
 
 def expand(packed: DataFrame, fields: Sequence[tuple[str, pa.DataType]]) -> DataFrame:
-    """These columns of the parcels' tables, as Spark's own rows."""
+    """Unpack these columns of the packed batches into ordinary Spark rows."""
     names = [name for name, _ in fields]
 
     def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -22,15 +22,15 @@ Result = TypeVar("Result")
 RELEASES_LISTED = 400
 
 
-def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Result]:
-    """Small Spark jobs spend their time waiting on the driver, so they overlap well."""
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Result]:
+    """Run `work` on each item in threads. Small Spark jobs mostly wait on the driver, so they overlap well."""
     items = list(items)
     with ThreadPoolExecutor(3) as pool:
         return dict(zip(items, pool.map(work, items), strict=True))
 
 
 class Staged:
-    """`staged/<release>/`: Parquet folders, and a manifest that says which one is each table."""
+    """The tables in `staged/<release>/`: Parquet folders, and a manifest that names each table's folder."""
 
     def __init__(self, lake: Lake, release: str) -> None:
         self.release, self.place = release, lake / "staged" / release
@@ -44,7 +44,7 @@ class Staged:
         return spark.read.schema(TABLES[name].ddl).parquet((self.place / self.folders[name]).url)
 
     def write(self, name: str, rows: DataFrame) -> None:
-        """Takes effect at `commit`."""
+        """Write a table to a new folder, which takes effect at `commit`."""
         from pyspark.sql import functions as F
 
         folder = f"{name}-{uuid.uuid4().hex[:8]}"
@@ -59,6 +59,8 @@ class Staged:
 
 
 class Release(BaseModel):
+    """One row of `published/releases`."""
+
     release: str
     date: date
     status: str
@@ -72,6 +74,8 @@ class Release(BaseModel):
 
 
 class Releases:
+    """The `published/releases` table, held in memory. Changes to it are stored by `commit`."""
+
     def __init__(self, lake: Lake) -> None:
         self.lake, self.table = lake, lake.table("published/releases")
         rows: list[dict[str, Any]] = [
@@ -94,7 +98,7 @@ class Releases:
     def copy(self, spark: SparkSession, release: str, tables: Iterable[str] = TABLES) -> dict[str, int]:
         """Make these published tables hold a staged release; return their new versions."""
         staged = Staged(self.lake, release)
-        return side_by_side(
+        return in_parallel(
             lambda name: self.lake.table(f"published/{name}").write(TABLES[name].conform(staged.read(spark, name))),
             tables,
         )
@@ -113,18 +117,20 @@ class Releases:
         self.table.write(RELEASES.conform(frame).coalesce(1))
 
     def torn(self) -> list[str]:
-        """The tables that a run which died between two commits left ahead of the live release."""
+        """Return the tables that are ahead of the live release, as when a run died between two commits."""
         live = self.live
         return [
             name for name in TABLES if live and self.lake.table(f"published/{name}").version() != live.versions[name]
         ]
 
     def repair(self, spark: Callable[[], SparkSession]) -> None:
+        """Restore the live release in any table that is ahead of it."""
         if (torn := self.torn()) and self.live:
             self.live.versions |= self.copy(spark(), self.live.release, torn)
             self.commit(spark())
 
     def go_live(self, spark: SparkSession, release: Release, outgoing: str, why: str) -> None:
+        """Publish a release's tables, and give the one that it replaces the status `outgoing` and reason `why`."""
         release.versions = self.copy(spark, release.release)
         if previous := self.live:
             previous.status, previous.reason, previous.held = outgoing, why, False

@@ -25,6 +25,7 @@ class TableSchema:
         return ", ".join(f"{name} {kind}" for name, (kind, _) in self.columns.items())
 
     def conform(self, rows: DataFrame) -> DataFrame:
+        """Select the schema's columns, cast to their types and with their comments."""
         return rows.select(
             [
                 rows[name].cast(kind).alias(name, metadata={"comment": comment})

@@ -15,6 +15,8 @@ SQL_TYPES = {"id": "string", "ids": "array<string>", "number": "double", "flag":
 
 @dataclass(frozen=True)
 class SearchColumn:
+    """The declaration of one optional column about a search."""
+
     name: str
     kind: Literal["id", "ids", "number", "flag"]
     in_requests: bool = False  # it is known before the results are shown, so a ranker may use it

@@ -1,4 +1,4 @@
-"""The Spark session: ours on a laptop, or the one that spark-submit describes."""
+"""The Spark session: a local one, the one that spark-submit describes, or one beside the caller's."""
 
 from __future__ import annotations
 
@@ -156,6 +156,7 @@ def is_local(master: str | None) -> bool:
 
 
 def create(settings: Settings | None, new_archive: Path | None = None) -> SparkSession:
+    """Start Spark, locally or as spark-submit describes. With `new_archive`, Java archives its classes there."""
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # or each of the JVM's threads keeps freed memory of its own
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # spark-submit has started the JVM
@@ -193,14 +194,14 @@ def create(settings: Settings | None, new_archive: Path | None = None) -> SparkS
 
 
 def _archive_option(new: Path | None) -> str:
-    """See `infra.warmup`."""
+    """Return the JVM option that writes a new class archive or uses the existing one. See `infra.warmup`."""
     if new:
         return " " + shlex.quote(f"-XX:ArchiveClassesAtExit={new}")
     return " " + shlex.quote(f"-XX:SharedArchiveFile={old}") if (old := java.class_archive()).exists() else ""
 
 
 def _size(settings: Settings | None) -> float:
-    """The bytes of the inputs and of the events already stored, counted only as far as they matter."""
+    """Return the bytes of the inputs and of the stored events. Counting stops at `SMALL_BYTES`."""
     if not settings:
         return TINY_BYTES
     patterns = [*(source.path for source in settings.sources), f"{glob.escape(settings.lake)}/events"]
@@ -216,7 +217,7 @@ def _size(settings: Settings | None) -> float:
 
 
 def _shuffles(size: float) -> dict[str, str]:
-    """On one machine. A large log needs enough partitions to sort in memory."""
+    """Return the shuffle settings for one machine. A large log needs enough partitions to sort in memory."""
     if size < TINY_BYTES:
         return {"spark.sql.shuffle.partitions": "2", "spark.sql.adaptive.enabled": "false"}
     return {"spark.sql.shuffle.partitions": str((2 if size < SMALL_BYTES else 16) * (os.cpu_count() or 1))}
@@ -240,7 +241,7 @@ def _load_into_driver(paths: list[str]) -> None:
 
 @contextmanager
 def _quiet_launcher() -> Iterator[None]:
-    """The JVM inherits standard error; give it none, unless Spark's log was asked for."""
+    """Silence the standard error that the JVM inherits, unless Spark's log was asked for."""
     if "SLATEWISE_SPARK_LOG" in os.environ:
         yield
         return

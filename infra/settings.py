@@ -31,7 +31,7 @@ _PATHS = ("lake", "path")
 
 
 def located(path: str, base: str | Path = "") -> str:
-    """An absolute path, or a URL in the one spelling that Hadoop, fsspec and delta-rs all read alike."""
+    """Return an absolute path, or a URL in the one spelling that Hadoop, fsspec and delta-rs all read alike."""
     if url := re.fullmatch(r"([a-zA-Z][a-zA-Z0-9+.-]+):(?://([^/]*)|(?=/))(.*)", path, re.DOTALL):
         scheme, host, rest = url[1].lower(), url[2], url[3]
         if scheme != "file":
@@ -50,7 +50,7 @@ def _beside_settings(path: str, info: ValidationInfo) -> str:
 
 
 def given_path(text: str) -> str:
-    """A path or URL that was typed in a shell, and so is relative to where that shell is."""
+    """Resolve a path or URL that was typed in a shell, and so is relative to the working directory."""
     try:
         return located(text)
     except ValueError as error:
@@ -69,6 +69,7 @@ def option(default: Any, description: str, **limits: Any) -> Any:
 
 
 def nearest(word: str, known: Sequence[str]) -> str:
+    """Return the known word that is spelt most like `word`."""
     return difflib.get_close_matches(word, known, 1, 0)[0]
 
 

@@ -35,7 +35,7 @@ def hadoop_options(storage: Storage) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Place:
-    """A path or URL. It travels to executors, which open it for themselves."""
+    """A path or URL. It can be sent to executors, which open it for themselves."""
 
     url: str
     storage: Storage = Storage()
@@ -56,7 +56,7 @@ class Place:
 
     @property
     def _authority(self) -> str:
-        """A URL's scheme and its bucket or host."""
+        """The URL's scheme and its bucket or host."""
         return "/".join(self.url.split("/")[:3])
 
     @property
@@ -81,7 +81,7 @@ class Place:
         return {name: value for name, value in options.items() if value and self.on_s3}
 
     def at(self, path: str) -> Place:
-        """Another path of the same bucket or host, as `fs` spells it: some file systems keep the host, some do not."""
+        """Return the `Place` of a path that `fs` listed. Some file systems keep the host in a path, some do not."""
         if "://" not in self.url:
             return Place(path, self.storage)
         root = Place(f"{self._authority}/", self.storage).path.strip("/")
@@ -99,7 +99,7 @@ class Place:
         return [self.at(path) for path in sorted(listed) if path.rstrip("/") != self.path]
 
     def contents(self) -> list[str]:
-        """The path of every file below this folder, relative to it."""
+        """Return the path of every file below this folder, relative to it."""
         return [path.removeprefix(self.path).lstrip("/") for path in self.fs.find(self.path) if not path.endswith("/")]
 
     def remove(self) -> None:
@@ -116,7 +116,7 @@ class Place:
         self.write_all([content])
 
     def write_all(self, parts: Iterable[bytes]) -> None:
-        """A reader sees the old content or the new, whole."""
+        """Write the parts as one file, atomically: a reader sees either the old content or all of the new."""
         partial = Place(f"{self.url}.{uuid.uuid4().hex}.partial", self.storage)
         try:
             with self.fs.open(partial.path, "wb") as file:

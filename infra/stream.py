@@ -28,24 +28,26 @@ BUFFER_BYTES = 64 << 20
 
 
 def write(table: Table, rows: DataFrame, files: int) -> int:
-    """Rows of `SCHEMA`, shuffled by their `draw` into small row groups."""
+    """Write rows of `SCHEMA` in small row groups, shuffled by their `draw`. Return the table's new version."""
     shuffled = rows.repartition(files, "draw").sortWithinPartitions("part", "draw")
     return table.write(shuffled, partition=["part"], large_values=True)
 
 
 def write_file(file: Place, rows: Iterable[tuple[int, Arrays]]) -> Stream:
-    """(examples, arrays) rows into one Parquet file, for work that needs no Spark."""
+    """Write (example count, arrays) rows to one Parquet file, for work that needs no Spark."""
     schema, remaining = pyarrow.schema([ARROW.field("size"), ARROW.field("payload")]), iter(rows)
     with file.fs.open(file.path, "wb") as opened, pyarrow.parquet.ParquetWriter(opened, schema) as writer:
-        while some := list(islice(remaining, 64)):
+        while chunk := list(islice(remaining, 64)):
             writer.write_table(
-                pyarrow.table([[size for size, _ in some], [pack(arrays) for _, arrays in some]], schema=schema)
+                pyarrow.table([[size for size, _ in chunk], [pack(arrays) for _, arrays in chunk]], schema=schema)
             )
     return Stream((file,))
 
 
 @dataclass(frozen=True)
 class Stream:
+    """Parquet files of training rows. Its length is the number of examples."""
+
     files: tuple[Place, ...]
 
     @classmethod
@@ -70,7 +72,7 @@ class Stream:
     def _payloads(self, rank: int, ranks: int) -> Iterator[tuple[int, bytes]]:
         if not len(self):
             return
-        # Petastorm deals out whole row groups. Where those are few, every process reads all and keeps its rows.
+        # Petastorm shards by whole row groups. Where those are few, every process reads all and keeps its rows.
         by_group = ranks > 1 and len(self._groups) >= 8 * ranks
         paths, shard = [file.path for file in self.files], (rank, ranks) if by_group else ()
         with open_reader(self.files[0].fs, paths, ["size", "payload"], *shard) as reader:
@@ -85,7 +87,7 @@ class Stream:
         rank: int = 0,
         ranks: int = 1,
     ) -> Iterator[Arrays]:
-        """This process's share of the rows, each once, in batches of about `size` examples."""
+        """Yield this process's share of the rows, each once, in batches of about `size` examples."""
         rows = self._payloads(rank, ranks)
         held, count = [], 0
         for examples, payload in rows if seed is None else _shuffled(rows, np.random.default_rng(seed)):

@@ -30,12 +30,12 @@ _BITS_SET = np.array([i.bit_count() for i in range(1 << 16)], np.uint8)
 
 
 def query_key(text: str) -> str:
-    """The published form of a query: NFKC, lower case, white space collapsed."""
+    """Return the published form of a query: NFKC, lower case, white space collapsed."""
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
 def tokens(text: str) -> list[str]:
-    """Words without accents or stop words; character pairs where a script has no spaces."""
+    """Split text into words without accents or stop words, or into character pairs where a script has no spaces."""
     text = query_key(text)
     if not text.isascii():
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", text)))
@@ -46,14 +46,14 @@ def tokens(text: str) -> list[str]:
 
 
 def trigrams(words: Sequence[str]) -> list[str]:
-    """Character trigrams across word ends, so that `note book` is near `notebook`."""
+    """Return character trigrams across word boundaries, so that `note book` is near `notebook`."""
     joined = f"<{''.join(words)}>"
     return [joined[i : i + 3] for i in range(len(joined) - 2)]
 
 
 @lru_cache(maxsize=1 << 18)
 def key_of(text: str) -> int:
-    """A 64-bit key that is the same in every process; 0 for no text."""
+    """Hash text to a 64-bit key that is the same in every process. Empty text has key 0."""
     digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True) if text else 0
 
@@ -67,12 +67,12 @@ def key_rows(rows: Iterable[Iterable[str]]) -> Ragged:
 
 
 def query_terms(queries: Iterable[str]) -> Ragged:
-    """The keys of each query's distinct words."""
+    """Return the keys of each query's distinct words."""
     return key_rows(list(dict.fromkeys(tokens(query)))[:QUERY_TERMS] for query in queries)
 
 
 def signatures(texts: Sequence[str]) -> Array:
-    """A bit for each of a text's trigrams: a sub-word match is then an AND."""
+    """Return a bit set of each text's hashed trigrams, so that a sub-word match is a bitwise AND."""
     grams = key_rows(trigrams(tokens(text))[:80] for text in texts)
     bits = np.zeros((len(texts), SIGNATURE_BITS), np.uint8)
     bits[grams.owner, grams.values % SIGNATURE_BITS] = 1

@@ -1,4 +1,4 @@
-"""A little of each kind of work that the jobs give Spark, so that Java can archive the classes that it loads.
+"""A script that runs a little of each kind of Spark work, so that Java can archive the classes that it loads.
 
 Mapping that archive takes a third off a short command. Java checks it at each start, and does without a stale one.
 """

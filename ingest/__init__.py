@@ -1,1 +1,1 @@
-"""Reading logs and catalogues: files to records, records to events, events to `clean/`."""
+"""The reading of logs and catalogues: files to records, records to events, events to `clean/`."""

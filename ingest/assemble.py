@@ -1,4 +1,4 @@
-"""Events into whole searches and their clicks. Times are epoch microseconds.
+"""The assembly of events into whole searches and their clicks. Times are epoch microseconds.
 
 This works on one table, which must hold all the events that belong together.
 """
@@ -22,9 +22,9 @@ from slatewise.ingest.input_format import CLICK, TEXTS, arrow_fields
 
 CLOCK_SKEW = 5 * SECOND
 LAST_PLACE = 2**31 - 1
-_WHO = [("search_id", pa.string()), ("search_key", pa.int64()), ("user_id", pa.string())]
+_IDS = [("search_id", pa.string()), ("search_key", pa.int64()), ("user_id", pa.string())]
 SEARCHES = [
-    *_WHO,
+    *_IDS,
     ("time", pa.int64()),
     ("query", pa.string()),
     ("results", TEXTS),
@@ -33,16 +33,16 @@ SEARCHES = [
     *arrow_fields(SEARCH_COLUMNS),
 ]
 # `search_key` is null for a click whose search is not in the log.
-CLICKS = [*_WHO, ("time", pa.int64()), ("query", pa.string()), *CLICK, ("shown", pa.bool_()), ("variant", pa.string())]
+CLICKS = [*_IDS, ("time", pa.int64()), ("query", pa.string()), *CLICK, ("shown", pa.bool_()), ("variant", pa.string())]
 
 
 def _first(group: Array, rows: Array, size: int) -> Array:
-    """The first of `rows` in each group; -1 where there is none."""
+    """Return the first of `rows` in each group, or -1 where there is none."""
     return np.append(rows, -1)[-largest(group, -np.arange(len(rows)), size, -len(rows))]
 
 
 def _latest(marked: Array, opens: Array) -> Array:
-    """For each row of some runs, the last marked one so far in its run; -1 where there is none."""
+    """Return each row's latest marked row so far in its run, or -1. `opens` flags the first row of each run."""
     at = np.arange(len(marked))
     last = np.maximum.accumulate(np.where(marked, at, -1))
     return np.where(last >= np.maximum.accumulate(at * opens), last, -1)
@@ -53,7 +53,7 @@ def _changes(values: Array) -> Array:
 
 
 def nearest(key: Array, time: Array, anchor_key: Array, anchor_time: Array, before: int, after: int) -> Array:
-    """For each row, the anchor with its key that is nearest in time, within these bounds; -1 for none."""
+    """Return for each row the anchor with its key that is nearest in time, within these bounds, or -1."""
     if not len(key) or not len(anchor_key):
         return np.full(len(key), -1)
     keys, times = np.concatenate([anchor_key, key]), np.concatenate([anchor_time, time])
@@ -73,10 +73,14 @@ def _without_repeats(items: pa.Array, owner: Array) -> Array:
 
 
 class Assembly:
-    """A *part* is an event that gives some of a list; a *page* is the parts under one id; a search, its pages."""
+    """The searches and clicks that one table of events makes.
+
+    A *part* is an event that gives some of a result list. A *page* is the parts under one search id. A search is one or
+    more pages.
+    """
 
     def __init__(self, events: pa.Table, owners: bool) -> None:
-        """With `owners`, a query that names no user takes the one that its events name, as UBI needs."""
+        """Index the events. With `owners`, a query with no user takes the one that its events name, as UBI needs."""
         self.events = {name: events[name].combine_chunks() for name in events.column_names}
         self.time, self.key = (self.events[name].to_numpy() for name in ("time", "key"))
         self.logged, clicked = (true(pc.equal(self.events["kind"], kind)) for kind in ("search", "click"))
@@ -91,23 +95,26 @@ class Assembly:
             owner = take_or_null(self.events["user_id"], _first(group[known], known, len(group))[group])
             self.events["user_id"] = pc.coalesce(self.events["user_id"], owner)
         self.user = hashed(self.events["user_id"])
-        self.own_id, self.typed = mix(self.id, self.user), mix(self.user, self.query)
+        self.user_search_id, self.user_query = mix(self.id, self.user), mix(self.user, self.query)
         parts = order[~clicked[order]]
-        self.parts, self.apart = parts[np.argsort(self.own_id[parts], kind="stable")], order[clicked[order]]
+        self.parts, self.click_rows = (
+            parts[np.argsort(self.user_search_id[parts], kind="stable")],
+            order[clicked[order]],
+        )
         self.page = self._pages()
         self.pages = int(self.page.max(initial=-1)) + 1
 
     def _pages(self) -> Array:
-        """An id that comes back a day later, or with another query, names another search."""
+        """Return each part's page. An id that comes back a day later, or with another query, is another search."""
         if "page" in self.events:
             return np.cumsum(_changes(self.events["page"].to_numpy()[self.parts])) - 1
-        opens, query = _changes(self.own_id[self.parts]), self.query[self.parts] * self.logged[self.parts]
+        opens, query = _changes(self.user_search_id[self.parts]), self.query[self.parts] * self.logged[self.parts]
         last = np.roll(_latest(query != 0, opens), 1)
         another = (query != 0) & (last >= 0) & (query != query[last])
         return np.cumsum(opens | another | (np.diff(self.time[self.parts], prepend=0) > DAY)) - 1
 
     def _part_with(self, wanted: Array) -> Array:
-        """Each page's first such event, a logged search before an impression; -1 for none."""
+        """Return each page's first part that is `wanted`, preferring a logged search to an impression, or -1."""
         best, rest = (
             _first(self.page[keep], self.parts[keep], self.pages)
             for keep in (wanted[self.parts] & self.logged[self.parts], wanted[self.parts])
@@ -116,10 +123,11 @@ class Assembly:
 
     @cached_property
     def lead(self) -> Array:
+        """The event that gives each page its id, user and time."""
         return self._part_with(np.ones(len(self.time), bool))
 
     @cached_property
-    def page_typed(self) -> Array:
+    def page_user_query(self) -> Array:
         """Each page's user and query, as one key."""
         return mix(self.user[self.lead], np.append(self.query, 0)[self._part_with(self.query != 0)])
 
@@ -145,33 +153,36 @@ class Assembly:
     def _searches(self) -> tuple[Array, Array]:
         """Each search's first page, and each page's search."""
         (first, last), later, time = self._span, self.later_pages, self.time[self.lead]
-        whole, tops = np.arange(self.pages), np.flatnonzero(first == 1)
-        found = nearest(self.page_typed[later], time[later], self.page_typed[tops], time[tops], SESSION_GAP, 0)
+        first_page, tops = np.arange(self.pages), np.flatnonzero(first == 1)
+        found = nearest(
+            self.page_user_query[later], time[later], self.page_user_query[tops], time[tops], SESSION_GAP, 0
+        )
         top = np.append(tops, 0)[found]
         follows = (found >= 0) & (first[later] > last[top])
-        whole[later[follows]] = top[follows]
-        return np.unique(whole, return_inverse=True)
+        first_page[later[follows]] = top[follows]
+        return np.unique(first_page, return_inverse=True)
 
     @cached_property
     def clicked_page(self) -> Array:
-        """For each click of `apart`: by id and user, by id alone, or where it has no id by user and query."""
-        found, named, time = np.full(len(self.apart), -1), self.named[self.apart], self.time[self.lead]
-        for asked, key, of_page, bounds in (
-            (named, self.own_id, self.own_id[self.lead], (DAY, DAY)),
+        """The page of each of `click_rows`, or -1: matched by id and user, by id, or with no id by user and query."""
+        found, named, time = np.full(len(self.click_rows), -1), self.named[self.click_rows], self.time[self.lead]
+        query_only = ~named & (self.query[self.click_rows] != 0)
+        for eligible, key, of_page, bounds in (
+            (named, self.user_search_id, self.user_search_id[self.lead], (DAY, DAY)),
             (named, self.id, self.id[self.lead], (DAY, DAY)),
-            (~named & (self.query[self.apart] != 0), self.typed, self.page_typed, (SESSION_GAP, CLOCK_SKEW)),
+            (query_only, self.user_query, self.page_user_query, (SESSION_GAP, CLOCK_SKEW)),
         ):
-            at = np.flatnonzero(asked & (found < 0))
-            found[at] = nearest(key[self.apart[at]], self.time[self.apart[at]], of_page, time, *bounds)
+            at = np.flatnonzero(eligible & (found < 0))
+            found[at] = nearest(key[self.click_rows[at]], self.time[self.click_rows[at]], of_page, time, *bounds)
         return found
 
     def regrouped(self) -> tuple[pa.Table, Array]:
-        """The events with their `page` settled, and a key that all of one user's searches for a query share."""
-        own = np.where(self.named, self.id, self.typed)[self.apart]
-        of_clicks = np.where(self.clicked_page >= 0, np.append(self.page_typed, 0)[self.clicked_page], own)
-        events = pa.table(self.events).take(np.concatenate([self.parts, self.apart]))
-        pages = np.concatenate([self.key[self.lead][self.page], 0 * self.apart])
-        return events.append_column("page", [pages]), np.concatenate([self.page_typed[self.page], of_clicks])
+        """Return the events with a `page` column, and a key that all of one user's searches for a query share."""
+        own = np.where(self.named, self.id, self.user_query)[self.click_rows]
+        of_clicks = np.where(self.clicked_page >= 0, np.append(self.page_user_query, 0)[self.clicked_page], own)
+        events = pa.table(self.events).take(np.concatenate([self.parts, self.click_rows]))
+        pages = np.concatenate([self.key[self.lead][self.page], 0 * self.click_rows])
+        return events.append_column("page", [pages]), np.concatenate([self.page_user_query[self.page], of_clicks])
 
     @cached_property
     def searches(self) -> pa.Table:
@@ -209,26 +220,26 @@ class Assembly:
 
     @cached_property
     def clicks(self) -> pa.Table:
-        """Those that the searches' own rows carried, and those that came apart."""
+        """The clicks, both those on the searches' own rows and those logged as rows of their own."""
         searches = {name: self.searches[name].combine_chunks() for name in self.searches.column_names}
-        rows, pages = np.concatenate([self.parts, self.apart]), np.concatenate([self.page, self.clicked_page])
+        rows, pages = np.concatenate([self.parts, self.click_rows]), np.concatenate([self.page, self.clicked_page])
         lists = self.events["clicks"].take(rows)
-        told, at = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
-        event, search, apart = rows[at], np.append(self._searches[1], -1)[pages[at]], at >= len(self.parts)
-        if apart.any() and not apart.all():  # a click that both logs hold is one, and its own row says more about it
-            item = mix(hashed(pc.coalesce(told.field("doc_id"), told.field("entity_id"))), search)
-            keep = apart | ~np.isin(item, item[apart])
-            told, event, search = told.filter(pa.array(keep)), event[keep], search[keep]
+        flat, at = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
+        event, search, standalone = rows[at], np.append(self._searches[1], -1)[pages[at]], at >= len(self.parts)
+        if standalone.any() and not standalone.all():  # a click logged both ways keeps its own row, which says more
+            item = mix(hashed(pc.coalesce(flat.field("doc_id"), flat.field("entity_id"))), search)
+            keep = standalone | ~np.isin(item, item[standalone])
+            flat, event, search = flat.filter(pa.array(keep)), event[keep], search[keep]
 
-        found = dict(zip((name for name, _ in CLICK), told.flatten(), strict=True))
+        found = dict(zip((name for name, _ in CLICK), flat.flatten(), strict=True))
         for name in ("search_id", "user_id", "query", "variant"):
             found[name] = pc.coalesce(take_or_null(searches[name], search), self.events[name].take(event))
         joined = np.flatnonzero(search >= 0)
         time, (in_list, in_panel) = self.time[event], np.zeros((2, len(event)), np.int64)
         time[joined] = np.maximum(time[joined], searches["time"].to_numpy()[search[joined]])  # never before its search
         for place, name, among in ((in_list, "doc_id", "results"), (in_panel, "entity_id", "entities")):
-            asked = joined[present(found[name])[joined]]
-            place[asked] = columns.place_among(found[name].take(asked), search[asked], searches[among])
+            with_id = joined[present(found[name])[joined]]
+            place[with_id] = columns.place_among(found[name].take(with_id), search[with_id], searches[among])
         first = np.append(searches["first_position"].to_numpy(), 1)[search]
         place = np.minimum(np.where(in_list > 0, in_list + first - 1, in_panel), LAST_PLACE)
         shown = (in_list > 0) | (in_panel > 0)

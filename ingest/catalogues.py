@@ -1,4 +1,4 @@
-"""Rows of the three catalogues."""
+"""The input formats of the document, entity and relation catalogues."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MARKUP = re.compile(r"<(script|style)\b[^<]*</\1>|<!--[^<>]*-->|</?[a-z][a-z0-9
 
 
 def prose(value: Any) -> str | None:
-    """Text without its HTML."""
+    """Return a value as plain text, without its HTML."""
     written = " ".join(filter(None, map(text, value))) if isinstance(value, list) else text(value)
     return " ".join(html.unescape(_MARKUP.sub(" ", written or "")).split()) or None
 

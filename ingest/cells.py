@@ -1,4 +1,4 @@
-"""The values of a record, as ids, times, lists, flags and numbers."""
+"""The parsing of single values as ids, times, lists, flags and numbers."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ _query_key = lru_cache(maxsize=1 << 16)(query_key)
 
 
 class Reject(Exception):
-    """This row is bad. The reason is the same for all rows of its kind, so that it can be counted."""
+    """A row cannot be used. The message is the same for all rows with that fault, so that they can be counted."""
 
 
 def text(value: Any) -> str | None:
@@ -90,14 +90,14 @@ def too_many(column: str) -> str:
 
 
 def list_separator(cells: Iterable[Any], marks: str) -> str | None:
-    """The first of `marks` that these cells use, so that one file's lists all split alike."""
+    """Return the first of `marks` that these cells use, so that one file's lists all split alike."""
     joined = "".join(cell.strip() for cell in cells if isinstance(cell, str) and not cell.startswith("["))
     return next((mark for mark in marks if mark in joined), None)
 
 
 @dataclass
 class CellParser:
-    """The conversions that depend on the file or its settings."""
+    """A parser for the values whose meaning depends on the file or its settings."""
 
     file: str
     source: Source

@@ -1,4 +1,4 @@
-"""From parsed events to the rows of `clean/`, on Spark."""
+"""The derivation of the rows of `clean/` from parsed events, on Spark."""
 
 from __future__ import annotations
 
@@ -26,21 +26,21 @@ from slatewise.ingest.hashing import hashed, hashed_together
 from slatewise.ingest.input_format import DOCUMENT, EVENT, TIMED
 
 BUCKET_BYTES = 64 << 20
-FEW_POSITIONS = 20  # among more, a single 0 is an odd row
+FEW_POSITIONS = 20  # among more positions than this, a single 0 is an outlier
 TABLES = {"searches": assemble.SEARCHES, "clicks": assemble.CLICKS}
 _ASSEMBLED = pa.schema([("kind", pa.string()), ("key", pa.int64()), *(each for each in EVENT if each[0] != "document")])
-# `named`: searches with an id. `typed`: clicks with only a query. `later`: pages past the first.
+# `named` counts searches with an id, `typed` clicks with only a query, and `later` pages past the first.
 _COUNTS = ("rows", "orphans", "digest", "named", "typed", "later")
 
 
 def zero_based_logs(ledger: Ledger, settings: Settings) -> list[str]:
-    """The logs whose top result has position 0. In those, 0 is about as common as 1 or more so."""
-    seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for account in ledger.files.values():
-        seen[account.log].update(account.positions)
+    """Return the logs whose top result has position 0. In those, 0 is about as common as 1 or more so."""
+    positions: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for stats in ledger.files.values():
+        positions[stats.log].update(stats.positions)
     first = {
         log: 0 if count["zero"] > count["one"] / 2 and (count["zero"] > 1 or count.total() < FEW_POSITIONS) else 1
-        for log, count in seen.items()
+        for log, count in positions.items()
     }
     first |= {log.path: log.first_position for log in settings.logs if log.first_position is not None}
     return sorted(log for log, position in first.items() if position == 0)
@@ -51,34 +51,38 @@ def _with_all_columns(events: pa.Table) -> pa.Table:
     return frames.table(dict(zip(events.column_names, events.columns, strict=True)), _ASSEMBLED)
 
 
-def _from_one(events: pa.Table) -> pa.Table:
-    """For a log that counts positions from 0."""
+def _one_based(events: pa.Table) -> pa.Table:
+    """Add one to every position, for a log that counts positions from 0."""
     one, clicks = pa.scalar(1, pa.int32()), events["clicks"].combine_chunks()
     fields = list(clicks.type.value_type)
-    told = [pc.add(v, one) if f.name == "position" else v for f, v in zip(fields, clicks.values.flatten(), strict=True)]
-    moved = pa.ListArray.from_arrays(clicks.offsets, pa.StructArray.from_arrays(told, fields=fields))
+    values = [
+        pc.add(v, one) if f.name == "position" else v for f, v in zip(fields, clicks.values.flatten(), strict=True)
+    ]
+    moved = pa.ListArray.from_arrays(clicks.offsets, pa.StructArray.from_arrays(values, fields=fields))
     columns = {"position": pc.add(events["position"], one), "clicks": moved.cast(clicks.type)}
     return pa.table({name: columns.get(name, events[name]) for name in events.column_names})
 
 
-def _dealt(events: pa.Table, key: Array, buckets: int) -> Iterator[PackedBatch]:
+def _bucketed(events: pa.Table, key: Array, buckets: int) -> Iterator[PackedBatch]:
     for bucket, rows in record_batches.by_label(events, ((key >> 20) % buckets).astype(np.min_scalar_type(buckets))):
         yield {"bucket": bucket} | record_batches.wrap(rows)
 
 
 def _each_bucket(
-    dealt: DataFrame, buckets: int, work: Callable[[pa.Table], Iterable[PackedBatch]], labels: str
+    bucketed: DataFrame, buckets: int, work: Callable[[pa.Table], Iterable[PackedBatch]], labels: str
 ) -> DataFrame:
     schema = f"{labels}, {record_batches.COLUMNS}"
     arrow = arrow_schema(schema)
-    return spread(dealt, "bucket", buckets).applyInArrow(
+    return spread(bucketed, "bucket", buckets).applyInArrow(
         lambda rows: pa.Table.from_pylist(list(work(record_batches.unwrap(rows))), arrow), schema
     )
 
 
 @dataclass(frozen=True)
 class Derived:
-    packed: DataFrame  # by `table` and `day`
+    """The searches and clicks derived from events, and each day's counts."""
+
+    packed: DataFrame  # record batches, labelled by `table` and `day`
     days: dict[date, Day]
 
     def rows(self, table: str, since: date = date(1970, 1, 1)) -> DataFrame:
@@ -86,17 +90,17 @@ class Derived:
         return record_batches.expand(chosen, [*TABLES[table], ("day", pa.date32())])
 
     def stored(self, table: str, since: date) -> DataFrame:
-        """As `clean/` holds them."""
+        """Return a table's rows from `since` on, in the form that `clean/` holds."""
         return self.rows(table, since).drop("listed_twice").withColumn("time", F.timestamp_micros("time"))
 
 
 def derive(
     events: DataFrame, ledger: Ledger, settings: Settings, keep: Callable[[DataFrame], DataFrame], until: int = NEVER
 ) -> Derived:
-    """Searches and clicks, from the parcels of timed events.
+    """Assemble searches and clicks from the record batches of timed events.
 
-    Events are dealt into buckets by their search's id, or with none by user and query. Where that may have parted a
-    search from its later pages or from its clicks, they are dealt again, all by the user and query of their search.
+    Events are bucketed by their search's id, or with none by user and query. Where that may have separated a search
+    from its later pages or from its clicks, they are bucketed again, all by the user and query of their search.
     """
     events, zone, zero_based = (
         events.where(F.col("kind").isin(*TIMED)),
@@ -107,47 +111,47 @@ def derive(
     size = events.agg(F.sum("bytes")).collect()[0][0] or 0
     buckets = 1 if size < BUCKET_BYTES // 4 else partitions(events.sparkSession, size, BUCKET_BYTES)
 
-    def deal(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
+    def to_buckets(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
         tables = (
-            (_from_one if packed_batch["log"] in zero_based else pa.table)(_with_all_columns(table))
+            (_one_based if packed_batch["log"] in zero_based else pa.table)(_with_all_columns(table))
             for packed_batch, table in record_batches.each(batches)
         )
         for rows in record_batches.gathered(tables, BUCKET_BYTES):
             rows = rows if pc.max(rows["time"]).as_py() < until else rows.filter(pc.less(rows["time"], until))
             key = hashed(rows["search_id"])
             key = key if key.all() else np.where(key, key, mix(hashed(rows["user_id"]), hashed(rows["query"])))
-            yield from _dealt(rows, key, buckets)
+            yield from _bucketed(rows, key, buckets)
 
     def assembled(rows: pa.Table) -> Iterator[PackedBatch]:
-        whole = Assembly(rows, owners)
-        loose = {
-            "named": int(whole.named[whole.lead].sum()),
-            "typed": int((~whole.named & (whole.query != 0))[whole.apart].sum()),
-            "later": len(whole.later_pages),
+        assembly = Assembly(rows, owners)
+        split_counts = {
+            "named": int(assembly.named[assembly.lead].sum()),
+            "typed": int((~assembly.named & (assembly.query != 0))[assembly.click_rows].sum()),
+            "later": len(assembly.later_pages),
         }
         for name in TABLES:
-            table = getattr(whole, name)
+            table = getattr(assembly, name)
             days, digests = clock.days_of(table["time"].to_numpy(), zone), hashed_together(table.columns) >> 40
-            for day, some in record_batches.by_label(
+            for day, day_rows in record_batches.by_label(
                 table.append_column("day", [days]).append_column("_", [digests]), days
             ):
-                counts = {"orphans": some["search_key"].null_count, "digest": pc.sum(some["_"]).as_py()}
-                counts["last"] = pc.max(some["time"]).as_py()
-                yield {"table": name, "day": day} | counts | loose | record_batches.wrap(some.drop(["_"]))
-                loose = {}
+                counts = {"orphans": day_rows["search_key"].null_count, "digest": pc.sum(day_rows["_"]).as_py()}
+                counts["last"] = pc.max(day_rows["time"]).as_py()
+                yield {"table": name, "day": day} | counts | split_counts | record_batches.wrap(day_rows.drop(["_"]))
+                split_counts = {}
 
-    def counted(dealt: DataFrame) -> tuple[DataFrame, list]:
+    def counted(bucketed: DataFrame) -> tuple[DataFrame, list]:
         labels = "table string, day date, last long, " + ", ".join(f"{name} long" for name in _COUNTS[1:])
-        made = keep(_each_bucket(dealt, buckets, assembled, labels))
+        made = keep(_each_bucket(bucketed, buckets, assembled, labels))
         sums = (F.sum(name).alias(name) for name in _COUNTS)
         return made, made.groupBy("table", "day").agg(F.max("last").alias("last"), *sums).collect()
 
-    dealt = record_batches.make(events.select("log", "payload"), deal, "bucket int")
-    made, totals = counted(dealt)
+    bucketed = record_batches.make(events.select("log", "payload"), to_buckets, "bucket int")
+    made, totals = counted(bucketed)
     named, typed, later = (any(row[name] for row in totals) for name in ("named", "typed", "later"))
     if buckets > 1 and named and (typed or later):
         again = _each_bucket(
-            dealt, buckets, lambda rows: _dealt(*Assembly(rows, owners).regrouped(), buckets), "bucket int"
+            bucketed, buckets, lambda rows: _bucketed(*Assembly(rows, owners).regrouped(), buckets), "bucket int"
         )
         made, totals = counted(again)
     days = {row["day"]: Day() for row in totals}
@@ -160,13 +164,13 @@ def derive(
 
 
 def snapshot(rows: DataFrame, keys: Sequence[str], columns: Sequence[str]) -> DataFrame:
-    """A catalogue with each id once: its last row wins."""
+    """Deduplicate a catalogue, keeping the last row of each id."""
     last = F.max_by(F.struct(*columns), F.struct("file", "line")).alias("row")
     return rows.groupBy(*keys).agg(last).select("row.*")
 
 
 def with_item_events(documents: DataFrame, events: DataFrame) -> DataFrame:
-    """The catalogue, and for ids that it lacks, the latest item event."""
+    """Add to the document catalogue the latest item event of each id that it lacks."""
     fields = [("time", pa.int64()), ("key", pa.int64()), ("document", pa.struct(DOCUMENT))]
     items = record_batches.expand(events.where("day is null and kind = 'document'"), fields).groupBy("document.doc_id")
     latest = items.agg(F.max_by("document", F.struct("time", "key")).alias("row")).select("row.*")

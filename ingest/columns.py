@@ -1,4 +1,4 @@
-"""A column of a file, whatever it holds: an Arrow array, or a list of values that need have no one type."""
+"""Operations on a column of a file, which is an Arrow array or a list of values that may be of mixed types."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Values: TypeAlias = "pa.Array | list[Any]"
 
 
 def typed(values: Values) -> Values:
-    """An Arrow array if they are all text, or all numbers of one kind."""
+    """Convert values to an Arrow array if they are all text, or all numbers of one kind."""
     if isinstance(values, list):
         with suppress(pa.ArrowException, UnicodeError):
             texts = pa.array(values, pa.string())
@@ -44,7 +44,7 @@ def _as_bytes(kind: pa.DataType) -> pa.DataType:
 
 
 def checked(values: pa.Array) -> pa.Array:
-    """With its text as bytes, if any of that is not UTF-8. Spark and Parquet's readers let such text through."""
+    """Cast an array's text to bytes if any of it is not UTF-8. Spark and Parquet's readers let such text through."""
     try:
         values.validate(full=True)
     except pa.ArrowInvalid:
@@ -53,7 +53,7 @@ def checked(values: pa.Array) -> pa.Array:
 
 
 def holds(values: Values, *tests: Any) -> bool:
-    """Whether it is an Arrow array whose type passes one of these tests of `pyarrow.types`."""
+    """Return whether the column is an Arrow array whose type passes one of these tests of `pyarrow.types`."""
     return not isinstance(values, list) and any(test(values.type) for test in tests)
 
 
@@ -70,6 +70,7 @@ def present(values: Values) -> Array:
 
 
 def true(flags: pa.Array) -> Array:
+    """Convert Arrow booleans to a NumPy mask, with null as false."""
     return np.asarray(pc.fill_null(flags, False).to_numpy(False))
 
 
@@ -78,12 +79,12 @@ def take(values: Values, at: Array) -> Values:
 
 
 def take_or_null(values: pa.Array, at: Array) -> pa.Array:
-    """Null where `at` is -1."""
+    """Take the values at these indices, with null where the index is -1."""
     return values.take(pa.array(at, mask=at < 0))
 
 
 def spread(values: Values, at: Array, size: int) -> Values:
-    """A column of `size` rows with these values at these rows; a row named twice gets the last."""
+    """Scatter values to the rows `at` of a null column of `size` rows. A row named twice gets the last value."""
     index = np.full(size, -1)
     index[at] = np.arange(len(at))
     return take([*values, None], index) if isinstance(values, list) else take_or_null(values, index)
@@ -109,7 +110,7 @@ def are_objects(values: Values) -> Array:
 
 
 def field(values: Values, *keys: str) -> Values:
-    """What each object holds under these keys, one within the other."""
+    """Return what each object holds at this path of nested keys, or null."""
     for key in keys:
         if isinstance(values, list):
             values = [value.get(key) if type(value) is dict else None for value in values]
@@ -121,7 +122,7 @@ def field(values: Values, *keys: str) -> Values:
 
 
 def flattened(values: Values) -> tuple[Values, Array] | None:
-    """The items of lists, end to end, and each one's row; None unless all are lists or null."""
+    """Return the lists' items, concatenated, and each item's row; None unless every value is a list or null."""
     if isinstance(values, list):
         if not set(map(type, values)) <= {list, NoneType}:
             return None
@@ -135,14 +136,14 @@ def flattened(values: Values) -> tuple[Values, Array] | None:
 
 
 def listed(items: pa.Array, owner: Array, size: int, null_if_empty: bool = False) -> pa.ListArray:
-    """A list for each of `size` rows. `owner` is each item's row, and never falls."""
+    """Group items into a list for each of `size` rows. `owner` is each item's row, and must be sorted."""
     lengths = np.bincount(owner, minlength=size)
     mask = pa.array(lengths == 0) if null_if_empty else None
     return pa.ListArray.from_arrays(pa.array(offsets_of(lengths), pa.int32()), items, mask=mask)
 
 
 def place_among(items: pa.Array, owner: Array, lists: pa.ListArray) -> Array:
-    """Where each item stands in the list of its row, from 1; 0 if it is not there."""
+    """Return each item's position in the list of its row, from 1, or 0 if it is not there."""
     theirs = Ragged(np.arange(len(lists.values)), lists.offsets.to_numpy().astype(int)).take(owner)
     same = np.flatnonzero(true(pc.equal(lists.values.take(theirs.values), items.take(theirs.owner))))[::-1]
     places = np.zeros(len(items), np.int64)

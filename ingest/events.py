@@ -1,4 +1,4 @@
-"""Parsed rows as `events/` keeps them: in parcels, one for each file, kind and day."""
+"""Parsed rows as `events/` stores them: in record batches, each of one file, kind and day."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ALWAYS_IN_KEY = (
 
 
 def keyed(events: pa.Table) -> pa.Table:
-    """The key is made from content, so a repeated row repeats it. What was not understood has only its text."""
+    """Add a `key` that hashes each event's content, so duplicates share it. Rejected and unused rows use `origin`."""
     if events["kind"][0].as_py() in NOT_UNDERSTOOD:
         return events.append_column("key", events["origin"])
     key = hashed_together(column_or_nulls(events, name) for name in _ALWAYS_IN_KEY)
@@ -38,7 +38,7 @@ def keyed(events: pa.Table) -> pa.Table:
 
 
 def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[PackedBatch]:
-    """What a parser gave, for one file or many."""
+    """Pack a parser's output, for one file or many, into record batches labelled by file, kind and day."""
     for table in record_batches.gathered(pa.Table.from_batches([batch]) for batch in batches):
         for _, rows in record_batches.by_label(table, hashed_together([table["file"], table["kind"]])):
             labels = {name: rows[name][0].as_py() for name in ("file", "kind")}
@@ -46,11 +46,13 @@ def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[Packe
                 yield from (labels | {"payload": raw.encode()} for raw in as_list(rows["raw"].combine_chunks()))
                 continue
             rows = keyed(rows) if "search_id" in rows.column_names else rows
-            yield from (labels | {"day": day} | record_batches.wrap(some, "zstd") for day, some in by_day(rows, zone))
+            yield from (
+                labels | {"day": day} | record_batches.wrap(day_rows, "zstd") for day, day_rows in by_day(rows, zone)
+            )
 
 
 def by_day(rows: pa.Table, zone: ZoneInfo) -> Iterable[tuple[date | None, pa.Table]]:
-    """Rows of one kind. Those of a catalogue, and those with no time, have no day."""
+    """Split rows of one kind by day. Catalogue rows, and rows with no time, have no day."""
     if rows["kind"][0].as_py() not in (*TIMED, *NOT_UNDERSTOOD) or "time" not in rows.column_names:
         return [(None, rows)]
     if not rows["time"].null_count:
@@ -60,5 +62,5 @@ def by_day(rows: pa.Table, zone: ZoneInfo) -> Iterable[tuple[date | None, pa.Tab
 
 
 def with_days(stored: DataFrame, otherwise: date) -> DataFrame:
-    """Gives a day to the rejected rows that have none, so that they too leave the history window."""
+    """Give a day to the rejected and unused rows that have none, so that they too leave the history window."""
     return stored.withColumn("day", F.coalesce("day", F.when(F.col("kind") != "document", F.lit(otherwise))))

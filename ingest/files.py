@@ -1,4 +1,4 @@
-"""Which files a setting names, and whether they have changed."""
+"""The discovery of the files that a path names, with fingerprints that show whether they have changed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def discover(place: Place, lake: Place | None = None) -> dict[str, str]:
         paths = [] if tables else fs.find(root.path)
         if lake and not f"{place.url}/".startswith(f"{lake.url}/"):
             tables, paths = (
-                [p for p in some if not root.at(p).url.startswith(f"{lake.url}/")] for some in (tables, paths)
+                [p for p in listed if not root.at(p).url.startswith(f"{lake.url}/")] for listed in (tables, paths)
             )
         tables += {path.partition(DELTA_LOG)[0] for path in paths if DELTA_LOG in path and path.endswith(".json")}
         for path in tables:
@@ -51,5 +51,5 @@ def _first_bytes(path: str) -> int:
 
 
 def _is_marker(name: str) -> bool:
-    """Say whether it holds no data: a checksum, or by Hadoop's rule a name such as `_SUCCESS`."""
+    """Return whether a name is that of a checksum or, by Hadoop's rule, of a marker such as `_SUCCESS`."""
     return (name.startswith(("_", ".")) and "=" not in name) or name.endswith(CHECKSUMS)

@@ -20,13 +20,13 @@ from slatewise.infra.store import Place
 from slatewise.ingest.hashing import hashed
 
 WITHHELD = "…"
-MOST_PARTS = 5  # of an id that holds separators, such as `auth0|1234` or `Ana María Ruiz`
+MOST_PARTS = 5  # the most parts in an id that holds separators, such as `auth0|1234` or `Ana María Ruiz`
 _PART = re.compile(r"""[^\s,;|"':=&?/\\<>()\[\]{}]+""")
 _ESCAPE = re.compile(r"""\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([/"']))""")
 
 
 def _unescaped(text: str) -> str:
-    """With the escapes of JSON and of Python read, however many times the text has been quoted."""
+    """Decode the escapes of JSON and of Python, however many times the text has been quoted."""
     read = _ESCAPE.sub(lambda found: found[3] or chr(int(found[1] or found[2], 16)), text)
     return read.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
@@ -43,9 +43,11 @@ def _search_keys(events: pa.Table | pa.RecordBatch, days_later: int = 0) -> Arra
 
 @dataclass(frozen=True)
 class Forgotten:
+    """The set of forgotten users, and the filter that removes their rows."""
+
     key: str = ""
     hashes: frozenset[str] = frozenset()
-    times: int = 0  # that `forget` has run
+    times: int = 0  # how many times `forget` has run
     searches: frozenset[int] = frozenset()  # keys of their search ids, for the rows that name a search and no user
 
     @classmethod
@@ -78,25 +80,27 @@ class Forgotten:
 
     def removed_from(self, rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
         """Drop the rows of forgotten users: by `user_id`, by a name in their `raw` text, or by their search's id."""
-        gone = np.zeros(len(rows), bool)
+        drop = np.zeros(len(rows), bool)
         for name, test in (("user_id", self.__contains__), ("raw", self.named_in)):
             if name in rows.schema.names:
-                gone |= _passing(rows[name], test)
+                drop |= _passing(rows[name], test)
         if self.searches and "search_id" in rows.schema.names and rows["user_id"].null_count:
-            gone |= np.asarray(rows["user_id"].is_null()) & np.isin(_search_keys(rows), list(self.searches))
-        return rows.filter(~gone) if gone.any() else rows
+            drop |= np.asarray(rows["user_id"].is_null()) & np.isin(_search_keys(rows), list(self.searches))
+        return rows.filter(~drop) if drop.any() else rows
 
     def unless_named(self, row: str) -> str:
         """Return a rejected row's text, or a note in its place if it may name a forgotten user."""
         return WITHHELD if self.named_in(row) else row
 
     def named_in(self, row: str) -> bool:
-        """Say whether any part of a row is a forgotten id, for a row too broken to say which cell is the user."""
+        """Return whether any part of a row is a forgotten id, for a row too broken to show which cell is the user."""
         if not self.hashes:
             return False
-        pieces = set()
+        candidates = set()
         for text in {row, _unescaped(row), unquote(_unescaped(row)), html.unescape(row)}:
             parts = [part.span() for part in _PART.finditer(text)]
-            pieces |= {text[start:end] for at, (start, _) in enumerate(parts) for _, end in parts[at : at + MOST_PARTS]}
-            pieces |= {cell.strip() for cell in re.split(r'[\t,;"\r\n]+', text)}
-        return any(map(self.__contains__, pieces))
+            candidates |= {
+                text[start:end] for at, (start, _) in enumerate(parts) for _, end in parts[at : at + MOST_PARTS]
+            }
+            candidates |= {cell.strip() for cell in re.split(r'[\t,;"\r\n]+', text)}
+        return any(map(self.__contains__, candidates))

@@ -39,7 +39,7 @@ _KNOWN = {name for names in _NAMES.values() for name in names}
 
 
 def _mapping(input_format: InputFormat, columns: list[str]) -> tuple[dict[str, str], list[str]]:
-    """Ours to theirs, and the required columns that nothing resembles."""
+    """Return a mapping from our column names to the file's, and the required columns that nothing resembles."""
     free, found = {plain(column): column for column in columns}, {}
     for ours in "|".join(input_format.required + input_format.optional).split("|"):
         names = _NAMES.get(ours, [plain(ours)])
@@ -51,7 +51,7 @@ def _mapping(input_format: InputFormat, columns: list[str]) -> tuple[dict[str, s
 
 
 def guess(file: Place) -> tuple[str, dict[str, Any], list[str], list[str]]:
-    """(`logs` or a catalogue's name, its settings, the required columns not found, the file's columns)"""
+    """Return (`logs` or a catalogue's name, its settings, the required columns not found, the file's columns)."""
     rows = Records(file, Source(path=file.url), lambda cells: len(_KNOWN & set(map(plain, cells))))
     first = next(iter(rows), Block({}, [], {})).columns
     wrapped = [record for record in as_list(first["_source"]) if isinstance(record, dict)] if "_source" in first else []

@@ -15,7 +15,7 @@ from slatewise.ingest.columns import present
 
 
 def hashed(values: pa.Array | pa.ChunkedArray) -> Array:
-    """A 64-bit key for each value, made from its content; 0 for null."""
+    """Hash each value's content to a 64-bit key. A null has key 0."""
     values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     if values.null_count == len(values):
         return np.zeros(len(values), np.int64)
@@ -37,4 +37,5 @@ def hashed(values: pa.Array | pa.ChunkedArray) -> Array:
 
 
 def hashed_together(columns: Iterable[pa.Array | pa.ChunkedArray]) -> Array:
+    """Hash each row of these columns to one 64-bit key."""
     return reduce(mix, map(hashed, columns))

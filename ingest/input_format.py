@@ -1,4 +1,4 @@
-"""What a kind of input must hold, and what its rows become."""
+"""The definition of an input format, and the schemas of the rows that it is parsed into."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def declared_for(log_format: str) -> tuple[str, ...]:
     return tuple(column.name for column in SEARCH_COLUMNS if column.only_in in (None, log_format))
 
 
-# One for each row of a log. Its `kind` is `search` (a list, or the part of one from `position` on),
+# Each row of a log becomes one event. Its `kind` is `search` (a list, or the part of one from `position` on),
 # `impression` (the same, used only where no `search` has the list), `click`, `document` or `unused`.
 TIMED = ("search", "impression", "click")
 NOT_UNDERSTOOD = ("rejected", "unused")
@@ -65,6 +65,8 @@ Part = tuple[Rows, dict[str, Any]]  # some rows, and their columns as arrays or 
 
 @dataclass(frozen=True)
 class InputFormat:
+    """A kind of input: the columns that it must or may have, its parser, and the fields that the parser gives."""
+
     name: str
     fields: list[tuple[str, pa.DataType]]
     parse: Callable[[Rows], Iterable[Part]]  # a line that is in no part is not a row
@@ -73,7 +75,7 @@ class InputFormat:
     nested: bool = False  # the parser takes the columns as the file names them
 
     def names(self, source: Source) -> dict[str, str]:
-        """Our name for each column, to theirs."""
+        """Map our name for each column to the source's name for it."""
         ours = [*"|".join(self.required + self.optional).split("|"), *getattr(source, "attributes", ())]
         for name in source.columns:
             if name not in ours:
@@ -87,7 +89,7 @@ class InputFormat:
         return free | source.columns | user
 
     def check(self, source: Source, where: str, found: Iterable[str]) -> None:
-        """Stop unless the columns that were found include all that are needed."""
+        """Raise unless the columns that were found include all that are needed."""
         found, names = list(found), self.names(source)
         present = set(map(plain, found))
         for need in () if self.nested else (*self.required, *source.columns, *getattr(source, "attributes", ())):

@@ -24,7 +24,7 @@ _BULK_ACTIONS = ("index", "create", "update", "delete")
 
 
 def _mapped(rows: Rows, column: Callable[[str], Values], defaults: dict[str, tuple[str, ...]]) -> Rows:
-    """Under each of our names, the value at the first of its dotted paths that has one."""
+    """Return the rows under our column names, each with the value at the first of its dotted paths that has one."""
     log = rows.cells.source
     assert isinstance(log, Log)
     chosen = log.columns | ({"user_id": log.user} if log.user else {})

@@ -1,4 +1,4 @@
-"""One file's records as parsed rows, rejected rows, and a closing account of the file."""
+"""The parsing of one file's records into parsed rows, rejected rows and the file's statistics."""
 
 from __future__ import annotations
 
@@ -35,11 +35,13 @@ ENVELOPE = [(name, pa.string()) for name in ("kind", "file", "reason", "raw")] +
 
 @dataclass(frozen=True)
 class Parser:
+    """A parser for the files of one source."""
+
     input_format: InputFormat
     source: Source
     zone: ZoneInfo
     forgotten: Forgotten = Forgotten()
-    unfinished: tuple[Unfinished, ...] = ()  # of the files read earlier
+    unfinished: tuple[Unfinished, ...] = ()  # the unfinished last rows of files read earlier
     usual_header: list[str] | None = None
 
     @property
@@ -51,35 +53,39 @@ class Parser:
         return Records(file, self.source, lambda cells: len(wanted & set(map(plain, cells))), self.usual_header)
 
     def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
-        """Ends with a row of kind `account`, whose `raw` is JSON; a fatal error is reported there."""
+        """Yield a file's parsed and rejected rows, and then its statistics.
+
+        The statistics are a last row of kind `account`, whose `raw` is `FileStats` as JSON. A fatal error is reported
+        there, and not raised.
+        """
         tally, cells = Tally(), None
-        account = tally.account
+        stats = tally.stats
         try:
             for block in blocks:
-                columns = self._columns(block, account)
+                columns = self._columns(block, stats)
                 cells = cells or self._cells(file, columns, blocks)
                 rows = Rows(columns, np.arange(len(block.raw)), cells, dict(block.unreadable))
                 for batch in self._parsed(rows, block, tally):
                     kept = self.forgotten.removed_from(batch) if self.forgotten.hashes else batch
-                    account.kinds += Counter(forgotten=len(batch) - len(kept))
+                    stats.kinds += Counter(forgotten=len(batch) - len(kept))
                     if len(kept):
                         tally.count(kept)
                         yield kept
-                tally.pass_over(block, self.unfinished)
+                tally.end_block(block, self.unfinished)
             if not cells:
                 self._cells(file, {}, blocks)
         except BadInput as error:
-            account.error = _printable(str(error))
+            stats.error = _printable(str(error))
         if isinstance(blocks, Records) and blocks.header:
-            account.columns = list(blocks.header)
-        account.columns = list(map(_printable, account.columns))
-        yield self._batch(1, {"kind": "account", "file": file, "raw": account.model_dump_json()})
+            stats.columns = list(blocks.header)
+        stats.columns = list(map(_printable, stats.columns))
+        yield self._batch(1, {"kind": "account", "file": file, "raw": stats.model_dump_json()})
 
-    def _columns(self, block: Block, account: FileStats) -> Mapping[str, Values]:
-        """By our names. The rows of a JSON file may each spell a name their own way."""
+    def _columns(self, block: Block, stats: FileStats) -> Mapping[str, Values]:
+        """Return a block's columns under our names. The rows of a JSON file may each spell a name their own way."""
         if self.input_format.nested:
             return block.columns
-        account.columns = list(dict.fromkeys([*account.columns, *block.columns]))[:COLUMNS_KEPT]
+        stats.columns = list(dict.fromkeys([*stats.columns, *block.columns]))[:COLUMNS_KEPT]
         spelt = defaultdict(list)
         for key in block.columns:
             spelt[plain(key)].append(key)
@@ -90,7 +96,7 @@ class Parser:
         }
 
     def _cells(self, file: str, columns: Mapping[str, Values], blocks: Iterable[Block]) -> CellParser:
-        """How this file writes its values, going by its header and first rows."""
+        """Build the parser of this file's values, inferring their notation from its header and first rows."""
         cells = CellParser(file, self.source, self.zone)
         if isinstance(blocks, Records) and blocks.header:
             self.input_format.check(self.source, file, blocks.header)
@@ -105,25 +111,25 @@ class Parser:
         return cells
 
     def _parsed(self, rows: Rows, block: Block, tally: Tally) -> Iterator[pa.RecordBatch]:
-        """A batch for each kind of row, the rejected ones last."""
+        """Yield a batch for each kind of row in a block, the rejected rows last."""
         origins, file = block.origins(), rows.cells.file
 
         def envelope(kind: str, at: Array) -> dict[str, Any]:
             return {"kind": kind, "file": file, "line": at + tally.lines + 1, "origin": origins[at]}
 
-        parts = [(some.at, parsed) for some, parsed in self.input_format.parse(rows) if len(some)]
+        parts = [(subset.at, parsed) for subset, parsed in self.input_format.parse(rows) if len(subset)]
         bad, good = np.array(sorted(rows.reasons), int), np.zeros(len(rows), bool)
         times, users = np.zeros(len(rows), np.int64), dict[int, str | None]()
         for at, parsed in parts:
-            batch, good[at] = self._batch(len(at), envelope("row", at) | parsed), (sound := ~np.isin(at, bad))
+            batch, good[at] = self._batch(len(at), envelope("row", at) | parsed), (valid := ~np.isin(at, bad))
             if self.input_format.fields == EVENT:
                 times[at] = batch["time"].fill_null(0).to_numpy()
                 users |= dict(
-                    zip(at[~sound].tolist(), batch["user_id"].filter(pa.array(~sound)).to_pylist(), strict=True)
+                    zip(at[~valid].tolist(), batch["user_id"].filter(pa.array(~valid)).to_pylist(), strict=True)
                 )
-            yield batch if sound.all() else batch.filter(sound)
+            yield batch if valid.all() else batch.filter(valid)
         tally.note_gaps(good, bad)
-        dated = tally.dated(np.where((times >= EARLIEST) & (times <= rows.cells.latest), times, 0))[bad]
+        dated = tally.fill_times(np.where((times >= EARLIEST) & (times <= rows.cells.latest), times, 0))[bad]
         if len(bad):
             # A rejected row keeps its user for `forget`, and a time so that it leaves the lake with its neighbours.
             rejected = {

@@ -1,4 +1,4 @@
-"""Lines of CSV and TSV into cells, where some quotes were typed by people and escaped by nobody."""
+"""The splitting of CSV and TSV lines into cells, tolerating quotes that people typed and no writer escaped."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from collections.abc import Iterator
 
 
 def split(lines: Iterator[str], delimiter: str, width: int, quoted: bool) -> Iterator[tuple[list[str] | None, str]]:
-    """`csv.reader`, except that a stray quote costs one row at most, and in a TSV is text."""
-    again: deque[str] = deque()
+    """Yield each row's cells, or None if it is broken, and its text.
+
+    This is `csv.reader`, except that a stray quote costs one row at most, and in a TSV is text.
+    """
+    pushed_back: deque[str] = deque()
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, ""):
+        while line := pushed_back.popleft() if pushed_back else next(lines, ""):
             taken.append(line)
             yield line
 
@@ -34,7 +37,7 @@ def split(lines: Iterator[str], delimiter: str, width: int, quoted: bool) -> Ite
             cells = None
         bare = delimiter == "\t" and not quoted and '"' in taken[0] and _quote_is_text(taken, cells, width)
         if bare or cells is None:
-            again.extendleft(reversed(taken[1:]))
+            pushed_back.extendleft(reversed(taken[1:]))
             rows = reader()
             yield taken[0].rstrip("\r\n").split("\t") if bare else None, taken[0]
         else:
@@ -42,7 +45,7 @@ def split(lines: Iterator[str], delimiter: str, width: int, quoted: bool) -> Ite
 
 
 def _quote_is_text(lines: list[str], cells: list[str] | None, width: int) -> bool:
-    """Whether a TSV row's quotes were typed, rather than added by a writer that needed them."""
+    """Return whether a TSV row's quotes were typed, rather than added by a writer that needed them."""
     if cells is None or len(cells) != width:
         return True
     if len(lines) > 1:
@@ -53,7 +56,7 @@ def _quote_is_text(lines: list[str], cells: list[str] | None, width: int) -> boo
 
 
 def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Whether lines that two quotes join into one row are rows themselves.
+    """Return whether lines that two quotes join into one row are rows themselves.
 
     They are where most have all their cells, and a time or an id of the same form as the first line's, in its place.
     """

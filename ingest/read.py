@@ -1,4 +1,4 @@
-"""Parsing an input's files on the executors, and stopping if they are not fit to use."""
+"""The parsing of an input's files on the executors, and the checks that stop a run if they are unusable."""
 
 from __future__ import annotations
 
@@ -34,22 +34,25 @@ _PLACE = [("file", pa.string()), ("line", pa.int64())]
 
 @dataclass
 class Parsed:
-    cache: DataFrame  # parcels
+    """The cached result of parsing an input, and each file's statistics."""
+
+    cache: DataFrame  # packed record batches
     input_format: InputFormat
-    accounts: dict[str, FileStats]  # by file
+    file_stats: dict[str, FileStats]  # by file
 
     @property
     def packed(self) -> DataFrame:
+        """The record batches of rows, without those that hold file statistics."""
         return self.cache.where("kind != 'account'")
 
     @property
     def rows(self) -> DataFrame:
-        """Of a catalogue, or of a command's input."""
+        """The parsed rows of a catalogue or of a command's input, as ordinary Spark rows."""
         return record_batches.expand(self.cache.where("kind = 'row'"), _PLACE + self.input_format.fields)
 
     @property
     def kinds(self) -> Counter[str]:
-        return sum((account.kinds for account in self.accounts.values()), Counter())
+        return sum((stats.kinds for stats in self.file_stats.values()), Counter())
 
 
 def read(
@@ -89,17 +92,17 @@ def _parse_frame(rows: DataFrame, parser: Parser, name: str) -> DataFrame:
 def _collected(packed: DataFrame, parser: Parser, known_columns: Iterable[str] = ()) -> Parsed:
     """Run the parsing, cache its rows, and bring each file's statistics to the driver."""
     cache = packed.persist()
-    told = F.when(F.col("kind") == "account", F.col("payload"))
+    stats_json = F.when(F.col("kind") == "account", F.col("payload"))
     timed = F.when(F.col("kind").isin(*TIMED), F.col("day"))
-    accounts = {
+    file_stats = {
         file: reduce(merged, map(FileStats.model_validate_json, each)).model_copy(update={"days": sorted(days)})
-        for file, each, days in cache.groupBy("file").agg(F.collect_list(told), F.collect_set(timed)).collect()
+        for file, each, days in cache.groupBy("file").agg(F.collect_list(stats_json), F.collect_set(timed)).collect()
     }
-    parsed = Parsed(cache, parser.input_format, accounts)
+    parsed = Parsed(cache, parser.input_format, file_stats)
     try:
-        if errors := [account.error for _, account in sorted(accounts.items()) if account.error]:
+        if errors := [stats.error for _, stats in sorted(file_stats.items()) if stats.error]:
             raise BadInput(errors[0])
-        if found := [*known_columns, *(name for account in accounts.values() for name in account.columns)]:
+        if found := [*known_columns, *(name for stats in file_stats.values() for name in stats.columns)]:
             parser.input_format.check(parser.source, parser.source.path, dict.fromkeys(found))
     except BadInput:
         cache.unpersist()
@@ -108,7 +111,7 @@ def _collected(packed: DataFrame, parser: Parser, known_columns: Iterable[str] =
 
 
 def merged(left: FileStats, right: FileStats) -> FileStats:
-    """One account from those of two parts of a Delta table, or of one file as two logs read it."""
+    """Merge the statistics of two parts of a Delta table, or of one file as two logs read it."""
     added = {name: getattr(left, name) + getattr(right, name) for name in ("kinds", "reasons", "positions", "finishes")}
     either = {name: getattr(left, name) or getattr(right, name) for name in ("columns", "error")}
     wider = {"days": sorted({*left.days, *right.days}), "longest_gap": max(left.longest_gap, right.longest_gap)}
@@ -116,13 +119,13 @@ def merged(left: FileStats, right: FileStats) -> FileStats:
 
 
 def rejected(parsed: DataFrame) -> DataFrame:
-    """The rejected rows of some parcels."""
+    """Return the rejected rows of these record batches."""
     fields = [*_PLACE, ("reason", pa.string()), ("raw", pa.string())]
     return record_batches.expand(parsed.where("kind = 'rejected'"), fields)
 
 
 def reject_examples(parsed: DataFrame) -> list[dict[str, Any]]:
-    """The commonest reasons, each with its count and its first row."""
+    """Return the commonest reasons for rejection, each with its count and its first row."""
     first = F.min(F.struct("file", "line", F.substring("raw", 1, 200).alias("row")))
     reasons = rejected(parsed).groupBy("reason").agg(F.count("*").alias("rows"), first.alias("example"))
     return [row.asDict(True) for row in reasons.orderBy(F.desc("rows"), "reason").limit(20).collect()]
@@ -142,31 +145,31 @@ def check_rejects(
     path: str,
     most: float = MOST_REJECTED,
     fresh: Mapping[str, Counter[str]] | None = None,
-    is_whole: bool = True,
+    is_entire_log: bool = True,
 ) -> None:
-    """Stop if too much is rejected: of all the rows, of the new ones, of one file, or of one day.
+    """Raise if too much is rejected: of all the rows, of the new ones, of one file, or of one day.
 
     `fresh` has the kinds of each file's rows that the lake does not hold yet. By default that is all of them.
-    `is_whole` says that the lake holds no other files; otherwise, one bad row never stops the run.
+    `is_entire_log` says that the lake holds no other files; otherwise, one bad row never stops the run.
     """
     kinds, limit = parsed.kinds, f", which is over {most:.0%}" if most else ""
-    if kinds["rejected"] > max(most * kinds.total(), not is_whole):
+    if kinds["rejected"] > max(most * kinds.total(), not is_entire_log):
         raise _unusable(
             parsed.packed, f"{kinds['rejected']:,} of {kinds.total():,} rows of {path} cannot be used{limit}"
         )
-    fresh = {file: (fresh or {}).get(file, account.kinds) for file, account in parsed.accounts.items()}
+    fresh = {file: (fresh or {}).get(file, stats.kinds) for file, stats in parsed.file_stats.items()}
     new = sum(fresh.values(), Counter[str]())
     if new["rejected"] > max(1, most * new.total()):
         raise _unusable(
             parsed.packed, f"{new['rejected']:,} of {new.total():,} new rows of {path} cannot be used{limit}"
         )
-    for file, account in sorted(parsed.accounts.items()):
-        bad, (gap, line) = fresh[file]["rejected"], account.longest_gap
-        good = account.kinds.total() - account.kinds["rejected"]
-        no_row_at_all = bad > good and not account.unfinished and not account.columns and not parsed.input_format.nested
+    for file, stats in sorted(parsed.file_stats.items()):
+        bad, (gap, line) = fresh[file]["rejected"], stats.longest_gap
+        good = stats.kinds.total() - stats.kinds["rejected"]
+        no_row_at_all = bad > good and not stats.unfinished and not stats.columns and not parsed.input_format.nested
         if no_row_at_all or bad > max(1, min(good, fresh[file].total() / 2)):
             what = f"{bad:,} of {fresh[file].total():,} new rows of {file} cannot be used"
-        elif bad >= gap >= max(LEAST_GAP, good / max(len(account.days), 1) / 2):
+        elif bad >= gap >= max(LEAST_GAP, good / max(len(stats.days), 1) / 2):
             what = (
                 f"From row {line:,} of {file}, {gap:,} consecutive rows cannot be used, which is half a day's or more"
             )
@@ -176,5 +179,5 @@ def check_rejects(
 
 
 def nothing(spark: SparkSession, input_format: InputFormat) -> DataFrame:
-    """No rows, with the columns that parsing gives."""
+    """Return an empty DataFrame with the columns that parsing gives."""
     return empty(spark, from_arrow_schema(pa.schema(_PLACE + input_format.fields)))

@@ -1,4 +1,4 @@
-"""A file as blocks of rows, with whatever columns it has."""
+"""The reading of a CSV, JSON or Parquet file as blocks of rows, with whatever columns it has."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ Item = TypeVar("Item")
 
 
 class Fields(Mapping[str, Values]):
-    """Records by column. A column is made only when it is asked for."""
+    """A view of records by column. A column is built only when it is asked for."""
 
     def __init__(self, records: list[Record]) -> None:
         self.records, self.names = records, dict.fromkeys(chain.from_iterable(records))
@@ -62,18 +62,18 @@ class Fields(Mapping[str, Values]):
 
 
 def origins_of(rows: Iterable[str]) -> Array:
-    """A key for each row's text, which no setting changes."""
+    """Return each row's origin: a hash of its text, which no setting changes."""
     texts = np.array([row.rstrip("\r\n") for row in rows], object)
     return np.asarray(pd.util.hash_array(texts, categorize=False).view(np.int64))
 
 
 @dataclass(frozen=True)
 class Block:
-    """Some rows of a file."""
+    """Consecutive rows of a file, by column and as they were written."""
 
     columns: Mapping[str, Values]
-    raw: list[str] | pa.RecordBatch  # each row as it stood
-    unreadable: dict[int, str]
+    raw: list[str] | pa.RecordBatch  # each row as it was written
+    unreadable: dict[int, str]  # why a row cannot be read, by its index
 
     @classmethod
     def of_batch(cls, batch: pa.RecordBatch) -> Block:
@@ -90,12 +90,13 @@ class Block:
         return cls(Fields([{} if at in unreadable else value for at, value in enumerate(values)]), raw, unreadable)
 
     def written(self, at: int) -> str:
+        """Return one row as text: as the file has it, or as JSON if the file is not text."""
         if isinstance(self.raw, list):
             return self.raw[at].rstrip("\r\n")
         return json.dumps(self.raw.slice(at, 1).to_pylist()[0], default=str, ensure_ascii=False)
 
     def origins(self) -> Array:
-        """What tells that a row has been read before, under any file name, compression or settings."""
+        """Return a key for each row that identifies it under any file name, compression or settings."""
         if isinstance(self.raw, list):
             return origins_of(self.raw)
         cells = [values for _, values in sorted(self.columns.items()) if holds(values, *_HASHABLE)]
@@ -104,18 +105,18 @@ class Block:
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A column's name without its case, spaces or punctuation."""
+    """Return a column's name without its case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name.lower())
 
 
 @dataclass
 class Records:
-    """The rows of one file. `fit` scores a possible header row: the best one is the header."""
+    """A reader of one file's rows, in blocks. The row with the best `header_score` is taken as the header."""
 
     file: Place
     source: Source
-    fit: Callable[[list[str]], float]
-    usual_header: list[str] | None = None  # of the log's earlier files, for one that was truncated and has none
+    header_score: Callable[[list[str]], float]
+    usual_header: list[str] | None = None  # the header of the log's earlier files, for a truncated file with none
     delimiter: str | None = None
     header: list[str] | None = None
 
@@ -140,8 +141,8 @@ class Records:
             raise BadInput(f"{self.file} cannot be read to its end ({error}). Replace or remove it.") from None
 
     def _decoded(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """Rejects the odd row that has broken bytes. Raises where so many have that the encoding must be another."""
-        rows = whole = broken = 0
+        """Reject the odd row with undecodable bytes. Raise if so many have them that the encoding must be wrong."""
+        rows = decoded = broken = 0
         for block in blocks:
             rows += len(block.raw)
             for at, raw in enumerate(() if all(map(str.isascii, block.raw)) else block.raw):
@@ -149,26 +150,29 @@ class Records:
                     block.unreadable[at], broken = f"not {self.source.encoding} text", broken + 1
                     block.raw[at] = raw.encode(errors="surrogateescape").decode(errors="backslashreplace")
                 else:
-                    whole += not raw.isascii()
+                    decoded += not raw.isascii()
             yield block
-        if broken > whole and broken > min(2, rows / 20):
+        if broken > decoded and broken > min(2, rows / 20):
             raise UnicodeError
 
-    def _text(self, pieces: Iterator[str]) -> Iterator[Block]:
-        """`pieces` are lines, cut where they pass the limit."""
+    def _text(self, segments: Iterator[str]) -> Iterator[Block]:
+        """Detect a JSON array, JSON Lines or delimited text, and yield its blocks.
+
+        `segments` are the file's lines, with any that is longer than `ROW_LIMIT` cut into several.
+        """
         # A file that is truncated under its writer begins with a run of zero bytes.
-        first = next(filter(None, (piece.lstrip("\0") for piece in pieces)), "")
-        head = next(_in_blocks(chain([first], islice(pieces, HEADER_LINES - 1)), len))
+        first = next(filter(None, (segment.lstrip("\0") for segment in segments)), "")
+        head = next(_in_blocks(chain([first], islice(segments, HEADER_LINES - 1)), len))
         start = "".join(line[:80] for line in head).lstrip()
         if not start:
             return
         if _UNDECODED.match(start) and "\0" in start:  # the byte order mark of UTF-16
             raise UnicodeError
         if self.source.header is None and re.match(r"\[\s*[{\]]", start):
-            for items in _in_blocks(_array_items(chain(head, pieces), self.file), lambda item: len(item[1])):
+            for items in _in_blocks(_array_items(chain(head, segments), self.file), lambda item: len(item[1])):
                 yield Block.of_json([value for value, _ in items], [raw for _, raw in items])
             return
-        lines = _lines(chain(head, pieces))
+        lines = _lines(chain(head, segments))
         if self.source.header is None and (start[0] == "{" or ".json" in self.file.name):
             for written in _in_blocks(filterfalse(str.isspace, lines), len):
                 yield Block.of_json(list(map(_json, written)), written)
@@ -183,7 +187,7 @@ class Records:
             for at, line in enumerate(head)
             for delimiter in self.source.delimiter or "\t,;|"
         ]
-        best = max(self.fit(cells) for _, _, cells in options)
+        best = max(self.header_score(cells) for _, _, cells in options)
         if not named and best and len(head) == 1 and not head[0].endswith(("\n", "\r")):
             return  # the header may be half written
         if not named and best < 2 and any(len(cells) == len(self.usual_header or ()) > 1 for _, _, cells in options):
@@ -192,19 +196,23 @@ class Records:
             self.delimiter = max("\t,;|", key=lambda d: sum(o[1] == d and len(o[2]) == len(named) for o in options))
             self.delimiter, self.header, first, quoted = (self.source.delimiter or self.delimiter, named, 0, False)
         else:
-            at, self.delimiter, self.header = max(options, key=lambda o: (self.fit(o[2]), self.fit(o[2]) or len(o[2])))
+            at, self.delimiter, self.header = max(
+                options, key=lambda o: (self.header_score(o[2]), self.header_score(o[2]) or len(o[2]))
+            )
             first, quoted = at + 1, head[at].startswith('"')
         if _UNDECODED.search("".join(self.header)):
             raise UnicodeError
         rows = _checked(split(chain(head[first:], rest), self.delimiter, len(self.header), quoted), self.header)
-        for some in _in_blocks(rows, lambda row: len(row[1])):
-            unreadable = {at: cells for at, (cells, _) in enumerate(some) if isinstance(cells, str)}
-            columns = zip_longest(*([] if isinstance(cells, str) else cells for cells, _ in some))
-            yield Block(dict(zip(self.header, map(list, columns), strict=False)), [raw for _, raw in some], unreadable)
+        for block_rows in _in_blocks(rows, lambda row: len(row[1])):
+            unreadable = {at: cells for at, (cells, _) in enumerate(block_rows) if isinstance(cells, str)}
+            columns = zip_longest(*([] if isinstance(cells, str) else cells for cells, _ in block_rows))
+            yield Block(
+                dict(zip(self.header, map(list, columns), strict=False)), [raw for _, raw in block_rows], unreadable
+            )
 
 
 def _checked(rows: Iterable[tuple[list[str] | None, str]], header: list[str]) -> Iterator[tuple[list[str] | str, str]]:
-    """Each row's cells, or why it cannot be read. Blank rows and repeats of the header are left out."""
+    """Yield each row's cells, or why it cannot be read, and its text. Skip blank rows and repeats of the header."""
     names = list(map(plain, header))
     for cells, raw in rows:
         if len(raw) > ROW_LIMIT:
@@ -218,7 +226,7 @@ def _checked(rows: Iterable[tuple[list[str] | None, str]], header: list[str]) ->
 
 
 def _parquet(file: pyarrow.parquet.ParquetFile) -> Iterator[pa.RecordBatch]:
-    """Spark and Hive write instants as INT96, which pyarrow hands over with no zone."""
+    """Yield a Parquet file's batches. INT96 times, which Spark and Hive write and pyarrow gives no zone, are UTC."""
     instants = {column.path for column in file.schema if column.physical_type == "INT96"}
     for batch in file.iter_batches(BLOCK_ROWS):
         named = zip(batch.schema.names, batch.columns, strict=True)
@@ -240,13 +248,13 @@ def _json(line: str) -> Any:
         return Reject("not valid JSON")
 
 
-def _lines(pieces: Iterable[str]) -> Iterator[str]:
-    """Of a line that is past the limit, only the first piece."""
+def _lines(segments: Iterable[str]) -> Iterator[str]:
+    """Yield the lines, keeping only the first segment of one that is longer than `ROW_LIMIT`."""
     cut = False
-    for piece in pieces:
+    for segment in segments:
         if not cut:
-            yield piece
-        cut = len(piece) > ROW_LIMIT and piece[-1] not in "\r\n"
+            yield segment
+        cut = len(segment) > ROW_LIMIT and segment[-1] not in "\r\n"
 
 
 def _in_blocks(rows: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -260,9 +268,9 @@ def _in_blocks(rows: Iterable[Item], size: Callable[[Item], int]) -> Iterator[li
         yield held
 
 
-def _array_items(pieces: Iterable[str], file: Place) -> Iterator[tuple[Any, str]]:
-    """Each item of one JSON array, and its text. Little more than the longest row is held at a time."""
-    chunks, decode = map("".join, _in_blocks(pieces, len)), json.JSONDecoder().raw_decode
+def _array_items(segments: Iterable[str], file: Place) -> Iterator[tuple[Any, str]]:
+    """Yield each item of one JSON array, and its text. Little more than the longest row is held at a time."""
+    chunks, decode = map("".join, _in_blocks(segments, len)), json.JSONDecoder().raw_decode
     text, at, expected, count = "", 0, "[", 0
 
     def skip_space() -> str:

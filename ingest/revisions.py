@@ -1,4 +1,4 @@
-"""What becomes of stored events when log files change, or turn up again under another name.
+"""The reconciling of stored events with log files that have changed, or have reappeared under another name.
 
 A stored row is dropped in three cases. It has just been read again, from whatever file. Or its own file has a new
 version that covers its time and has edited it out: it stood between two rows that are still there, or a row of the same
@@ -32,7 +32,7 @@ from slatewise.ingest.input_format import NOT_UNDERSTOOD, TIMED
 MOST_LOST, LEAST_LOST = 0.2, 5  # a share of a day's rows; a number of rows
 STRAGGLERS = 5  # old rows that may come again at the head of a rotated file without saying what period it covers
 # Two versions of one row have the same second and position, and the same search id or the same user and query.
-_LIKENESS = ("by_id", "by_user")
+_MATCH_KEYS = ("by_id", "by_user")
 _ROWS = (
     "file string, kind string, day date, batch_id long, at int, line long, time long, reason string, key long,"
     " origin long, by_id long, by_user long, identified boolean"
@@ -53,12 +53,13 @@ class Changes:
 
 @dataclass
 class Revision:
+    """The effect of newly read rows on the stored events."""
+
     fresh: defaultdict[str, Counter[str]]  # by file, the kinds of the rows that the lake did not hold
-    days: set[date] = field(default_factory=set)  # whose searches or clicks change
-    remaining: dict[str, FileStats] = field(
-        default_factory=dict
-    )  # what stays of each stored file that must be rewritten
-    packed: DataFrame | None = None  # of those rows
+    days: set[date] = field(default_factory=set)  # the days whose searches or clicks change
+    # The statistics of the rows that stay, for each stored file that must be rewritten.
+    remaining: dict[str, FileStats] = field(default_factory=dict)
+    packed: DataFrame | None = None  # the record batches of those rows
 
 
 def _with_ids(stored: DataFrame) -> DataFrame:
@@ -85,12 +86,16 @@ def _rows(stored: DataFrame) -> DataFrame:
     return _with_ids(stored).mapInArrow(expand, _ROWS).withColumn("used", ~F.col("kind").isin(*NOT_UNDERSTOOD))
 
 
-def _holds(condition: Column) -> Column:
+def _is_true(condition: Column) -> Column:
     return F.coalesce(condition, F.lit(False))
 
 
 def _matched(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
-    """Adds `same`: a new row has its content; `again`: it has been read again; `anchor`: from its own file."""
+    """Flag the stored rows that match new ones.
+
+    `same`: a new row has its content. `again`: it has been read again. `anchor`: it has been read again from its own
+    file.
+    """
     ids = ["key", *["origin"] * changes.other_settings]
     for name in ids:
         old = old.join(new.groupBy(name).agg(F.collect_set("file").alias(f"files_by_{name}")), name, "left")
@@ -105,13 +110,16 @@ def _matched(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
 
 
 def _edited(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
-    """Adds `dropped`: the file's new version has edited it out; `lost`: and put nothing in its place."""
+    """Flag as `dropped` the rows that their file's new version edited out, and as `lost` those with no replacement.
+
+    A stored row has a `twin` if one of the file's new rows is another version of it.
+    """
     line, time, used, missing = F.col("line"), F.col("time"), F.col("used"), ~F.col("again")
     new = new.where(used & F.col("file").isin(changes.revised))
-    for name in _LIKENESS:
+    for name in _MATCH_KEYS:
         added = new.where("fresh").select("file", name, F.lit(True).alias(f"twin_{name}")).distinct()
         old = old.join(added, ["file", name], "left")
-    old = old.withColumn("twin", used & _holds(F.coalesce(*(f"twin_{name}" for name in _LIKENESS))))
+    old = old.withColumn("twin", used & _is_true(F.coalesce(*(f"twin_{name}" for name in _MATCH_KEYS))))
     before = (
         old.where(used)
         .groupBy("file")
@@ -154,8 +162,8 @@ def _edited(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
     doubtful |= among_stragglers & (F.col("ends") <= F.col("ended")) & (F.col("kept") > STRAGGLERS)
     return old.join(after, "file", "left").withColumns(
         {
-            "dropped": _holds(missing & covered & replaced),
-            "lost": _holds(missing & covered & used & ~forced & (doubtful | (replaced & ~F.col("twin")))),
+            "dropped": _is_true(missing & covered & replaced),
+            "lost": _is_true(missing & covered & used & ~forced & (doubtful | (replaced & ~F.col("twin")))),
         }
     )
 
@@ -171,7 +179,7 @@ def _superseded(old: DataFrame, new: DataFrame, changes: Changes) -> DataFrame:
     found = F.when(F.col("identified") & F.col("used"), (twin | F.col("again")).cast("int"))
     most = F.avg(found).over(Window.partitionBy("file", "day")) > 0.5
     joined = old.join(by_id, "by_id", "left").join(by_user, "by_user", "left")
-    return joined.withColumn("dropped", F.col("dropped") | _holds(twin & most))
+    return joined.withColumn("dropped", F.col("dropped") | _is_true(twin & most))
 
 
 def _check_losses(outcomes: list[Row]) -> None:
@@ -179,10 +187,10 @@ def _check_losses(outcomes: list[Row]) -> None:
     for row in outcomes:
         held[row.file, row.day] += row.rows * (row.kind not in NOT_UNDERSTOOD)
         lost[row.file, row.day] += row.lost
-    much = Counter[str]()
+    heavy_losses = Counter[str]()
     for (file, day), count in lost.items():
-        much[file] += count * (count > MOST_LOST * held[file, day])
-    for file, count in much.most_common(1):
+        heavy_losses[file] += count * (count > MOST_LOST * held[file, day])
+    for file, count in heavy_losses.most_common(1):
         if count >= LEAST_LOST:
             raise BadInput(
                 f"{file} has changed, and {count:,} rows that it held for the period that it still covers are gone. If"
@@ -193,11 +201,11 @@ def _check_losses(outcomes: list[Row]) -> None:
 
 def _taken(stored: DataFrame, rows: DataFrame) -> DataFrame:
     def take(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
-        for packed_batch, whole in record_batches.each(batches):
+        for packed_batch, batch_rows in record_batches.each(batches):
             yield (
                 packed_batch
-                if len(packed_batch["at"]) == len(whole)
-                else packed_batch | record_batches.wrap(whole.take(packed_batch["at"]), "zstd")
+                if len(packed_batch["at"]) == len(batch_rows)
+                else packed_batch | record_batches.wrap(batch_rows.take(packed_batch["at"]), "zstd")
             )
 
     chosen = rows.groupBy("batch_id").agg(F.sort_array(F.collect_set("at")).alias("at"))
@@ -239,10 +247,10 @@ def revise(stored: DataFrame, arrived: DataFrame, changes: Changes, keep: Callab
     for row in outcomes:
         revision.days |= {row.day} if row.differ and row.kind in TIMED else set()
         if row.stay and row.file in rewritten:
-            account = revision.remaining[row.file]
-            account.kinds[row.kind] += row.stay
-            account.reasons += Counter({row.reason: row.stay * (row.kind == "rejected")})
-            account.days = sorted({*account.days, *[row.day] * (row.kind in TIMED)})
-    if staying := [file for file, account in revision.remaining.items() if account.kinds]:
+            stats = revision.remaining[row.file]
+            stats.kinds[row.kind] += row.stay
+            stats.reasons += Counter({row.reason: row.stay * (row.kind == "rejected")})
+            stats.days = sorted({*stats.days, *[row.day] * (row.kind in TIMED)})
+    if staying := [file for file, stats in revision.remaining.items() if stats.kinds]:
         revision.packed = _taken(stored, old.where(stays & F.col("file").isin(staying)))
     return revision

@@ -27,6 +27,8 @@ _INSTANT = pa.timestamp("us", "UTC")
 
 @dataclass(frozen=True)
 class Rows:
+    """Some of a block's rows, by column. A conversion that fails rejects the row, by adding to `reasons`."""
+
     columns: Mapping[str, Values]
     at: Array  # each row's place in its block
     cells: CellParser
@@ -39,6 +41,7 @@ class Rows:
         return self.columns[name] if name in self.columns else pa.nulls(len(self))
 
     def having(self, **more: Values) -> Rows:
+        """Return the same rows with these columns added or replaced."""
         return replace(self, columns={**self.columns, **more})
 
     def where(self, keep: Array) -> Rows:
@@ -52,7 +55,7 @@ class Rows:
             self.reasons.setdefault(at, reason)
 
     def convert(self, values: list[Any], convert: Callable[[Any], Any], index: Array | None = None) -> list[Any]:
-        """Each value converted, or None for one that is rejected. `index` says which of them each row holds."""
+        """Convert each value, giving None for one that is rejected. `index` says which value each row holds."""
         converted = []
         refused: dict[str, list[int]] = {}
         for at, value in enumerate(values):
@@ -66,6 +69,7 @@ class Rows:
         return converted
 
     def each(self, name: str, convert: Callable[[Any], Any], kind: pa.DataType) -> pa.Array:
+        """Convert a column with a function of one value, called once for each distinct value where possible."""
         values = typed(self[name])
         if isinstance(values, list) or holds(values, pa.types.is_nested):
             return pa.array(self.convert(columns.as_list(values), convert), kind)
@@ -134,7 +138,7 @@ class Rows:
         return found
 
     def items(self, name: str) -> tuple[Rows, Array]:
-        """A row for each item of these lists, and the row that it came from."""
+        """Explode a column of lists: return a row for each item, and the row that each came from."""
         found = columns.flattened(self[name]) or columns.flattened(
             self.convert(columns.as_list(self[name]), lambda value: self.cells.items(value, name))
         )

@@ -12,13 +12,13 @@ from slatewise.infra import record_batches
 
 
 def content_digest(rows: DataFrame) -> Any:
-    """An aggregate that depends on the rows' content and not on their order."""
+    """Return an aggregate expression that hashes the rows' content, whatever their order."""
     columns = [F.to_json(name) if kind.startswith("map") else F.col(name) for name, kind in rows.dtypes]
     return F.sum(F.shiftright(F.xxhash64(*columns), 24).cast("decimal(38,0)")) % (1 << 62)
 
 
 def row_counts(events: DataFrame) -> dict[str, int]:
-    """Rows read are always those kept, plus duplicates, plus those rejected."""
+    """Count the rows read, which always equal those kept, plus duplicates, plus those rejected."""
     good = F.col("kind") != "rejected"
     read, rejected, kept, unused = (
         record_batches.expand(events, [("kind", pa.string()), ("key", pa.int64())])
@@ -42,6 +42,8 @@ def row_counts(events: DataFrame) -> dict[str, int]:
 def understood(
     searches: DataFrame, clicks: DataFrame, documents: DataFrame | None, entities: DataFrame | None
 ) -> dict[str, Any]:
+    """Count the users, days, searches and clicks, for `validate` to show."""
+
     def counts(rows: DataFrame, **conditions: str) -> dict[str, int]:
         return (
             rows.agg(*(F.count_if(F.expr(test)).alias(name) for name, test in conditions.items())).collect()[0].asDict()

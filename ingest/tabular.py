@@ -26,6 +26,7 @@ def is_one_of(actions: pa.Array, names: list[str]) -> pa.Array:
 
 
 def grades(actions: pa.Array, log: Any) -> pa.Array:
+    """Return each action's relevance grade: 3 for a purchase, 2 for a cart, and otherwise 1."""
     assert isinstance(log, Log)
     return pc.if_else(
         is_one_of(actions, log.purchase_actions), 3, pc.if_else(is_one_of(actions, log.cart_actions), 2, 1)
@@ -44,6 +45,7 @@ def _clicks(rows: Rows) -> pa.StructArray:
 
 
 def event(kind: str, rows: Rows) -> dict[str, Any]:
+    """Parse the columns that every timed event has."""
     return {
         "kind": kind,
         "user_id": rows.identifier("user_id"),
@@ -54,26 +56,28 @@ def event(kind: str, rows: Rows) -> dict[str, Any]:
     }
 
 
-def _carried(rows: Rows, results: pa.ListArray, panel: pa.ListArray) -> pa.ListArray:
-    """The clicks on a search's own row: each an object, or the id of a result or of an entity in the panel."""
+def _inline_clicks(rows: Rows, results: pa.ListArray, panel: pa.ListArray) -> pa.ListArray:
+    """Parse the clicks on a search's own row: each an object, or the id of a result or of an entity in the panel."""
     if columns.holds(given := columns.typed(rows["clicks"]), pa.types.is_string):
         # A cell that is one of the results is not split, whatever it holds.
-        whole = columns.place_among(given, np.arange(len(rows)), results).tolist()
-        rows = rows.having(clicks=[[v] if one else v for v, one in zip(columns.as_list(given), whole, strict=True)])
+        is_result = columns.place_among(given, np.arange(len(rows)), results).tolist()
+        rows = rows.having(clicks=[[v] if one else v for v, one in zip(columns.as_list(given), is_result, strict=True)])
     items, owner = rows.items("clicks")
     objects = columns.are_objects(items["clicks"])
     ids = columns.spread(items.where(~objects).identifier("clicks"), np.flatnonzero(~objects), len(items))
     in_panel = (columns.place_among(ids, owner, panel) > 0) & (columns.place_among(ids, owner, results) == 0)
-    told = {name: columns.field(items["clicks"], name) for name, _ in CLICK}
-    told["doc_id"] = columns.coalesce(told["doc_id"], pc.if_else(in_panel, None, ids))
-    told["entity_id"] = columns.coalesce(told["entity_id"], pc.if_else(in_panel, ids, None))
+    fields = {name: columns.field(items["clicks"], name) for name, _ in CLICK}
+    fields["doc_id"] = columns.coalesce(fields["doc_id"], pc.if_else(in_panel, None, ids))
+    fields["entity_id"] = columns.coalesce(fields["entity_id"], pc.if_else(in_panel, ids, None))
     made = objects | present(ids)
-    return columns.listed(_clicks(replace(items, columns=told).where(made)), owner[made], len(rows), null_if_empty=True)
+    return columns.listed(
+        _clicks(replace(items, columns=fields).where(made)), owner[made], len(rows), null_if_empty=True
+    )
 
 
 def _searches(rows: Rows) -> Iterator[Part]:
     search = event("search", rows) | {"results": rows.ids("results"), "position": rows.position()}
-    yield rows, search | {"clicks": _carried(rows, search["results"], search["entities"])}
+    yield rows, search | {"clicks": _inline_clicks(rows, search["results"], search["entities"])}
 
 
 def click_events(rows: Rows) -> Iterator[Part]:
@@ -81,6 +85,7 @@ def click_events(rows: Rows) -> Iterator[Part]:
 
 
 def one_result(rows: Rows) -> dict[str, Any]:
+    """Parse each row's `doc_id` as a result list of one document, at the row's position."""
     doc = rows.identifier("doc_id")
     results = columns.listed(doc.drop_null(), np.flatnonzero(present(doc)), len(rows))
     return {"results": results, "position": rows.position()}
@@ -99,9 +104,9 @@ def _results(rows: Rows) -> Iterator[Part]:
 def _requests(rows: Rows) -> Iterator[Part]:
     request = rows.identifier("request_id")
     rows.reject(~present(request), "no request_id")
-    asked = {"request_id": request, "user_id": rows.identifier("user_id"), "time": rows.instant()}
-    asked |= {column.name: rows.declared(column) for column in REQUEST_COLUMNS}
-    yield rows, asked | {"query": rows.query().fill_null(""), "results": rows.ids("results")}
+    fields = {"request_id": request, "user_id": rows.identifier("user_id"), "time": rows.instant()}
+    fields |= {column.name: rows.declared(column) for column in REQUEST_COLUMNS}
+    yield rows, fields | {"query": rows.query().fill_null(""), "results": rows.ids("results")}
 
 
 def _queries(rows: Rows) -> Iterator[Part]:

@@ -1,4 +1,4 @@
-"""Which days of a log are whole, going by their counts."""
+"""The detection of days whose log is incomplete, from their counts of searches and clicks."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ FOR_GOOD = "if traffic has changed for good, set traffic.usual_from"
 
 
 def _far_below(count: int, expected: float, share: float) -> bool:
-    """Under this share of what is expected, and by more than chance."""
+    """Return whether a count is under this share of what is expected, and by more than chance."""
     return count < min(share * expected, expected - 3 * sqrt(expected))
 
 
 def faulty_days(days: dict[date, Day], traffic: Traffic) -> dict[date, str]:
-    """The days that lack most of their searches or most of their clicks, and which of the two.
+    """Return the days that lack most of their searches (`THIN`) or most of their clicks (`CLICKLESS`).
 
-    What is usual is taken from sound days alone, so that no outage becomes usual by lasting.
+    The baseline is taken from healthy days alone, so that a long outage never becomes the norm.
     """
-    sound: list[Day] = []
+    healthy: list[Day] = []
     faults, restart = {}, traffic.usual_from
     for day, counts in sorted(days.items()):
         if restart and day >= restart:
-            sound, restart = [], None
-        usual = sound[-USUAL_DAYS:]
+            healthy, restart = [], None
+        usual = healthy[-USUAL_DAYS:]
         volume = median(each.volume for each in usual) if usual else 0
         rates = [each.clicks / each.volume for each in usual if each.volume >= FEW_SEARCHES / 3]
         # A quiet weekend is no fault, and one or two days may themselves be a flood.
@@ -44,36 +44,36 @@ def faulty_days(days: dict[date, Day], traffic: Traffic) -> dict[date, str]:
         elif rates and _far_below(counts.clicks, median(rates) * counts.volume, 1 / 3):
             faults[day] = CLICKLESS
         elif not traffic.excludes(day):
-            sound.append(counts)
+            healthy.append(counts)
     return faults
 
 
 def excluded_days(days: dict[date, Day], traffic: Traffic) -> list[date]:
-    """The days that nothing learns from."""
+    """Return the days that no model learns from: those that the settings exclude, and those that lack clicks."""
     faults = faulty_days(days, traffic)
     return [day for day in sorted(days) if traffic.excludes(day) or faults.get(day) == CLICKLESS]
 
 
 def last_ordinary_day(days: dict[date, Day], traffic: Traffic) -> date:
-    """Where the history window ends. A few rows with a later date do not move it."""
+    """Return the last day of the history window. A few rows with a later date do not move it."""
     faults = faulty_days(days, traffic)
     return max((day for day in days if faults.get(day) != THIN), default=max(days, default=date.min))
 
 
 def night_of(days: dict[date, Day], traffic: Traffic, zone: ZoneInfo, live: date | None) -> int:
-    """Return the end of the newest day of the log that has ended; of today, if there is no other.
+    """Return a night's cutoff: the end of the newest day of the log that has ended; of today, if there is no other.
 
-    A thin day counts, for the gate to refuse, only if it follows on from the log and no sound day is waiting to go
-    live. Rows that ran past midnight, there or in UTC, make no day.
+    A thin day counts, for the gate to refuse, only if it follows on from the log and no healthy day is waiting to go
+    live. Rows that ran past midnight, in `zone` or in UTC, make no day.
     """
     faults, today = faulty_days(days, traffic), datetime.now(zone).date()
-    sound = [day for day in days if faults.get(day) != THIN]
+    healthy = [day for day in days if faults.get(day) != THIN]
 
     def is_outage(day: date) -> bool:
         ahead_of_utc = max(zone.utcoffset(datetime.combine(day, time())) or timedelta(), timedelta())
         spilled = days[day].last < clock.midnight(day, zone) + SPILL_OVER + ahead_of_utc.seconds * SECOND
         return bool(days[day].volume) and not spilled and day - timedelta(1) in days and day < today
 
-    if live and not any(live < day < today for day in sound):
-        sound += filter(is_outage, days.keys() - sound)
-    return clock.default_until(sorted(sound or days), zone)
+    if live and not any(live < day < today for day in healthy):
+        healthy += filter(is_outage, days.keys() - healthy)
+    return clock.default_until(sorted(healthy or days), zone)

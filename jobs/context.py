@@ -1,4 +1,4 @@
-"""What every job is handed: the settings, the lake, and Spark once it is needed."""
+"""The context that every job is given."""
 
 from __future__ import annotations
 
@@ -23,10 +23,13 @@ JOBS = ("ingest", "featurize", "train", "score", "evaluate", "publish")
 
 
 def say(message: str) -> None:
+    """Print a progress message to standard error."""
     print(message, file=sys.stderr, flush=True)
 
 
 class Context:
+    """The settings, the lake, and a Spark session that starts when it is first needed."""
+
     def __init__(self, settings: Settings, spark: SparkSession | None = None) -> None:
         self.settings, self.zone, self.lake = settings, settings.zone, Lake(settings)
         self.ledger_file, self.plan_file = self.lake / "state/ledger.json", self.lake / "features/plan.json"
@@ -72,7 +75,7 @@ class Context:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """For a command that reads the lake while a night may be publishing."""
+        """Keep the lake's data from deletion while a command reads it, since a night may be publishing."""
         with self.lake.reading(), self.caches:
             yield
 
@@ -88,6 +91,7 @@ class Context:
         self.drop_checkpoints()
 
     def plan_for(self, job: str) -> Plan:
+        """Return the current plan. Raise unless the job before `job` has finished."""
         plan, earlier = Plan.load(self.plan_file), JOBS[JOBS.index(job) - 1]
         if not plan or earlier not in plan.done:
             raise BadInput(f"There is nothing to {job} yet. Run `slatewise {earlier}` first, or `slatewise nightly`.")

@@ -1,4 +1,4 @@
-"""`demo`: a simulated shop, one night, and one query as two people get it."""
+"""`demo`: one night on a simulated shop, and one query as it is ranked for two users."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ UNTIL = click.option("--until", metavar="TIME", help="With everything before thi
 
 
 class RankerOption(click.Option):
-    """Lists the registry's rankers in its help, which spares every other command the import."""
+    """An option that imports the rankers only to list them in its help, which spares other commands the import."""
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         from slatewise.scoring.rankers import RANKERS

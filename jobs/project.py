@@ -184,6 +184,7 @@ class Project:
             return job(self.context, *arguments)
 
     def _cutoff(self, date: Date | str | None, until: datetime | str | None) -> int | None:
+        """Return the instant that `date` or `until` names, or None if neither is given."""
         from slatewise.ingest.cells import CellParser, Reject
 
         if date and until:
@@ -197,12 +198,12 @@ class Project:
                 f"{date or until}: write a day such as 2026-03-04, or a time such as 2026-03-04T10:00:00Z."
             ) from None
 
-    def _answer(self, asked: Frame, answer: Callable[[Context, DataFrame], Answers], columns: list[str]) -> Frame:
+    def _answer(self, frame: Frame, answer: Callable[[Context, DataFrame], Answers], columns: list[str]) -> Frame:
         from slatewise.infra import handover
 
         with self.context.reading():
-            rows, _ = answer(self.context, handover.take(asked, self.spark))
-            return handover.give(rows, columns, like=asked)  # type: ignore[no-any-return]
+            rows, _ = answer(self.context, handover.take(frame, self.spark))
+            return handover.give(rows, columns, like=frame)  # type: ignore[no-any-return]
 
     def _answer_file(
         self, source: str, target: str, answer: Callable[[Context, str], Answers], columns: list[str]

@@ -1,4 +1,4 @@
-"""`abtest`: the arms of a live test, from what has been ingested."""
+"""`abtest`: the comparison of a live test's arms, from what has been ingested."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`rerank` and `recommend`: the live release, asked about the rows of a file or of a DataFrame."""
+"""`rerank` and `recommend`: the live release applied to the rows of a file or of a DataFrame."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from slatewise.scoring import entity_tables, rerank
 from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import SHARED_CLICK_STATS, Model
 
-Answers = tuple[DataFrame, int]  # with the `file` and `line` of each question, and their number
+Answers = tuple[DataFrame, int]  # the output rows, each with its input's `file` and `line`, and their number
 
 
 def _read(run: Context, input_format: InputFormat, asked: str | DataFrame) -> tuple[DataFrame, int]:
@@ -33,11 +33,13 @@ def _read(run: Context, input_format: InputFormat, asked: str | DataFrame) -> tu
 
 
 def live_model(run: Context, shared: bool = False) -> tuple[Plan, Model]:
+    """Return the live release's plan and model. With `shared`, the model leaves out rare queries."""
     plan = run.plan_of(Releases(run.lake).require_live().release)
     return plan, Model.of(run.models(plan.release), run.settings, shared=shared, panel=plan.facts.panel)
 
 
 def ranked(run: Context, asked: str | DataFrame, ranker: str = "slate", as_exported: bool = False) -> Answers:
+    """Re-rank the requests of a path or DataFrame with the live release."""
     plan, model = live_model(run, as_exported)
     if ranker not in RANKERS:
         raise BadInput(f"There is no ranker '{ranker}'; did you mean '{nearest(ranker, list(RANKERS))}'?")
@@ -49,13 +51,14 @@ def ranked(run: Context, asked: str | DataFrame, ranker: str = "slate", as_expor
     rows, count = _read(run, tabular.REQUESTS, asked)
     if ranker == "logged" or not plan.has_ranking:
         return rerank.as_given(rows), count
-    days, until, chosen = (ledger := run.ledger()).days, ledger.until, run.settings.traffic
-    start = chosen.window_start(traffic.last_ordinary_day(days, chosen))
-    pipeline = pipelines.open_window(run, start, until, traffic.excluded_days(days, chosen))
+    days, until, traffic_settings = (ledger := run.ledger()).days, ledger.until, run.settings.traffic
+    start = traffic_settings.window_start(traffic.last_ordinary_day(days, traffic_settings))
+    pipeline = pipelines.open_window(run, start, until, traffic.excluded_days(days, traffic_settings))
     return rerank.ranked(pipeline, rows, count, rerank.Reranker(model, ranker)), count
 
 
 def recommended(run: Context, asked: str | DataFrame, top: int = 10, as_exported: bool = False) -> Answers:
+    """Recommend entities for the queries of a path or DataFrame with the live release."""
     plan, model = live_model(run, as_exported)
     if not plan.entities:
         raise BadInput(f"{plan.release} has no entities. {plan.notes['entities']}")

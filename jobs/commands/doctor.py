@@ -1,4 +1,4 @@
-"""`doctor`: whether a night can run on this machine."""
+"""`doctor`: a check that a night can run on this machine."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ PACKAGES = ("slatewise", "pyspark", "deltalake", "numpy", "petastorm", "pyarrow"
 
 
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[str]:
+    """Run each check, and yield a line about it."""
     yield (
         f"Python    {platform.python_version()}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB"
     )

@@ -37,22 +37,22 @@ def _write(run: Context, kind: str, live: Release, folder: Path, options: Option
 
 
 def export(run: Context, kind: str, out: Path, options: Options) -> list[Path]:
-    """The files are made aside and then moved in, replacing those of an earlier export of this kind."""
+    """Write an export to a temporary folder, then move its files into `out` in place of the last of its kind."""
     if out.is_file():
         raise BadInput(f"--out {out} is a file. Name a folder.")
     with run.reading():
         live, marker = Releases(run.lake).require_live(), out / f"{MARKER}-{kind}"
         out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out) as made:
-            _write(run, kind, live, Path(made), options)
+        with tempfile.TemporaryDirectory(dir=out) as staging:
+            _write(run, kind, live, Path(staging), options)
             earlier = marker.read_text().split() if marker.exists() else []
-            names = sorted(path.name for path in Path(made).iterdir())
+            names = sorted(path.name for path in Path(staging).iterdir())
             if clash := next((name for name in names if (out / name).exists() and name not in earlier), None):
                 raise BadInput(f"{out / clash} exists and is not from an earlier export. Choose another --out.")
             marker.write_text("\n".join({*earlier, *names}))
             for name in earlier:
                 shutil.rmtree(out / name) if (out / name).is_dir() else (out / name).unlink(missing_ok=True)
             for name in names:
-                Path(made, name).rename(out / name)
+                Path(staging, name).rename(out / name)
             marker.write_text("\n".join(names))
     return [out / name for name in names]

@@ -20,6 +20,7 @@ from slatewise.scoring.release import SHARED_CLICK_STATS, Model
 
 
 def scorer(run: Context, out: Path) -> None:
+    """Export the scorer, first computing the release's shared click statistics if it has none."""
     plan, model = live_model(run, shared=True)
     if plan.has_ranking and not model.weights(SHARED_CLICK_STATS).exists():
         with writing(run):
@@ -28,14 +29,15 @@ def scorer(run: Context, out: Path) -> None:
 
 
 def judgments(run: Context, kind: str, out: Path) -> None:
+    """Export the test period's searches as TREC or LETOR files."""
     plan, _ = live_model(run)
     if not plan.has_ranking:
         raise BadInput(f"{plan.release} has no ranking to export. {plan.notes['ranking']}")
     model = Model.of(run.models(plan.release), run.settings, judged=True)
     lines = run.keep(judgment_lines.lines(pipelines.open_for(run, plan), plan, model, kind))
     for name in judgment_lines.FILES[kind]:
-        some, file = lines.where(F.col("file") == name), run.place(str(out.resolve() / name))
-        outputs.write_lines(some, some.count(), ["search_key", "place"], F.col("line"), file)
+        file_lines, file = lines.where(F.col("file") == name), run.place(str(out.resolve() / name))
+        outputs.write_lines(file_lines, file_lines.count(), ["search_key", "place"], F.col("line"), file)
     if kind == "letor":
         (out / "feature_names.txt").write_text(
             "".join(f"{at} {name}\n" for at, name in enumerate(model().ranking.choices.features, 1))

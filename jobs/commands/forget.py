@@ -1,4 +1,4 @@
-"""`forget`: erasing users. It works from their keyed hashes, so the next job can finish it after a crash."""
+"""`forget`: the erasure of users. It works from their keyed hashes, so the next job can finish it after a crash."""
 
 from __future__ import annotations
 
@@ -67,6 +67,7 @@ def _count(run: Context) -> int:
 
 
 def erase(run: Context) -> int:
+    """Remove every forgotten user from the lake, and return the number of logged rows that were erased."""
     forgotten, ledger, releases = Forgotten.load(run.forgotten_file), run.ledger(), Releases(run.lake)
     run.drop_training_rows()
     for name in FEATURE_FILES:
@@ -78,56 +79,60 @@ def erase(run: Context) -> int:
     ledger.mark_dirty(ledger.days)
     ledger.stale.add("rejected")
     ingest.rebuild(run, ledger)
-    typed = run.keep(_typed_by(run))
+    logged = run.keep(_logged_queries(run))
     for release in (release for release in releases.all if release.versions):
-        _erase_from_models(run, run.models(release.release), typed)
-        _erase_from_tables(run, releases, release, forgotten, typed)
+        _erase_from_models(run, run.models(release.release), logged)
+        _erase_from_tables(run, releases, release, forgotten, logged)
     if releases.all:
         releases.commit(run.spark)
     releases.repair(lambda: run.spark)
-    _erase_from_reports(run, typed)
+    _erase_from_reports(run, logged)
     publish.tidy(run, releases, None, InUse(set(), {}))
     run.forgetting.remove()
     return before - _count(run)
 
 
-def _typed_by(run: Context) -> DataFrame:
-    """(query, common) for each query still in the log; `common` if enough people typed it for it to be shared."""
+def _logged_queries(run: Context) -> DataFrame:
+    """Return (query, common) for each query still in the log; `common` if enough people typed it to share it."""
     searches, clicks = (run.read(f"clean/{name}").select("user_id", "query") for name in ("searches", "clicks"))
     people = entity_tables.typed_by(searches.union(clicks).fillna({"query": ""}))
     return people.select("query", (F.col("people") >= run.settings.min_users).alias("common"))
 
 
-def _standing(run: Context, queries: list[str], typed: DataFrame) -> dict[str, bool]:
-    """Whether each of these queries is common. One that nobody in the log has typed is left out."""
+def _are_common(run: Context, queries: list[str], logged: DataFrame) -> dict[str, bool]:
+    """Return whether each of these queries is common. One that nobody in the log has typed is left out."""
     asked = run.spark.createDataFrame(pa.table({"query": pa.array(queries, pa.string())}))
-    found = typed.join(asked, "query", "left_semi").toArrow()
+    found = logged.join(asked, "query", "left_semi").toArrow()
     return dict(zip(found["query"].to_pylist(), found["common"].to_pylist(), strict=True))
 
 
-def _erase_from_models(run: Context, folder: Place, typed: DataFrame) -> None:
-    """A release keeps queries for entity recall, and its words for a warm start, which `forget` rules out."""
+def _erase_from_models(run: Context, folder: Place, logged: DataFrame) -> None:
+    """Erase the words and the forgotten users' queries from a release's model files.
+
+    A release keeps queries for entity recall, and its words for a warm start, which `forget` rules out.
+    """
     files = LoadedArtefacts(folder)
     (folder / f"{SHARED_CLICK_STATS}.safetensors").remove()
     if (folder / NAMES).exists():
         (folder / NAMES).write_json(files.names | {"words": [""] * len(files.names["words"])})
     if (folder / ENTITY_STATISTICS).exists():
-        known, standing = files.statistics, _standing(run, files.statistics.queries, typed)
-        stays = np.array([query in standing for query in known.queries], bool)
-        common = known.common & np.array([standing.get(query, False) for query in known.queries], bool)
+        statistics, is_common = files.statistics, _are_common(run, files.statistics.queries, logged)
+        stays = np.array([query in is_common for query in statistics.queries], bool)
+        common = statistics.common & np.array([is_common.get(query, False) for query in statistics.queries], bool)
         (folder / ENTITY_STATISTICS).write_arrays(
-            replace(known, common=common).where(stays[known.pairs["query"]]).dump()
+            replace(statistics, common=common).where(stays[statistics.pairs["query"]]).dump()
         )
 
 
 def _erase_from_tables(
-    run: Context, releases: Releases, release: Release, forgotten: Forgotten, typed: DataFrame
+    run: Context, releases: Releases, release: Release, forgotten: Forgotten, logged: DataFrame
 ) -> None:
-    """Only the live release is published again, since a plain read gives whatever was written last.
+    """Erase forgotten users, and shared queries that are no longer common, from a release's tables.
 
-    An older one gives up its versions of the tables that change. `rollback` still restores it whole, from `staged/`.
+    Only the live release is published again, since a plain read gives whatever was written last. An older one gives up
+    its versions of the tables that change. `rollback` still restores it whole, from `staged/`.
     """
-    staged, common = Staged(run.lake, release.release), typed.where("common")
+    staged, common = Staged(run.lake, release.release), logged.where("common")
     names = sorted(staged.folders.keys() & {*USER_TABLES, "query_entities"})
     counts = {}
     for name in names:
@@ -147,12 +152,12 @@ def _erase_from_tables(
                 release.versions |= releases.copy(run.spark, release.release, [name])
 
 
-def _erase_from_reports(run: Context, typed: DataFrame) -> None:
-    """A report quotes common queries, and some may have been common only through those who are forgotten."""
+def _erase_from_reports(run: Context, logged: DataFrame) -> None:
+    """Remove from the reports' examples any query that is no longer common without the forgotten users."""
     files = (reporting.metrics_file(run, folder.name) for folder in run.lake.release_folders("reports"))
     reports = {file: metrics for file in files if (metrics := file.read_json())}
     rows = [row for metrics in reports.values() for kind in metrics["examples"].values() for row in kind]
-    common = _standing(run, [query for row in rows for query in (row["query"], *row.get("attended", ()))], typed)
+    common = _are_common(run, [query for row in rows for query in (row["query"], *row.get("attended", ()))], logged)
     for file, metrics in reports.items():
         examples = {
             kind: [

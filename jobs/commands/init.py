@@ -1,4 +1,4 @@
-"""`init`: starter settings."""
+"""`init`: the writing of starter settings."""
 
 from __future__ import annotations
 
@@ -40,8 +40,10 @@ def _section(path: str, config: Path) -> str:
     place = Place(given_path(path))
     if not (files := discover(place)):
         raise BadInput(f"{path} does not exist, or holds no data.")
-    url, mark = next(iter(files.items()))
-    kind, chosen, missing, columns = guess(Table(Place(url)).files()[0] if mark.startswith("delta") else Place(url))
+    url, fingerprint = next(iter(files.items()))
+    kind, chosen, missing, columns = guess(
+        Table(Place(url)).files()[0] if fingerprint.startswith("delta") else Place(url)
+    )
     lines = ["", "[[logs]]" if kind == "logs" else f"[{kind}]"]
     lines += [f'format = "{chosen["format"]}"'] if "format" in chosen else []
     relative = "://" not in place.url and not os.path.isabs(path)

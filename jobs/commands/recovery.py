@@ -1,4 +1,4 @@
-"""Takes the lease, and first finishes whatever an earlier run or version left half done."""
+"""Recovery from whatever an earlier run or version left half done."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from slatewise.jobs.context import Context
 
 @contextmanager
 def writing(run: Context) -> Iterator[None]:
+    """Take the lease, and first finish any migration, erasure or repair that the lake needs."""
     with run.lake.writing() as just_taken, run.caches:
         if just_taken and run.lake.format < FORMAT:
             migrate(run)

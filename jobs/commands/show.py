@@ -1,4 +1,4 @@
-"""What is published, and why, read without Spark."""
+"""`show`: what is published, and why, read without Spark."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ _WHY = {
 
 
 class Published:
+    """Text descriptions of what the live release holds for a user, a query or an entity."""
+
     def __init__(self, lake: Lake) -> None:
         self.lake, self.live = lake, Releases(lake).require_live()
 
@@ -131,7 +133,7 @@ class Published:
         )
 
     def two_people(self) -> str:
-        """One list as two people with different tastes get it. Reads whole tables: for the demo."""
+        """Show one list as it is ranked for two users with different tastes. For the demo: it reads whole tables."""
         profiles = {
             row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]
         }
@@ -141,8 +143,8 @@ class Published:
 
         def contrast(pair: tuple[dict, dict]) -> tuple[bool, float]:
             ours, theirs = (row["doc_ids"] for row in pair)
-            apart = not {*ours[:3]} & {*theirs[:3]} and {*ours[:2]} <= {*theirs} and {*theirs[:2]} <= {*ours}
-            return apart, min(np.dot(profiles[row["user_id"]]["vector"], vectors[row["doc_ids"][0]]) for row in pair)
+            differs = not {*ours[:3]} & {*theirs[:3]} and {*ours[:2]} <= {*theirs} and {*theirs[:2]} <= {*ours}
+            return differs, min(np.dot(profiles[row["user_id"]]["vector"], vectors[row["doc_ids"][0]]) for row in pair)
 
         if not (pairs := [pair for pair in combinations(slates, 2) if pair[0]["query"] == pair[1]["query"]]):
             return "No two people have a slate for the same query."

@@ -16,7 +16,7 @@ from slatewise.simulator.shop import Shop
 
 
 def write_catalogues(out: Path, shop: Shop, logs: list[str]) -> Path:
-    """And the settings, whose path is returned."""
+    """Write the shop's catalogues and a settings file, and return the path of the settings."""
     catalogues = {"documents": shop.stock.documents(), "entities": stock.entities(), "relations": stock.relations()}
     out.mkdir(parents=True, exist_ok=True)
     for name, rows in catalogues.items():
@@ -35,7 +35,7 @@ def is_simulation(out: Path) -> bool:
 
 
 def _is_replaceable(out: Path) -> bool:
-    """Whether the folder is new or empty, or a simulation to whose logs nobody has added a file."""
+    """Return whether the folder is new or empty, or a simulation to whose logs nobody has added a file."""
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return True
     logs = (file.name for file in (out / "logs").rglob("*") if file.is_file() and "_temporary" not in file.parts)

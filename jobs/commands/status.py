@@ -1,4 +1,4 @@
-"""The releases, their figures and their age, read without Spark."""
+"""`status`: the releases, their figures and their age, read without Spark."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FIGURES = {
 
 
 def _age_hours(release: Release) -> float:
-    """Since the end of the log that it learned from. A new release of the same log is no younger."""
+    """Return the hours since the end of the log that a release learned from, so that a rebuild is no younger."""
     return round((now() - min(release.trained_until, release.created)).total_seconds() / 3600, 2)
 
 

@@ -20,7 +20,7 @@ _ODD = {"by_crawlers": True, "under_shared_ids": False}
 
 
 def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
-    """The account, and the reason that `ingest` would stop, if there is one."""
+    """Return a summary of the inputs, and the error that `ingest` would stop with, if there is one."""
     run.lake.check_owned()
     with run.caches:
         new, snapshots = inputs.new_events(run, Ledger()), inputs.new_catalogues(run, Ledger())
@@ -54,7 +54,7 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
             "rows": summary.row_counts(new.packed),
             **found,
             "catalogues": {
-                name: {k: s.account[k] for k in ("read", "kept", "duplicates", "rejected")}
+                name: {k: s.stats[k] for k in ("read", "kept", "duplicates", "rejected")}
                 for name, s in snapshots.items()
                 if s.parsed
             },
@@ -66,6 +66,7 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
 
 
 def _parts(run: Context, found: dict[str, Any], documents: DataFrame | None, lists: int) -> dict[str, str]:
+    """Return whether each part of a night would run on these inputs, and with what limits."""
     listed = found["searches"]["total"] > found["searches"]["no_results"]
     if not listed and not found["clicks"]["on_documents"]:
         ranking = "skipped: no shown lists and no clicks on documents"

@@ -1,4 +1,4 @@
-"""`evaluate --compare`: trains the baselines and variants that a night does not need, and evaluates them all."""
+"""`evaluate --compare`: the training and evaluation of the baselines and variants that a night does not need."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def compare(run: Context, plan: Plan) -> None:
         say("compare: the ranking baselines")
         if baselines.train_baselines(trainer, pipeline, reuse_rows=not plan.warm_from):
             names, documents = (*rankers.NIGHTLY, *rankers.COMPARED), run.read("clean/documents")
-            every, _ = ranking.evaluate(pipeline, plan, trainer.model(judged=True), names, None, documents)
-            found.ranking.systems, found.ranking.slices = every.systems, every.slices
+            compared, _ = ranking.evaluate(pipeline, plan, trainer.model(judged=True), names, None, documents)
+            found.ranking.systems, found.ranking.slices = compared.systems, compared.slices
     if found.entities:
         say("compare: entity encoders")
         trainer.run([entities.matcher_runs(trainer, f"compare/{name}", name)[0] for name in QUERY_ENCODERS])

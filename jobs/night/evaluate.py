@@ -1,4 +1,4 @@
-"""The candidate on the latest part of the log, into `reports/<release>/`."""
+"""The `evaluate` job, which measures the candidate on the latest part of the log and writes `reports/<release>/`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from slatewise.evaluation.results import EntityResult, Evaluation
 from slatewise.evaluation.rival import Rival
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra.plan import Plan
-from slatewise.infra.releases import Releases, Staged, side_by_side
+from slatewise.infra.releases import Releases, Staged, in_parallel
 from slatewise.infra.schemas import TABLES
 from slatewise.jobs.context import Context
 from slatewise.jobs.night import pipelines, reporting
@@ -55,7 +55,7 @@ def _evaluation(run: Context, plan: Plan) -> Evaluation:
             staged.read(run.spark, "query_entities"),
         )
         found.examples["panel"] = explain.example_panel(queries, panels, run.read("clean/entities"))
-    found.tables = side_by_side(lambda name: gate.check_table(name, staged.read(run.spark, name)), TABLES)
+    found.tables = in_parallel(lambda name: gate.check_table(name, staged.read(run.spark, name)), TABLES)
 
     found.objections = (plan.problems if live else []) + gate.objections(found)
     if live and live.date >= (run.settings.traffic.usual_from or date.min):

@@ -1,4 +1,4 @@
-"""Newly read events into `events/`, in one commit with whatever they replace."""
+"""The storing of newly read events in `events/`, in one commit with the removal of whatever they replace."""
 
 from __future__ import annotations
 
@@ -17,35 +17,37 @@ from slatewise.jobs.night.inputs import NewEvents
 
 @dataclass
 class Update:
-    files: dict[str, FileStats]  # the ledger's accounts once it is committed
+    """A pending change to `events/` and to the ledger."""
+
+    files: dict[str, FileStats]  # the ledger's file statistics once it is committed
     packed: DataFrame | None = None
     written: set[str] = field(default_factory=set)  # the files whose rows in `events/` become those in `packed`
     replaces: bool = False  # whether `events/` may hold rows of any of them
-    days: set[date] = field(default_factory=set)  # whose searches or clicks change
-    fresh: dict[str, Counter[str]] = field(
-        default_factory=dict
-    )  # the kinds of a file's new rows, where not all are new
+    days: set[date] = field(default_factory=set)  # the days whose searches or clicks change
+    # The count of each kind among a file's new rows, where not all its rows are new.
+    fresh: dict[str, Counter[str]] = field(default_factory=dict)
     has_item_events: bool = False
 
 
 def window_start(run: Context, ledger: Ledger) -> date:
-    chosen = run.settings.traffic
-    return chosen.window_start(traffic.last_ordinary_day(ledger.days, chosen)) if ledger.days else date.min
+    traffic_settings = run.settings.traffic
+    return (
+        traffic_settings.window_start(traffic.last_ordinary_day(ledger.days, traffic_settings))
+        if ledger.days
+        else date.min
+    )
 
 
 def _may_have_moved(ledger: Ledger, new: NewEvents) -> list[str]:
-    """The stored files that no log holds any more, and whose rows may be among the new ones."""
-    days = {day for account in new.files.values() for day in account.days}
+    """Return the stored files that no log holds any more, and whose rows may be among the new ones."""
+    days = {day for stats in new.files.values() for day in stats.days}
     near = {day + timedelta(step) for day in days for step in (-1, 0, 1)}  # in another time zone
-    current = {account.settings for account in new.files.values()}
+    current = {stats.settings for stats in new.files.values()}
     return [
         url
-        for url, account in ledger.files.items()
+        for url, stats in ledger.files.items()
         if url not in new.present
-        and (
-            new.settings != ledger.settings
-            or (days if account.settings in current else near).intersection(account.days)
-        )
+        and (new.settings != ledger.settings or (days if stats.settings in current else near).intersection(stats.days))
     ]
 
 
@@ -59,24 +61,24 @@ def _changes(ledger: Ledger, new: NewEvents, stored: list[str]) -> revisions.Cha
         revised=[url for url in known if not has_same_content(url)],
         reread=list(filter(has_same_content, known)),
         vanished=[url for url in stored if url not in new.present],
-        may_shrink=[url for log, parsed in new.parsed if log.allow_shrink for url in parsed.accounts],
-        finished=[origin for account in new.files.values() for origin in account.finishes],
+        may_shrink=[url for log, parsed in new.parsed if log.allow_shrink for url in parsed.file_stats],
+        finished=[origin for stats in new.files.values() for origin in stats.finishes],
         other_settings=len({a.settings for a in (*new.files.values(), *map(ledger.files.__getitem__, stored))}) > 1,
     )
 
 
 def prepare(run: Context, ledger: Ledger, new: NewEvents) -> Update:
-    """Work out what the new events change. Writes nothing, and raises where they would lose much."""
+    """Work out what the new events change, without writing. Raise if many stored rows would be lost."""
     update = Update(ledger.files | new.files)
     if new.packed is None:
         return update
-    update.written, update.days = set(new.files), {day for account in new.files.values() for day in account.days}
+    update.written, update.days = set(new.files), {day for stats in new.files.values() for day in stats.days}
     update.packed = events.with_days(new.packed, max(update.days or ledger.event_days(), default=date.today()))
     if ledger.days and new.settings == ledger.settings:
         update.packed = update.packed.where(F.isnull("day") | (F.col("day") >= window_start(run, ledger)))
     stored = [*(url for url in new.files if url in ledger.files), *_may_have_moved(ledger, new)]
     touched = (*new.files.values(), *(ledger.files[url] for url in stored))
-    update.has_item_events = any(account.kinds["document"] for account in touched)
+    update.has_item_events = any(stats.kinds["document"] for stats in touched)
     if not stored or (version := run.lake.table("events").version()) is None:
         return update
 

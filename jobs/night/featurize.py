@@ -1,4 +1,4 @@
-"""`clean/` into the night's plan, its vector space and its training rows."""
+"""The `featurize` job, which makes the night's plan, vector space and training rows from `clean/`."""
 
 from __future__ import annotations
 

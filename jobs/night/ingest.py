@@ -1,4 +1,4 @@
-"""Logs and catalogues into `events/`, and from there into `clean/`."""
+"""The `ingest` job, which reads logs and catalogues into `events/`, and from there into `clean/`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from slatewise.infra import clock
 from slatewise.infra.errors import BadInput
 from slatewise.infra.ledger import Ledger
-from slatewise.infra.releases import side_by_side
+from slatewise.infra.releases import in_parallel
 from slatewise.ingest import clean, read, summary
 from slatewise.jobs.context import Context, say
 from slatewise.jobs.night import event_store, inputs
@@ -22,7 +22,7 @@ DATED = ("events", "clean/searches", "clean/clicks")
 
 
 def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> None:
-    """`clean/` grows to `until`, and never shrinks."""
+    """Read what is new, and extend `clean/` up to `until`. An earlier `until` never shrinks it."""
     started, ledger = time.perf_counter(), run.ledger()
     new = inputs.new_events(run, ledger)
     update = event_store.prepare(run, ledger, new)
@@ -71,14 +71,14 @@ def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.
         rows = snapshots[name].rows
         if name == "documents" and ledger.has_item_events():
             rows = run.keep(clean.with_item_events(rows, run.read("events")))
-            snapshots[name].account["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
+            snapshots[name].stats["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
         run.lake.table(f"clean/{name}").write(rows)
 
-    side_by_side(store, snapshots)
+    in_parallel(store, snapshots)
     for name, snapshot in snapshots.items():
-        if snapshot.account["rejected"] or ledger.catalogues.get(name, {}).get("rejected"):
+        if snapshot.stats["rejected"] or ledger.catalogues.get(name, {}).get("rejected"):
             _store_rejected(run, name, snapshot.parsed.packed if snapshot.parsed else run.read("events").limit(0))
-        ledger.catalogues[name] = snapshot.account
+        ledger.catalogues[name] = snapshot.stats
         ledger.stale.discard(name)
     run.save_ledger(ledger)
 
@@ -92,7 +92,7 @@ def rebuild(run: Context, ledger: Ledger) -> None:
         derived = clean.derive(timed, ledger, run.settings, run.keep, ledger.until)
         ledger.days = {day: old for day, old in ledger.days.items() if day < first}
         ledger.days |= {day: new for day, new in derived.days.items() if day >= first}
-        side_by_side(
+        in_parallel(
             lambda name: run.lake.table(f"clean/{name}").write(
                 derived.stored(name, first), f"day >= '{first}'", partition=["day"], new_columns=True
             ),

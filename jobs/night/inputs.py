@@ -1,4 +1,4 @@
-"""Reads what is new in the logs and catalogues, for `ingest` and `validate`. Writes nothing."""
+"""The reading of what is new in the logs and catalogues, for `ingest` and `validate`. Nothing here writes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.lake import FORMAT
 from slatewise.infra.ledger import FileStats, Ledger
 from slatewise.infra.plan import digest
-from slatewise.infra.releases import side_by_side
+from slatewise.infra.releases import in_parallel
 from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.infra.settings import Log, Source
 from slatewise.ingest import clean, read, summary
@@ -48,16 +48,18 @@ def files_of(run: Context, source: Source) -> dict[str, str]:
 
 @dataclass
 class NewEvents:
+    """The events and statistics of the log files that are new or have changed."""
+
     packed: DataFrame | None
     files: dict[str, FileStats]
     parsed: list[tuple[Log, read.Parsed]]
     present: set[str]  # every file that the logs hold now
-    settings: str  # a digest of those that decide how the logs are read
+    settings: str  # a digest of the settings that decide how the logs are read
 
 
 def new_events(run: Context, ledger: Ledger) -> NewEvents:
-    """The events of each log file that is new or has changed, with the files' accounts."""
-    settings, logs_with_rows = run.settings, {account.log for account in ledger.files.values()}
+    """Parse each log file that is new or has changed, or whose settings have."""
+    settings, logs_with_rows = run.settings, {stats.log for stats in ledger.files.values()}
     found = [
         discover(run.place(log.path), run.lake.root) if log.path in logs_with_rows else files_of(run, log)
         for log in settings.logs
@@ -65,8 +67,8 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
     shared = (settings.timezone, settings.traffic.history_days, FORMAT, SEARCH_COLUMNS)
     read_with: dict[str, str] = {}  # a file may be in several logs
     digests = [digest(log.model_dump(exclude={"allow_shrink"}), shared) for log in settings.logs]
-    for how, files in zip(digests, found, strict=True):
-        read_with |= {url: read_with.get(url, "") + how for url in files}
+    for log_digest, files in zip(digests, found, strict=True):
+        read_with |= {url: read_with.get(url, "") + log_digest for url in files}
     new = NewEvents(None, {}, [], set(read_with), digest(digests))
     forgotten = Forgotten.load(run.forgotten_file)
     contents = {url: content for files in found for url, content in files.items()}
@@ -90,17 +92,19 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
         new.parsed.append((log, parsed := parse(run, parser, changed, chain.from_iterable(known))))
         labelled = parsed.packed.withColumn("log", F.lit(log.path))
         new.packed = labelled if new.packed is None else new.packed.union(labelled)
-        for url, account in parsed.accounts.items():
-            account.log, account.content, account.settings = log.path, changed[url], read_with[url]
-            new.files[url] = read.merged(new.files[url], account) if url in new.files else account
+        for url, stats in parsed.file_stats.items():
+            stats.log, stats.content, stats.settings = log.path, changed[url], read_with[url]
+            new.files[url] = read.merged(new.files[url], stats) if url in new.files else stats
     return new
 
 
 @dataclass
 class CatalogueSnapshot:
+    """A catalogue's deduplicated rows, and the counts and digests that the ledger keeps of it."""
+
     rows: DataFrame
     parsed: read.Parsed | None
-    account: dict
+    stats: dict
 
 
 def _snapshot(
@@ -112,8 +116,8 @@ def _snapshot(
         if source
         else None
     )
-    every = parsed.rows if parsed else read.nothing(spark, input_format)
-    rows = run.keep(clean.snapshot(every, CATALOGUE_KEYS[name], [column for column, _ in input_format.fields]))
+    all_rows = parsed.rows if parsed else read.nothing(spark, input_format)
+    rows = run.keep(clean.snapshot(all_rows, CATALOGUE_KEYS[name], [column for column, _ in input_format.fields]))
     kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
     if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
         raise BadInput(
@@ -131,7 +135,7 @@ def _snapshot(
 
 
 def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[str, CatalogueSnapshot]:
-    """Each catalogue that has changed. One that the settings do not name is empty."""
+    """Read each catalogue that has changed. One that the settings do not name is empty."""
     changed = {}
     for name in CATALOGUES:
         source, earlier = getattr(run.settings, name), ledger.catalogues.get(name, {})
@@ -139,7 +143,7 @@ def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[s
         fingerprint = digest(files, source and source.model_dump(exclude={"allow_shrink"}))
         if fingerprint != earlier.get("fingerprint") or (reread and name == "documents"):
             changed[name] = partial(_snapshot, run, run.spark, name, files, fingerprint, earlier)
-    return side_by_side(lambda name: changed[name](), changed)
+    return in_parallel(lambda name: changed[name](), changed)
 
 
 def check(
@@ -149,9 +153,9 @@ def check(
     ledger: Ledger,
     fresh: Mapping[str, Counter[str]] | None = None,
 ) -> None:
-    """Stop if too much was rejected, or if there is nothing at all. `ledger` includes the new files."""
+    """Raise if too much was rejected, or if there is nothing at all. `ledger` includes the new files."""
     for log, parsed in events.parsed:
-        read.check_rejects(parsed, log.path, fresh=fresh, is_whole=ledger.files.keys() <= parsed.accounts.keys())
+        read.check_rejects(parsed, log.path, fresh=fresh, is_entire_log=ledger.files.keys() <= parsed.file_stats.keys())
     for name, snapshot in snapshots.items():
         if snapshot.parsed:
             read.check_rejects(snapshot.parsed, getattr(run.settings, name).path)

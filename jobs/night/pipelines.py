@@ -1,4 +1,4 @@
-"""Opens the feature pipeline on the lake's tables, and stores what a night has worked out for each day."""
+"""The feature pipeline opened on the lake's tables, and the daily results that it stores for later nights."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from slatewise.infra.plan import Plan
 from slatewise.jobs.context import Context
 
 CLICK_TOTALS, TOTALLED_DAYS = "features/crowd", "features/crowd.json"
-PLAIN_DAYS = "features/plain_days.json"  # those found to hold no crawler and no shared id
+PLAIN_DAYS = "features/plain_days.json"  # the days found to hold no crawler and no shared id
 
 
 def open_window(run: Context, start: date, until: int, excluded: list[date]) -> FeaturePipeline:
@@ -31,12 +31,13 @@ def open_for(run: Context, plan: Plan) -> FeaturePipeline:
 
 
 def store_plain_days(run: Context, pipeline: FeaturePipeline) -> None:
+    """Record the days that have no crawler and no shared id, so that later nights need not check them."""
     odd = {traffic.day for traffic in pipeline.odd_traffic}
     (run.lake / PLAIN_DAYS).write_json(pipeline.window.fingerprints_without(odd))
 
 
 def store_totals(run: Context, pipeline: FeaturePipeline, encoded: Shards) -> None:
-    """Bring the daily click totals up to date, from shards that hold every day whose totals are not."""
+    """Bring the daily click totals up to date. `encoded` must hold every day whose totals are stale."""
     window, first = pipeline.window, pipeline.totals_until
     if first < window.last_day:
         (run.lake / TOTALLED_DAYS).write_json(window.fingerprints_without([day for day in window.days if day >= first]))

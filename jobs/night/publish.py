@@ -1,4 +1,4 @@
-"""The gate's decision, and `staged/<release>/` into `published/`."""
+"""The `publish` job, which applies the gate's decision and copies `staged/<release>/` into `published/`."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _record(run: Context, plan: Plan, releases: Releases, found: Evaluation, obj
 
 
 def tidy(run: Context, releases: Releases, current: str | None, in_use: InUse) -> None:
-    """Delete what Slatewise wrote, and neither a kept release nor a running command needs."""
+    """Delete the files of Slatewise's that neither a kept release nor a running command needs."""
     kept = [release for release in releases.all if release.versions]
     wanted = {current, *in_use.releases, *(release.release for release in kept)}
     run.lake.check_lease()

@@ -1,4 +1,4 @@
-"""`metrics.json` and `report.html`, brought up to date with what became of the release."""
+"""The writing of a release's `metrics.json` and `report.html`, kept up to date with its status."""
 
 from __future__ import annotations
 
@@ -31,8 +31,7 @@ def write_report(run: Context, plan: Plan) -> dict[str, Any]:
         if plan.start <= day <= plan.date
     }
     kinds, reasons = (
-        sum((getattr(account, name) for account in ledger.files.values()), Counter[str]())
-        for name in ("kinds", "reasons")
+        sum((getattr(stats, name) for stats in ledger.files.values()), Counter[str]()) for name in ("kinds", "reasons")
     )
     metrics.setdefault("data", {"rows": kinds.total(), "rejected": dict(reasons.most_common()), "days": days})
     metrics |= {

@@ -1,4 +1,4 @@
-"""The trained models into `staged/<release>/`."""
+"""The `score` job, which writes the trained models' tables to `staged/<release>/`."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ def score(run: Context) -> None:
 
 
 def score_people(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
+    """Stage the `user_profiles` and `slates` tables."""
     per_batch, pipeline = partial(personal_tables.profiles_and_slates, model), pipelines.open_for(run, plan)
     rows = run.keep(personal_tables.map_users(pipeline, model, per_batch, personal_tables.SCHEMA))
     staged.write("user_profiles", rows.where("query is null"))

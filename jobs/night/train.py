@@ -1,4 +1,4 @@
-"""The training rows into `models/<release>/`."""
+"""The `train` job, which trains the models on the training rows and writes them to `models/<release>/`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from slatewise.jobs.context import Context
 
 
 def check_cluster(run: Context) -> None:
-    """Stop in the first seconds of a night whose training could not start."""
+    """Raise if training could not start, so that such a night fails in its first seconds."""
     if run.settings.train.processes > 1 or run.settings.train.device == "gpu":
         from slatewise.infra import launch
 
