@@ -22,13 +22,13 @@ MOST_COUNTERS = 5_000_000
 
 
 def _without_rare_queries(searches: DataFrame, common: DataFrame) -> DataFrame:
-    """A rare query becomes a key that no query has, and that holds no words."""
+    """Replace each rare query with a key that no real query has, and that holds no words."""
     marked = searches.join(common.select("query", F.lit(True).alias("common")), "query", "left")
     return marked.withColumn("query", F.when(F.col("common"), F.col("query")).otherwise(" ")).drop("common")
 
 
 def _largest(totals: DataFrame) -> Arrays:
-    """The counters with the most clicks and showings, from rows of `counters.TOTALS_SCHEMA`."""
+    """Return the counters with the most clicks and impressions, from rows of `counters.TOTALS_SCHEMA`."""
     names = [f"total_{at}" for at in range(click_stats.TOTALS)]
 
     def columns(batch: pa.RecordBatch) -> dict[str, Any]:
@@ -48,6 +48,7 @@ def _largest(totals: DataFrame) -> Arrays:
 
 
 def shared_click_stats(pipeline: FeaturePipeline) -> Arrays:
+    """Compute the click statistics of the pipeline's window, without the queries that few people typed."""
     common = typed_by(pipeline.searches).where(F.col("people") >= pipeline.window.settings.min_users)
     searches, no_requests = (
         _without_rare_queries(pipeline.searches, common),

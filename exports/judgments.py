@@ -24,12 +24,14 @@ FILES = {"trec": ("slatewise.run", "logged.run", "qrels.txt"), "letor": ("featur
 
 
 def _field(text: str) -> str:
-    """Fields are split at white space, so that and `%` are percent-encoded."""
+    """Percent-encode white space and `%`, since the fields of a line are split at white space."""
     return re.sub(r"[\s%]", lambda found: quote(found[0]), text)
 
 
 @dataclass(frozen=True)
 class JudgmentWriter:
+    """A function from a batch of requests to its TREC or LETOR lines, as columns of `SCHEMA`."""
+
     model: Model
     kind: str
 
@@ -78,8 +80,10 @@ class JudgmentWriter:
 def lines(pipeline: FeaturePipeline, plan: Plan, model: Model, kind: str) -> DataFrame:
     """Return the lines of each file of this kind, for the searches of the test period."""
     ids = pipeline.log.searches.select("search_key", "search_id")
-    held = pipeline.since(plan.test_from).where(activity.rankable()).join(ids, "search_key", "left")
-    requests = activity.as_requests(held, F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id"))
+    test_searches = pipeline.since(plan.test_from).where(activity.rankable()).join(ids, "search_key", "left")
+    requests = activity.as_requests(
+        test_searches, F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id")
+    )
     return pipeline.map_requests(
         requests, plan.test_from, JudgmentWriter(model, kind), SCHEMA, lambda: model.files().engine
     )

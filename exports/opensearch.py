@@ -22,15 +22,15 @@ _AFFINITY = (
 
 def _bulk(out: Path, name: str, actions: Iterable[tuple[dict, dict]]) -> None:
     remaining, number = iter(actions), 0
-    while some := list(islice(remaining, BULK_ROWS)):
+    while chunk := list(islice(remaining, BULK_ROWS)):
         number += 1
         (out / f"{name}-{number:05}.ndjson").write_text(
-            "".join(json.dumps(line) + "\n" for pair in some for line in pair)
+            "".join(json.dumps(line) + "\n" for pair in chunk for line in pair)
         )
 
 
 def write(out: Path, lake: Lake, live: Release, update_documents: bool) -> None:
-    """Every action names an index of Slatewise's own, unless `update_documents` is set."""
+    """Write the bulk files. Every action names an index of Slatewise's own, unless `update_documents` is set."""
     panels = (
         (sha256(query.encode()).hexdigest(), {"query": query, "entities": items})
         for query, items in panels_of(lake, live)
@@ -50,7 +50,10 @@ def write(out: Path, lake: Lake, live: Release, update_documents: bool) -> None:
 
 
 def _write_updates(out: Path, lake: Lake, live: Release) -> None:
-    """For the team's own index. OpenSearch rebuilds an updated document from `_source`, and loses what is not there."""
+    """Write the updates that add vectors to the site's own index, with their mapping and a rescore query.
+
+    OpenSearch rebuilds an updated document from `_source`, and loses any field that is not there.
+    """
     updates = (
         (
             {"update": {"_id": row["doc_id"]}},

@@ -24,7 +24,7 @@ Command = tuple[Any, ...]
 
 
 def _fields(lake: Lake, live: Release) -> dict[str, Iterator[tuple[str, Any]]]:
-    """The fields and values of each hash."""
+    """Return the (field, value) pairs of each Redis hash."""
     return {
         "slates": (
             (f"{row['user_id'] or ''}\t{row['query']}", row["doc_ids"]) for row in rows_of(lake, live, "slates")
@@ -50,7 +50,7 @@ def _batches(fields: Iterator[tuple[str, Any]]) -> Iterator[dict[str, bytes]]:
 
 
 def commands(lake: Lake, live: Release, prefix: str) -> Iterator[Command]:
-    """Calls of `load.lua`: one to begin, one for each batch of fields, and one to switch."""
+    """Yield the calls of `load.lua`: one to begin, one for each batch of fields, and one to switch."""
     releases, counts = Releases(lake), {}
     call, site = ("EVAL", SCRIPT, 0, prefix, uuid.uuid4().hex), releases.table.identity()
     yield (*call, "begin", site, *(release.release for release in releases.all))

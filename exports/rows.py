@@ -1,4 +1,4 @@
-"""The live release's rows as the stores hold them. They stream through; no Spark."""
+"""The live release's rows in the form that Redis and OpenSearch hold, streamed without Spark."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def rows_of(lake: Lake, live: Release, table: str, columns: list[str] | None = N
 
 
 def panels_of(lake: Lake, live: Release) -> Iterator[tuple[str, list[dict[str, Any]]]]:
-    """`query_entities` is capped by `panel.queries`, so it can be sorted here."""
+    """Yield each query and its panel. `query_entities` is capped by `panel.queries`, so it can be sorted in memory."""
     rows = sorted(rows_of(lake, live, "query_entities"), key=lambda row: (row["query"], row["rank"]))
     for query, items in groupby(rows, lambda row: row["query"]):
         yield (query, [{name: item[name] for name in ("entity_id", "score", "concept", "source")} for item in items])

@@ -1,4 +1,4 @@
-"""The live ranker and query encoder as ONNX, with the kernel and the tables that they need."""
+"""The live ranker and query encoder as ONNX, with the feature code and the tables that they need."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ from slatewise.serving import panels, ranking
 
 
 class _Positional(torch.nn.Module):
+    """A wrapper that takes a module's dict of inputs as positional arguments, for the ONNX exporter."""
+
     def __init__(self, module: torch.nn.Module, names: list[str]) -> None:
         super().__init__()
         self.module, self.names = module, names
@@ -120,7 +122,7 @@ def _entity_files(model: Model) -> dict[str, bytes]:
 
 
 def write(out: Path, model: Model, plan: Plan, timezone: str) -> None:
-    """`model` is the shared one, and has its crowd snapshot."""
+    """Write the scorer's files. `model` must be the shared one, with its click statistics already computed."""
     facts: dict[str, Any] = {"release": plan.release, "until": plan.until, "timezone": timezone}
     files: dict[str, bytes] = {}
     if plan.has_ranking:

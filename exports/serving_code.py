@@ -1,4 +1,4 @@
-"""Copies the scorer's code, with every module that it imports, as a package that needs no Slatewise installed."""
+"""The export of the scorer's code, and every module that it imports, as a package that runs without Slatewise."""
 
 from __future__ import annotations
 

@@ -13,6 +13,8 @@ _TIME = "timestamp_micros({})"
 
 
 def searches(spark: SparkSession, shop: Shop) -> DataFrame:
+    """Simulate the shop's searches with their clicks, as rows of `SCHEMA` with a `date`."""
+
     def work(batch: pa.RecordBatch) -> dict:
         visits = shop.visits(batch["id"].to_numpy())
         return shop.log(visits, shop.engine(visits))
@@ -24,7 +26,10 @@ def searches(spark: SparkSession, shop: Shop) -> DataFrame:
 
 
 def as_format(rows: DataFrame, name: str) -> dict[str, DataFrame]:
-    """By the format of each log that this one needs. Every frame has a `date` to partition by."""
+    """Convert searches to the logs of the format `name`, keyed by each log's own format.
+
+    Every frame has a `date` to partition by.
+    """
     when, clicked_when = _TIME.format("time"), _TIME.format("click.time")
     clicks = rows.withColumn("click", F.explode("clicks"))
     on_documents = clicks.where("click.doc_id is not null")

@@ -23,7 +23,7 @@ from slatewise.simulator.stock import BRANDS, COLOURS, DEPARTMENTS, KINDS, KINDS
 RESULTS, PANEL, SESSION, POOL = 10, 3, 3, 5
 LAST_DAY = date(2026, 6, 30)
 SATISFIED_SHARE = 0.8
-APPETITE_FOR_A_COPY = 0.15
+NEAR_COPY_CLICK_FACTOR = 0.15
 SCHEMA = (
     "search_id string, user_id string, time long, query string, results array<string>, entities array<string>, clicks"
     " array<struct<doc_id: string, entity_id: string, time: long, position: long, dwell_seconds: double, action:"
@@ -37,6 +37,8 @@ def _named(prefix: str, numbers: Array, missing: Array | None = None) -> pa.Arra
 
 
 class Visits(NamedTuple):
+    """The hidden state behind some searches, with one value for each search in every array."""
+
     number: Array
     user: Array
     time: Array
@@ -48,6 +50,8 @@ class Visits(NamedTuple):
 
 @dataclass(frozen=True)
 class Shop:
+    """A simulated shop. `without` names the effects that are turned off."""
+
     searches: int
     seed: int = 0
     days: int = 30
@@ -64,7 +68,7 @@ class Shop:
 
     @cached_property
     def seen(self) -> Array:
-        """The chance that each position is looked at."""
+        """The propensity of each position: the chance that it is examined."""
         return np.arange(1.0, RESULTS + 1) ** (0 if "position-bias" in self.without else -0.65)
 
     def _uniform(self, key: Array, purpose: str, width: int = 0) -> Array:
@@ -76,18 +80,19 @@ class Shop:
         return (self._uniform(key, purpose) * count).astype(np.int64)
 
     def visits(self, number: Array) -> Visits:
+        """Draw the shopper, time and intent of the searches with these numbers."""
         session, sessions = number // SESSION, -(-self.searches // SESSION)
         user = (self._uniform(session, "user") ** 1.5 * max(self.searches // 40, 20)).astype(np.int64)
         start = (self.first_day - date(1970, 1, 1)).days * DAY + (
             session / sessions * (self.days * 86_400 - 1_000)
         ).astype(np.int64) * SECOND
         tastes, intents = "tastes" not in self.without, "intents" not in self.without
-        mood = session if intents else number
-        at_home = tastes & (self._uniform(mood, "home") < 0.8)
+        intent_key = session if intents else number
+        in_favourite = tastes & (self._uniform(intent_key, "home") < 0.8)
         department = np.where(
-            at_home,
+            in_favourite,
             self._choice(user, "department", len(DEPARTMENTS)),
-            self._choice(mood, "elsewhere", len(DEPARTMENTS)),
+            self._choice(intent_key, "elsewhere", len(DEPARTMENTS)),
         )
         return Visits(
             number=number,
@@ -103,16 +108,16 @@ class Shop:
         return np.array([[form.format(*kind) for form in _FORMS] for kind in KINDS], object)[visits.kind, visits.form]
 
     def _meanings(self, visits: Visits) -> Array:
-        """(searches, 2): the kinds that the query could mean, in an order that gives nothing away."""
+        """Return the two kinds that each query could mean, sorted so that their order does not reveal the intent."""
         other = np.where(visits.form == len(_FORMS) - 1, visits.kind, TWIN[visits.kind])
         return np.sort(np.stack([visits.kind, other], axis=1))
 
     def engine(self, visits: Visits) -> Array:
-        """(searches, RESULTS). It knows how well the words match, and nothing of quality or the shopper."""
+        """Return `RESULTS` documents for each search, ranked by text match and not by quality or the shopper."""
         meanings = self._meanings(visits)
-        shelf = self._choice(visits.user, "warehouse", self.warehouses) * POOL
-        families = ((meanings * self.stock.families_each + shelf[:, None])[..., None] + np.arange(POOL)).reshape(
-            len(shelf), -1
+        first_family = self._choice(visits.user, "warehouse", self.warehouses) * POOL
+        families = ((meanings * self.stock.families_each + first_family[:, None])[..., None] + np.arange(POOL)).reshape(
+            len(first_family), -1
         )
         scores = self.stock.match[families] + 0.7 * self._uniform(visits.number, "noise", 2 * POOL)
         scores[meanings[:, 0] == meanings[:, 1], POOL:] = -100
@@ -121,11 +126,14 @@ class Shop:
         lacking = (-colours).argsort(axis=1).argsort(axis=1) > self._choice(families.ravel(), "range", len(COLOURS))[
             :, None
         ]
-        copies = np.repeat(scores, len(COLOURS), axis=1) + (0.001 * colours - 50 * lacking).reshape(len(shelf), -1)
+        copies = np.repeat(scores, len(COLOURS), axis=1) + (0.001 * colours - 50 * lacking).reshape(
+            len(first_family), -1
+        )
         family, colour = np.divmod(np.argsort(-copies, axis=1)[:, :RESULTS], len(COLOURS))
         return np.take_along_axis(families, family, axis=1) * len(COLOURS) + colour
 
     def click_chances(self, visits: Visits, docs: Array) -> Array:
+        """Return the click probability of each document, when these lists are shown."""
         stock, family = self.stock, docs // len(COLOURS)
         wanted = family // stock.families_each == visits.kind[:, None]
         liked = 1.2 * (stock.brand[family] == visits.brand[:, None]) + 1.2 * (
@@ -133,10 +141,10 @@ class Shop:
         )
         appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - 0.2 * stock.quality[family]))
         copy = np.tril(family[:, :, None] == family[:, None, :], -1).any(axis=2) & ("near-copies" not in self.without)
-        return self.seen * appeal * np.where(copy, APPETITE_FOR_A_COPY, 1)
+        return self.seen * appeal * np.where(copy, NEAR_COPY_CLICK_FACTOR, 1)
 
     def log(self, visits: Visits, docs: Array) -> dict[str, Any]:
-        """The columns of `SCHEMA`, when these lists are shown."""
+        """Simulate the panels and clicks when these lists are shown, and return the columns of `SCHEMA`."""
         count, meanings = len(docs), self._meanings(visits)
         departments = np.take_along_axis(
             meanings // KINDS_EACH, (self._uniform(visits.number, "side", PANEL) * 2).astype(int), axis=1
@@ -145,16 +153,16 @@ class Shop:
             departments * KINDS_EACH
             + (self._choice(visits.number, "panel", KINDS_EACH)[:, None] + np.arange(PANEL)) % KINDS_EACH
         )
-        fits = np.where(
+        panel_appeal = np.where(
             panel == visits.kind[:, None],
             0.4,
             np.where(departments == (visits.kind // KINDS_EACH)[:, None], 0.05, 0.005),
         )
-        chances = np.hstack([self.click_chances(visits, docs), fits * self.seen[:PANEL]])
+        chances = np.hstack([self.click_chances(visits, docs), panel_appeal * self.seen[:PANEL]])
         row, slot = np.nonzero(self._uniform(visits.number, "click", RESULTS + PANEL) < chances)
         in_panel, item = slot >= RESULTS, np.hstack([docs, panel])[row, slot]
-        pleased = self._uniform(mix(visits.number[row], slot), "pleased")
-        action = np.select([in_panel, pleased < 0.04, pleased < 0.12], ["click", "purchase", "cart"], "click")
+        outcome = self._uniform(mix(visits.number[row], slot), "pleased")
+        action = np.select([in_panel, outcome < 0.04, outcome < 0.12], ["click", "purchase", "cart"], "click")
         kind_ids = np.array(list(map(kind_id, range(len(KINDS)))), object)
         clicks = {
             "doc_id": _named("d", item, in_panel),
@@ -162,7 +170,7 @@ class Shop:
             "time": pa.array(visits.time[row] + (5 + 20 * slot) * SECOND),
             "position": pa.array(slot % RESULTS + 1),
             "dwell_seconds": pa.array(
-                np.round(np.where(pleased < SATISFIED_SHARE, 200 - 200 * pleased, 100 - 95 * pleased))
+                np.round(np.where(outcome < SATISFIED_SHARE, 200 - 200 * outcome, 100 - 95 * outcome))
             ),
             "action": pa.array(action, pa.string()),
             "value": pa.array(self.stock.price[item // len(COLOURS)], mask=action != "purchase"),

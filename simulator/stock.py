@@ -1,4 +1,4 @@
-"""What the shop sells. Most product words belong to two departments, which makes queries ambiguous."""
+"""The simulated shop's catalogue. Most product words belong to two departments, which makes queries ambiguous."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def kind_id(kind: int) -> str:
 
 
 class Stock:
-    """A family is one product; its colours are near-copies of each other."""
+    """The shop's products. A family is one product; its colours are documents that are near-copies of each other."""
 
     def __init__(self, families_each: int, seed: int) -> None:
         random, count = np.random.default_rng(seed), len(KINDS) * families_each
