@@ -1,1 +1,1 @@
-"""What models see of the log: ranking features and entity features."""
+"""The features that models read, computed from the log: ranking features and entity features."""

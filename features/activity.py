@@ -19,7 +19,7 @@ _OF_CLICK = ("time", "doc_id", "entity_id", "dwell_seconds", "grade", "value", "
 
 
 def odd_traffic(searches: DataFrame, clicks: DataFrame, traffic: Traffic) -> DataFrame:
-    """(user_id, day, searches, crawler) for the ids that, on that day, are not one person."""
+    """Return (user_id, day, searches, crawler) for the ids that, on that day, are crawlers or shared by many."""
     unlisted = clicks.where("search_key is null").select("user_id", "day")
     daily = (
         searches.select("user_id", "day").union(unlisted).groupBy("user_id", "day").agg(F.count("*").alias("searches"))
@@ -35,7 +35,7 @@ def odd_traffic(searches: DataFrame, clicks: DataFrame, traffic: Traffic) -> Dat
 
 @dataclass(frozen=True)
 class CleanLog:
-    """`clean/searches` and `clean/clicks`, cut to what a release may learn from."""
+    """The rows of `clean/searches` and `clean/clicks` that a release may learn from."""
 
     searches: DataFrame
     clicks: DataFrame
@@ -44,7 +44,7 @@ class CleanLog:
         return CleanLog(self.searches.where(condition), self.clicks.where(condition))
 
     def people(self, odd: DataFrame) -> CleanLog:
-        """Without crawlers, and with no user id where it was shared."""
+        """Drop the crawlers' rows and null the shared user ids. `odd` comes from `odd_traffic`."""
 
         def vetted(rows: DataFrame) -> DataFrame:
             marked = rows.join(F.broadcast(odd.drop("searches")), ["user_id", "day"], "left")
@@ -54,14 +54,17 @@ class CleanLog:
         return CleanLog(vetted(self.searches), vetted(self.clicks))
 
     def concerning(self, rows: DataFrame, since: date, users: DataFrame) -> DataFrame:
-        """Of searches or clicks: all from `since` on, and the whole history of those active then and of `users`."""
+        """Narrow searches or clicks to all from `since` on, and the whole history of `users` and those active then."""
         recent = self.where(F.col("day") >= since)
         wanted = reduce(DataFrame.union, (some.select("user_id") for some in (recent.searches, recent.clicks, users)))
-        nobody = F.isnull("user_id") & (F.col("day") >= since - timedelta(1))
-        return rows.join(wanted.distinct(), "user_id", "left_semi").select(rows.columns).union(rows.where(nobody))
+        anonymous = F.isnull("user_id") & (F.col("day") >= since - timedelta(1))
+        return rows.join(wanted.distinct(), "user_id", "left_semi").select(rows.columns).union(rows.where(anonymous))
 
     def activity(self, unlisted: bool = True) -> DataFrame:
-        """`unlisted` says whether any click lacks its search; those make searches with null `results`."""
+        """Return one row for each search, with its clicks.
+
+        `unlisted` says whether any click lacks its search. Such clicks become searches with null `results`.
+        """
         clicks = self.clicks.withColumn("time", F.unix_micros("time"))
         gathered = F.sort_array(F.collect_list(F.struct(*_OF_CLICK))).alias("clicks")
         listed = self.searches.withColumn("time", F.unix_micros("time")).join(
@@ -92,6 +95,7 @@ class CleanLog:
 
 
 def engine_order() -> Column:
+    """Return the results in the engine's order: `engine_results` where logged, else as they were shown."""
     return F.coalesce("engine_results", "results")
 
 
@@ -100,17 +104,21 @@ def clicked_docs() -> Column:
 
 
 def rankable() -> Column:
-    """A search that can teach or judge a ranker, or could once it is given candidates."""
+    """Return the condition that a search can train or evaluate a ranker, or could once it is given candidates."""
     listed = (F.size(engine_order()) > 1) & F.arrays_overlap(engine_order(), clicked_docs())
     return F.coalesce(listed, F.isnull("results") & (F.col("query") != "") & (F.size(clicked_docs()) > 0), F.lit(False))
 
 
 def sampled(share: float, seed: int) -> Column:
+    """Return the condition that a search is in a repeatable random sample of this share."""
     return F.pmod(F.xxhash64("search_key", F.lit(seed)), F.lit(1 << 30)) < share * (1 << 30)
 
 
 def as_requests(searches: DataFrame, *extra: Column | str) -> DataFrame:
-    """Logged searches as lists to rank, seen live. `shown` is set where it differs from the engine's order."""
+    """Turn logged searches into requests whose cutoff is their own time.
+
+    `shown` is the order that the user saw, where the log has the engine's order apart from it.
+    """
     shown = F.when(F.col("engine_results").isNotNull(), F.col("results")).alias("shown")
     return searches.select(
         "search_key",

@@ -24,25 +24,26 @@ EDGES = "features/edges.safetensors"  # in the lake, since only training reads i
 TAGGED = 3
 
 
-Held = TypeVar("Held")
+Loaded = TypeVar("Loaded")
 
 
-class ReleaseCache(Generic[Held]):
-    """What this process has loaded: one thing for each of the last two releases, the candidate and the live."""
+class ReleaseCache(Generic[Loaded]):
+    """A cache in each process, with one entry for each of the last two releases used: the candidate and the live."""
 
     def __init__(self) -> None:
-        self._held: dict[Place, tuple[object, Held]] = {}
+        self._entries: dict[Place, tuple[object, Loaded]] = {}
 
-    def get(self, release: Place, handle: object, load: Callable[[], Held]) -> Held:
-        entry = self._held.pop(release, None)
+    def get(self, release: Place, handle: object, load: Callable[[], Loaded]) -> Loaded:
+        """Return the release's entry, calling `load` if there is none or it was loaded for another handle."""
+        entry = self._entries.pop(release, None)
         entry = entry if entry and entry[0] == handle else (handle, load())
-        self._held = dict([*self._held.items()][-1:]) | {release: entry}
+        self._entries = dict([*self._entries.items()][-1:]) | {release: entry}
         return entry[1]
 
 
 @dataclass(frozen=True)
 class Artefacts:
-    """A small handle that travels to executors. A new handle reads the files afresh."""
+    """A small handle on a release's files that travels to executors. A new handle reads the files afresh."""
 
     place: Place
     stamp: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -58,6 +59,8 @@ _loaded: ReleaseCache[LoadedArtefacts] = ReleaseCache()
 
 
 class LoadedArtefacts:
+    """A release's vector space, catalogue and entities, each read on first use."""
+
     def __init__(self, place: Place) -> None:
         self.place = place
 
@@ -67,6 +70,7 @@ class LoadedArtefacts:
 
     @cached_property
     def names(self) -> dict[str, list[str]]:
+        """The text of the vector space's `words` and `embedded` ids."""
         return dict((self.place / NAMES).read_json())
 
     @cached_property
@@ -75,11 +79,12 @@ class LoadedArtefacts:
 
     @cached_property
     def engine(self) -> tuple[Index, list[str]]:
+        """A BM25 index over the catalogue, and the document id of each of its rows."""
         return Index(self.catalogue.terms, "bm25", 500), (self.place / DOC_IDS).read_json()
 
     @cached_property
     def _entities(self) -> tuple[Entities, Array]:
-        """And each one's clicks."""
+        """The entities, and each one's number of clicks."""
         arrays = (self.place / ENTITIES).read_arrays()
         return exempt_from_gc(Entities.load(arrays)), arrays["clicks"]
 
@@ -100,6 +105,7 @@ class LoadedArtefacts:
         return Linker(self.entities, self._entities[1][self.entities.alias_entity])
 
     def link(self, texts: Texts) -> list[list[str]]:
+        """Return the ids of the entities that each text names."""
         rows, ids = self._linker(texts), self.entities.ids
         return [[ids[at] for at in rows[row].tolist()] for row in range(len(rows))]
 
@@ -114,5 +120,5 @@ class LoadedArtefacts:
         return exempt_from_gc(found)
 
     def by_tag(self, texts: Texts) -> list[list[str]]:
-        """The most clicked entities that have the text as a tag."""
+        """Return, for each text, the ids of the most clicked entities that have it as a tag."""
         return [self._tagged.get(text, []) for text in texts.joined(" ")]

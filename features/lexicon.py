@@ -27,7 +27,7 @@ def _trigram_keys(points: Array) -> Array:
 
 
 class Texts:
-    """Only each word's number is kept, so that a catalogue's worth is small."""
+    """Tokenised texts. Each word is kept as its number in `vocabulary`, so that a whole catalogue stays small."""
 
     def __init__(self, texts: Iterable[str], most_words: int = 16) -> None:
         number: defaultdict[str, int] = defaultdict(count().__next__)
@@ -42,7 +42,7 @@ class Texts:
         return len(self.numbers)
 
     def having(self, vocabulary: list[str]) -> Texts:
-        """The same texts, with each word replaced."""
+        """Return the same texts, with each word replaced by the one at its place in `vocabulary`."""
         other = Texts([])
         other.numbers, other.vocabulary = self.numbers, vocabulary
         return other
@@ -57,15 +57,17 @@ class Texts:
 
     @property
     def words(self) -> Ragged:
+        """The keys of each text's words."""
         return self.numbers.having(self._keys[self.numbers.values])
 
     @cached_property
     def whole(self) -> Array:
-        """One key for each text, blind to spaces, punctuation and accents."""
+        """One key for each whole text, ignoring spaces, punctuation and accents."""
         return keys_of(self.joined(""))
 
     @property
     def grams(self) -> Ragged:
+        """The keys of each text's character trigrams, ignoring spaces."""
         joined = [f"<{text[:60]}>" for text in self.joined("")]
         ends = offsets_of(np.fromiter(map(len, joined), int))
         keys = _trigram_keys(_code_points("".join(joined) + "  "))
@@ -73,7 +75,7 @@ class Texts:
 
     @property
     def _letters(self) -> Array:
-        """(vocabulary, LETTERS + 2): each word between `<` and `>`, padded with zeros."""
+        """The code points (vocabulary, LETTERS + 2) of each word between `<` and `>`, padded with zeros."""
         padded = "".join(f"<{word[:LETTERS]}>".ljust(LETTERS + 2, "\0") for word in self.vocabulary)
         return _code_points(padded).reshape(-1, LETTERS + 2)
 
@@ -87,29 +89,30 @@ class Texts:
 
     @property
     def prefixes(self) -> Ragged:
-        """Every beginning of every word."""
+        """The keys of every prefix of each text's words, up to `PREFIX` letters."""
         each = self._prefixes.take(self.numbers.values)
         return Ragged(each.values, each.offsets[self.numbers.offsets])
 
     @cached_property
     def stems(self) -> Ragged:
-        """Each word as a beginning, to look up among `prefixes`."""
+        """The key of each word's longest prefix, to look up among `prefixes`."""
         return self.numbers.having(self._prefixes.values[self._prefixes.offsets[1:] - 1][self.numbers.values])
 
     def pieces(self, buckets: int) -> Array:
-        """(1 + vocabulary, 1 + LETTERS): the embedding rows of each word and its trigrams; 0 pads."""
+        """Return the embedding rows (1 + vocabulary, 1 + LETTERS) of each word and its trigrams, padded with 0."""
         letters = self._letters
         keys = np.hstack([self._keys[:, None], _trigram_keys(letters)])
         present = np.hstack([np.ones((len(keys), 1), bool), letters[:, 2:] > 0])
         return np.pad((1 + (keys >> 8) % (buckets - 1)) * present, ((1, 0), (0, 0))).astype(np.int32)
 
     def encoder_inputs(self, buckets: int) -> dict[str, Array]:
+        """Return the texts as the inputs of the matcher's query encoder."""
         words = self.numbers.having(self.numbers.values + 1)
         return {"pieces": self.pieces(buckets), "words": words.padded(int(words.lengths.max(initial=1)))}
 
 
 def top_of_rows(matrix: csr_matrix, most: int, priority: Array | None = None) -> csr_matrix:
-    """The `most` largest entries of each row, or those with the highest priority."""
+    """Keep the `most` largest entries of each row, or the `most` with the highest priority."""
     keep = np.ones(matrix.nnz, bool)
     values = matrix.data if priority is None else priority
     for row in np.flatnonzero(np.diff(matrix.indptr) > most).tolist():
@@ -129,14 +132,14 @@ def row_sums(matrix: csr_matrix) -> Array:
 
 
 class Index:
-    """Terms to items. A common term keeps only its best items, which bounds a search's cost."""
+    """An inverted index from terms to items. A common term keeps only its best items, which bounds a search's cost."""
 
     def __init__(
         self, terms: Ragged, weighting: str, most: int, onto: csr_matrix | None = None, prior: Array | None = None
     ) -> None:
-        """One item for each row of `terms`; or with `onto` (rows, items), each row's terms go to its items.
+        """Index one item for each row of `terms`; or with `onto` (rows, items), give each row's terms to its items.
 
-        Scores are `bm25`, the `cosine` of the two sets of terms, the `cover` of the item's terms, or
+        `weighting` picks the score: `bm25`, the `cosine` of the two sets of terms, the `cover` of the item's terms, or
         the `share` of a term's weight that the item has.
         """
         self.terms, self.weighting = IdMap(np.unique(terms.values)), weighting
@@ -148,7 +151,7 @@ class Index:
         times, idf = counts.data, self.idf[counts.indices]
 
         def of_item(values: Array) -> Array:
-            """Summed over each entry's item."""
+            """Return, for each entry, the sum of `values` over its item."""
             sums = csr_matrix((values, counts.indices, counts.indptr), counts.shape) @ np.ones(len(self.terms), "f")
             return np.repeat(sums, np.diff(counts.indptr))
 
@@ -177,12 +180,12 @@ class Index:
         return matrix
 
     def search(self, terms: Ragged) -> csr_matrix:
-        """(queries, items). BM25 is divided by the query's whole weight, so that queries compare."""
-        asked = self._matrix(terms)
+        """Return scores (queries, items). BM25 is divided by the query's whole weight, so that queries compare."""
+        queries = self._matrix(terms)
         if self.weighting == "bm25":
-            asked = scale_rows(asked, 1 / np.maximum(asked @ self.idf, 1e-9))
+            queries = scale_rows(queries, 1 / np.maximum(queries @ self.idf, 1e-9))
         elif self.weighting != "cover":
-            asked.data *= self.idf[asked.indices]
-            size = row_sums(asked) if self.weighting == "share" else np.sqrt(row_sums(asked.power(2)))
-            asked = scale_rows(asked, 1 / np.maximum(size, 1e-9))
-        return asked @ self.postings
+            queries.data *= self.idf[queries.indices]
+            size = row_sums(queries) if self.weighting == "share" else np.sqrt(row_sums(queries.power(2)))
+            queries = scale_rows(queries, 1 / np.maximum(size, 1e-9))
+        return queries @ self.postings

@@ -20,6 +20,8 @@ Fingerprints = Mapping[str, str]  # by ISO day: a digest of the rows and setting
 
 @dataclass(frozen=True)
 class LogWindow:
+    """The part of the log that a release may see: from the day `start` to the instant `until`, less `excluded`."""
+
     start: date
     until: int
     excluded: list[date]
@@ -47,7 +49,7 @@ class LogWindow:
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
-        """The fingerprint that each whole day has now."""
+        """The current fingerprint of each whole day."""
         how = digest(self.settings.traffic.model_dump(exclude={"exclude", "usual_from"}), self.settings.timezone)
         whole = {day: counts for day, counts in self.days.items() if day < self.last_day}
         return {str(day): f"{how} {day not in self.excluded and counts.digest}" for day, counts in whole.items()}

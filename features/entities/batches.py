@@ -1,4 +1,4 @@
-"""Query-entity pairs as the matcher's inputs."""
+"""Turns query-entity pairs into the matcher's inputs."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ RANDOM_NEGATIVES = 128
 
 
 def pack_pairs(queries: Sequence[str], entity: Array, weight: Array, buckets: int) -> Arrays:
+    """Return pairs as the arrays of a training row, with each query as the sub-word pieces of its words."""
     texts = Texts(queries)
     pieces = texts.numbers.having(texts.pieces(buckets)[texts.numbers.values + 1])
     return {**pieces.dump("pieces"), "entity": entity.astype(np.int32), "weight": weight.astype(np.float32)}
 
 
 class EntityBatches:
+    """Makes the matcher's inputs: entities to embed, and training batches with their negatives."""
+
     def __init__(self, entities: Entities, buckets: int, frequency: Array | None = None, seed: int = 0) -> None:
-        """`frequency` is each entity's number of training pairs."""
+        """Hash the entities' words. `frequency`, needed only for training, is each entity's number of pairs."""
         aliases, about = entities.aliases, entities.about
         self.pieces = np.vstack([aliases.pieces(buckets), about.pieces(buckets)[1:]])
         first_alias = np.searchsorted(entities.alias_entity, np.arange(len(entities) + 1))
@@ -32,6 +35,7 @@ class EntityBatches:
         self.random = np.random.default_rng(seed)
 
     def entities(self, rows: Array) -> Arrays:
+        """Return the inputs from which the matcher embeds the entities of these rows."""
         names, about = self.names.take(rows), self.about.take(rows)
         used, place = np.unique(np.concatenate([[0], names.values, about.values]), return_inverse=True)
         names, about = (names.having(place[1 : 1 + len(names.values)]), about.having(place[1 + len(names.values) :]))
@@ -41,7 +45,7 @@ class EntityBatches:
         return padded | {"entities": rows, "pieces": self.pieces[used]}
 
     def __call__(self, packs: list[Arrays]) -> Arrays:
-        """The negatives are the batch's other entities and some drawn evenly."""
+        """Collate a training batch. Its negatives are the batch's other entities and some drawn uniformly."""
         assert self.share is not None
         pairs = stacked(packs)
         count, size = len(pairs["entity"]), len(self.share)
@@ -49,11 +53,11 @@ class EntityBatches:
         rows, target = np.unique(drawn, return_inverse=True)
         batch, words = self.entities(rows), Ragged.load(pairs, "pieces")
         numbers = words.having(np.arange(len(words.values)) + len(batch["pieces"]))
-        chance = -np.expm1(-count * self.share[rows] - RANDOM_NEGATIVES / size)  # of being in a batch
+        probability = -np.expm1(-count * self.share[rows] - RANDOM_NEGATIVES / size)  # of being in a batch
         return batch | {
             "pieces": np.vstack([batch["pieces"], words.values]),
             "words": numbers.padded(int(numbers.lengths.max(initial=1))),
-            "log_chance": np.log(chance).astype(np.float32),
+            "log_chance": np.log(probability).astype(np.float32),
             "target": target[:count],
             "weight": pairs["weight"],
         }

@@ -1,4 +1,4 @@
-"""Finding the entities that a text names."""
+"""Finds the entities that a text names."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ LONGEST_ALIAS = 6
 
 
 def _phrases(words: Ragged) -> Iterator[Array]:
-    """For each length from 1, a key for the phrase that starts at each word; 0 where its text ends too soon."""
+    """Yield, for each length from 1, a key for the phrase that starts at each word; 0 where its text ends too soon."""
     keys, left = np.zeros_like(words.values), words.lengths[words.owner] - words.place
     for more in range(LONGEST_ALIAS):
         keys = mix(keys, np.roll(words.values, -more))
@@ -22,10 +22,10 @@ def _phrases(words: Ragged) -> Iterator[Array]:
 
 
 class Linker:
-    """Longest alias first. A shared alias goes to the entity with the highest `preference`."""
+    """Links texts to entities, longest alias first. A shared alias goes to the entity with the highest preference."""
 
     def __init__(self, entities: Entities, preference: Array) -> None:
-        """`preference` has one value for each alias of each entity."""
+        """Index the aliases. `preference` has one value for each alias of each entity."""
         words, keys = entities.aliases.words, np.zeros(len(preference), np.int64)
         for length, phrases in enumerate(_phrases(words), 1):
             keys[words.lengths == length] = phrases[words.offsets[:-1][words.lengths == length]]
@@ -34,6 +34,7 @@ class Linker:
         self._aliases, self._entity = IdMap(keys[order]), np.append(-1, entities.alias_entity[order])
 
     def __call__(self, texts: Texts) -> Ragged:
+        """Return the rows of the entities that each text names."""
         words = texts.words
         entity, length = np.full((2, len(words.values)), -1)
         for size, phrases in enumerate(_phrases(words), 1):

@@ -26,7 +26,7 @@ from slatewise.features.selection import selected
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, largest, offsets_of
 from slatewise.infra.text import keys_of
 
-# What `source` may say, and the signals behind each. An entity that several find gets the first.
+# The values of a panel's `source` column, and the signals behind each. An entity that several find gets the first.
 SOURCES = {
     "clicks": ("own_clicks", "own_recent"),
     "link": ("alias", "linked"),
@@ -56,6 +56,8 @@ NEAR_SPELLING = 0.3
 
 @dataclass(frozen=True)
 class Recalled:
+    """The candidate entities of a batch of queries. Arrays are per candidate unless noted."""
+
     entities: Ragged
     features: Array  # (candidates, features)
     names: list[str]  # of those features
@@ -63,7 +65,7 @@ class Recalled:
     source: Array  # index into SOURCES
     understood: Array  # per query: whether anything is known of its words
     clicks: Array  # in the panel for this query
-    exposure: Array  # showings there, corrected for the slot
+    exposure: Array  # impressions in that panel, weighted by the slot's propensity
 
 
 def _at(matrix: csr_matrix, rows: Array, columns: Array) -> Array:
@@ -76,7 +78,7 @@ def _indicator(columns: Ragged, width: int, values: Array | None = None) -> csr_
 
 
 def _one_each(columns: Array, width: int) -> csr_matrix:
-    """A 1 in each row's column; nothing where that is -1."""
+    """Return a matrix with a 1 in each row's given column, and an empty row where that column is -1."""
     return _indicator(Ragged(columns[columns >= 0], offsets_of(columns >= 0)), width)
 
 
@@ -87,6 +89,8 @@ def _best_alias(scores: csr_matrix, entity: Array, width: int) -> csr_matrix:
 
 
 class Recall:
+    """Finds candidate entities for queries in the entity statistics, and computes their features."""
+
     def __init__(self, statistics: EntityStatistics) -> None:
         self.statistics, entities = statistics, statistics.entities
         self.size = size = len(entities)
@@ -103,16 +107,16 @@ class Recall:
         }
         self.panel_clicks, self.exposure = (statistics.matrix("weight", CLICK), statistics.matrix("weight", PANEL))
         self.priors = self._priors(users, recent)
-        fame = self.priors["popularity"] + 3 * self.priors["trend"] + 1e-3 * self.priors["degree"]
-        self.popular = np.argsort(-fame, kind="stable")
+        popularity = self.priors["popularity"] + 3 * self.priors["trend"] + 1e-3 * self.priors["degree"]
+        self.popular = np.argsort(-popularity, kind="stable")
         self.speller = Speller(past, aliases)
         self.past = IdMap(keys_of(query or " " for query in statistics.queries))
 
         prior, led = 1 + 0.2 * self.priors["popularity"], users.sqrt()
         named, alias_prior = _one_each(entities.alias_entity, size), prior[entities.alias_entity]
         self.indexes = {
-            "alias": ("whole", Index(_singly(aliases.whole), "share", 64, named.sign(), prior)),
-            "same_words": ("whole", Index(_singly(past.whole), "share", 64, users)),
+            "alias": ("whole", Index(_as_terms(aliases.whole), "share", 64, named.sign(), prior)),
+            "same_words": ("whole", Index(_as_terms(past.whole), "share", 64, users)),
             "name_words": ("words", Index(aliases.words, "bm25", 500, named, prior)),
             "name_prefixes": ("stems", Index(aliases.prefixes, "bm25", 200, named, prior)),
             "about": ("words", Index(entities.about.words, "bm25", 200, None, prior)),
@@ -126,9 +130,9 @@ class Recall:
             "name_cover": ("words", Index(aliases.words, "cover", 300, None, alias_prior)),
             "name_grams": ("grams", Index(aliases.grams, "cosine", 150, None, alias_prior)),
         }
-        asked = 1 + np.log1p(row_sums(users))
+        query_prior = 1 + np.log1p(row_sums(users))
         self.like = {
-            kind: Index(getattr(past, kind), "cosine", most, None, asked)
+            kind: Index(getattr(past, kind), "cosine", most, None, query_prior)
             for kind, most in (("words", 300), ("grams", 150))
         }
         self.led_to = scale_rows(users, 1 / (row_sums(users) + 1))
@@ -161,41 +165,47 @@ class Recall:
             "concept_clicked": np.log((clicked + 2 * np.mean(people > 0) + 1e-3) / (np.bincount(concept) + 2))[concept],
         }
 
-    def known(self, queries: Sequence[str]) -> csr_matrix:
-        """(queries, past queries): a 1 where they are the same."""
+    def past_queries(self, queries: Sequence[str]) -> csr_matrix:
+        """Return a (queries, past queries) matrix with a 1 where the two are the same query."""
         return _one_each(self.past(keys_of(query or " " for query in queries)) - 1, len(self.statistics.queries))
 
     def signals(self, queries: Sequence[str], texts: Texts) -> tuple[dict[str, csr_matrix], Arrays]:
-        """Scores (queries, entities) from each source, and what is known of each query."""
+        """Return each signal's scores (queries, entities), and the features of the queries themselves."""
 
         @cache
         def terms(kind: str) -> Ragged:
-            return _singly(texts.whole) if kind == "whole" else getattr(texts, kind)
+            return _as_terms(texts.whole) if kind == "whole" else getattr(texts, kind)
 
-        known, alias_entity = self.known(queries), self.statistics.entities.alias_entity
-        scores = {name: known @ matrix for name, matrix in self.own.items()}
+        past, alias_entity = self.past_queries(queries), self.statistics.entities.alias_entity
+        scores = {name: past @ matrix for name, matrix in self.own.items()}
         scores |= {name: index.search(terms(kind)) for name, (kind, index) in self.indexes.items()}
         scores["alias"] = scores["alias"].sign()
         for name, (kind, index) in self.alias_indexes.items():
             scores[name] = _best_alias(index.search(terms(kind)), alias_entity, self.size)
-        facts = {"query_clicks": np.log1p(row_sums(known @ self.clicks)), "query_words": np.log1p(texts.words.lengths)}
+        query_features = {
+            "query_clicks": np.log1p(row_sums(past @ self.clicks)),
+            "query_words": np.log1p(texts.words.lengths),
+        }
         for kind, index in self.like.items():
             similar = top_of_rows(index.search(terms(kind)), SIMILAR_QUERIES)
-            facts[f"likest_{kind}"] = _row_best(similar)
+            query_features[f"likest_{kind}"] = _row_best(similar)
             scores[f"like_{kind}"] = similar.power(4) @ self.led_to
             scores[f"like_{kind}_lately"] = similar.power(4) @ self.led_to_lately
             if kind == "words":
                 scores["like_results"] = similar.power(3) @ self.own["own_results"]
         scores["linked"] = _indicator(self.linker(texts), self.size)
         scores["graph"] = scores["linked"] @ self.graph
-        return scores, facts
+        return scores, query_features
 
     def __call__(
         self, queries: Sequence[str], texts: Texts, nearest: Array, least: int, names: Sequence[str] | None = None
     ) -> Recalled:
-        """`nearest` (queries, k) are the vector index's answers, -1 for none. Each query gets `least` or more."""
-        meant = self.speller(texts)
-        scores, facts = self.signals(queries, meant)
+        """Return `least` or more candidates for each query, with the features in `names`, or by default all.
+
+        `nearest` (queries, k) holds the vector index's results, with -1 for none.
+        """
+        corrected = self.speller(texts)
+        scores, query_features = self.signals(queries, corrected)
         count, most = len(queries), max(PER_SIGNAL, least)
         found = {
             name: top_of_rows(matrix, most if name in ("own_clicks", "led_words", "name_words") else PER_SIGNAL).tocoo()
@@ -209,33 +219,33 @@ class Recall:
         unique, where = np.unique(np.concatenate([part for _, part in listed]), return_index=True)
         source = np.repeat([at for at, _ in listed], [len(part) for _, part in listed])[where]
         query, entity = np.divmod(unique, self.size)
-        source[(meant.whole != texts.whole)[query] & (source < _SPELLING)] = _SPELLING
+        source[(corrected.whole != texts.whole)[query] & (source < _SPELLING)] = _SPELLING
 
         features = {name: values[entity] for name, values in self.priors.items()}
-        features |= {name: values[query] for name, values in facts.items()}
+        features |= {name: values[query] for name, values in query_features.items()}
         best = {}
         for name, matrix in scores.items():
             values, best[name] = _at(matrix, query, entity), _row_best(matrix)
             features |= {name: np.sqrt(values), f"{name}_of_best": np.square(values / (best[name][query] + 1e-9))}
-        known = self.known(queries)
-        clicks, exposure = (_at(known @ matrix, query, entity) for matrix in (self.panel_clicks, self.exposure))
+        past = self.past_queries(queries)
+        clicks, exposure = (_at(past @ matrix, query, entity) for matrix in (self.panel_clicks, self.exposure))
         features["panel_click_rate"] = np.where(exposure > 0, np.sqrt(clicks / (exposure + 5)), 0)
         exact = [name for kind in ("clicks", "words", "prefix", "results") for name in SOURCES[kind]]
         understood = (sum(best[name] for name in exact) > 0) | (
-            np.maximum(best["name_grams"], facts["likest_grams"]) > NEAR_SPELLING
+            np.maximum(best["name_grams"], query_features["likest_grams"]) > NEAR_SPELLING
         )
         entities = Ragged(entity, offsets_of(np.bincount(query, minlength=count)))
         table = np.stack(selected(features, names), axis=1).astype(np.float16)
         matched = sum(
             features[name] for name in ("alias", "name_words", "name_prefixes", "name_grams", "led_words", "like_grams")
         )
-        habit = np.where(
+        click_rate = np.where(
             exposure > 0,
             features["panel_click_rate"],
-            features["own_clicks"] / (1 + row_sums(known @ self.exposure))[query],
+            features["own_clicks"] / (1 + row_sums(past @ self.exposure))[query],
         )
         evidence = (
-            100 * habit + matched + 0.3 * features["about"] + 0.05 * (features["popularity"] + features["degree"])
+            100 * click_rate + matched + 0.3 * features["about"] + 0.05 * (features["popularity"] + features["degree"])
         )
         return Recalled(
             entities,
@@ -257,7 +267,8 @@ def feature_names() -> list[str]:
     return Recall(statistics)(["a"], Texts(["a"]), np.full((1, 1), -1), 1).names
 
 
-def _singly(keys: Array) -> Ragged:
+def _as_terms(keys: Array) -> Ragged:
+    """Return each key as a row of one term, and key 0 as an empty row."""
     return Ragged(keys[keys != 0], offsets_of(keys != 0))
 
 

@@ -1,4 +1,4 @@
-"""What a release remembers about entities: their catalogue, and which queries led to them."""
+"""A release's entity statistics: the catalogue of entities, and which queries led to them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ PAIR_COLUMNS = ("query", "entity", "kind", "part", "weight", "users", "recent")
 
 
 class _Compact(Sequence[Any]):
-    """Values kept as JSON, a few to a string: as Python objects, a million entities take most of a gigabyte."""
+    """A list kept as JSON, 32 values to a string: as Python objects, a million entities take most of a gigabyte."""
 
     def __init__(self, values: list[Any]) -> None:
         self._size, self._blocks = len(values), [json.dumps(values[at : at + 32]) for at in range(0, len(values), 32)]
@@ -40,7 +40,7 @@ class _Compact(Sequence[Any]):
 
 @dataclass(frozen=True)
 class Entities:
-    """In the order of `faiss_id`. A bare id has no names."""
+    """The catalogue of entities, in the order of `faiss_id`. An entity known only by its id has no names."""
 
     ids: list[str]
     names: Sequence[list[str]]  # the name, then the aliases
@@ -57,10 +57,12 @@ class Entities:
 
     @cached_property
     def alias_entity(self) -> Array:
+        """The entity row of each text of `aliases`."""
         return np.repeat(np.arange(len(self)), [len(names) for names in self.names])
 
     @cached_property
     def about(self) -> Texts:
+        """The start of each entity's description, with its concepts and tags."""
         parts = zip(self.descriptions, self.concepts, self.tags, strict=True)
         return Texts((" ".join([text[:200], *concepts, *tags]) for text, concepts, tags in parts), 48)
 
@@ -81,6 +83,8 @@ def _as_bytes(value: Any) -> Array:
 
 @dataclass(frozen=True)
 class EntityStatistics:
+    """The query-entity pairs and the entity graph, which recall draws on."""
+
     entities: Entities
     queries: list[str]
     common: Array  # whether enough people typed each query for it to be shared
@@ -93,17 +97,17 @@ class EntityStatistics:
         return bool(np.isin(self.pairs["kind"], (CLICK, DOCUMENT)).any())
 
     def where(self, keep: Array) -> EntityStatistics:
-        """Only some of the pairs, and the queries that they mention."""
+        """Return the statistics with only the pairs that `keep` marks, and the queries that those mention."""
         pairs = {name: values[keep] for name, values in self.pairs.items()}
         used, pairs["query"] = np.unique(pairs["query"], return_inverse=True)
         return replace(self, pairs=pairs, queries=[self.queries[at] for at in used], common=self.common[used])
 
     def shared(self) -> EntityStatistics:
-        """Without the queries that few people typed."""
+        """Return the statistics without the queries that few people typed."""
         return self.where(self.common[self.pairs["query"]])
 
     def matrix(self, column: str, *kinds: int) -> csr_matrix:
-        """(queries, entities), summed over these kinds."""
+        """Return one column of the pairs as a (queries, entities) matrix, summed over these kinds."""
         keep = np.isin(self.pairs["kind"], kinds)
         at = self.pairs["query"][keep], self.pairs["entity"][keep]
         return csr_matrix((self.pairs[column][keep], at), (len(self.queries), len(self.entities)), np.float32)

@@ -1,4 +1,4 @@
-"""Cutting and joining described lists, and padding them into a network's inputs."""
+"""Cuts and joins featurized lists, and pads them into a network's inputs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ SATISFIED = 2
 
 
 def take(lists: Arrays, rows: Array) -> Arrays:
-    """Some of the lists, with only the steps that they need."""
+    """Return the lists of these rows, with only the history steps that they need."""
     chunks, chunk = np.unique(lists["chunk"][rows], return_inverse=True)
     needed = np.zeros(len(chunks), np.int32)
     np.maximum.at(needed, chunk, lists["steps_seen"][rows])
@@ -39,6 +39,7 @@ def take(lists: Arrays, rows: Array) -> Arrays:
 
 
 def join(parts: Sequence[Arrays]) -> Arrays:
+    """Concatenate batches of lists, renumbering their chunks of history."""
     joined = stacked(parts)
     first = offsets_of(np.array([len(part["chunk_steps"]) for part in parts]))[:-1]
     joined["chunk"] = joined["chunk"] + np.repeat(first, [len(part["chunk"]) for part in parts])
@@ -46,7 +47,7 @@ def join(parts: Sequence[Arrays]) -> Arrays:
 
 
 def groups(lengths: Array, cells: int = CELLS) -> Iterator[Array]:
-    """Rows of like length, few enough that padding them makes a small array."""
+    """Yield groups of rows of similar length, each small enough that padding it makes about `cells` cells at most."""
     scale = np.log2(np.maximum(lengths, 32)).astype(int)
     for value in np.unique(scale):
         rows = np.flatnonzero(scale == value)
@@ -54,7 +55,7 @@ def groups(lengths: Array, cells: int = CELLS) -> Iterator[Array]:
 
 
 def _grid(opens: Array) -> tuple[Array, Array]:
-    """Runs as padded rows of item numbers from 1, longest first; and each item's row."""
+    """Return the runs that `opens` starts as padded rows of item numbers from 1, longest first; and their offsets."""
     runs = Ragged(np.arange(1, len(opens) + 1), np.append(np.flatnonzero(opens), len(opens)))
     order = np.argsort(-runs.lengths, kind="stable")
     grid = runs.take(order).padded(int(runs.lengths.max(initial=1)))
@@ -62,7 +63,7 @@ def _grid(opens: Array) -> tuple[Array, Array]:
 
 
 def candidates(lists: Arrays, catalogue: Catalogue, width: int | None = None) -> Arrays:
-    """Whichever per-candidate arrays are present, as (lists, candidates, …)."""
+    """Pad whichever per-candidate arrays are present to (lists, candidates, …), with a mask and document vectors."""
     docs = Ragged.load(lists, "docs")
     at = docs.having(np.arange(len(docs.values))).padded(width or int(docs.lengths.max()), -1)
     mask = at >= 0
@@ -73,7 +74,7 @@ def candidates(lists: Arrays, catalogue: Catalogue, width: int | None = None) ->
 
 
 def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
-    """The personal ranker's inputs. Steps and sessions count from 1; number 0 is "none"."""
+    """Return the personal ranker's inputs. Steps and sessions count from 1, and 0 stands for none."""
     space = catalogue.space
     clicked = Ragged.load(lists, "step_docs")
     width = int(clicked.lengths.max(initial=1))
@@ -105,13 +106,13 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
 
 
 def gains(labels: Array, weights: Array | float = 1) -> Array:
-    """What each label is worth; a list with many clicks counts no more than a list with one."""
+    """Return each label's gain, scaled so that a list with many clicks counts no more than a list with one."""
     clicks = np.maximum((labels > 0).sum(axis=1, keepdims=True), 1)
     return (GAINS[labels] * weights / clicks).astype(np.float32)
 
 
 def slate_inputs(heads: Arrays, catalogue: Catalogue, width: int) -> Arrays:
-    """Seq2Slate's inputs. `heads` has `docs` in the base order, and `features`: base score and engine's place."""
+    """Return Seq2Slate's inputs. `heads` has `docs` in the base order, and `features`: base score, engine's place."""
     padded = candidates(heads, catalogue, width)
     mask, vectors = padded["mask"], padded.pop("doc_vectors")
     base, engine = np.moveaxis(padded["features"] * mask[..., None], 2, 0)
@@ -130,7 +131,7 @@ def slate_inputs(heads: Arrays, catalogue: Catalogue, width: int) -> Arrays:
 
 
 def split(lists: Arrays, parts: Sequence[Array]) -> Iterator[Arrays]:
-    """`take` for each of many small parts, in two levels so that no call scans all the lists."""
+    """Yield `take(lists, part)` for each of many small parts, in two levels so that few calls scan all the lists."""
     for start in range(0, len(parts), 16):
         some = parts[start : start + 16]
         block = take(lists, np.concatenate(some))

@@ -1,7 +1,7 @@
-"""Everyone's clicks: what is counted, what a list looks up, and the features made of that.
+"""Click statistics over all users: what is counted, what a list looks up, and the features made of that.
 
 A counter has a key and four totals: times shown, clicks expected from position alone, clicks, and
-first clicks (a user's first on that document, so that one person's habit is not taken for a crowd's).
+first clicks (a user's first on that document, so that one person's habit is not taken for popularity).
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def _term_keys(terms: Ragged, doc: Array) -> Array:
 
 
 def events(history: History, since: int = -NEVER) -> Arrays:
-    """What a history adds to each counter from `since` on, and when."""
+    """Return the `key`, `time` and `add` of each increment that a history makes to a counter from `since` on."""
     searches = np.flatnonzero(history.time >= since)
     time, query = history.time[searches], history.query[searches]
     shown, typed = history.shown.take(searches).head(COUNTED_RESULTS), history.terms.head(COUNTED_TERMS)
@@ -70,23 +70,24 @@ def events(history: History, since: int = -NEVER) -> Arrays:
 
 
 def lookups(requests: Requests) -> tuple[Array, Array]:
-    """The counters that `features` needs, in its order, as (key, request)."""
+    """Return the counters that `features` needs, in its order, as (key, request)."""
     docs = requests.docs
     terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
     keys = [mix(requests.query, _QUERY), *_doc_keys(requests.query[docs.owner], docs.values)]
     typed = requests.terms.head(COUNTED_TERMS)
-    asked = [np.arange(len(requests)), docs.owner, docs.owner, typed.owner, docs.owner[terms.owner]]
-    return np.concatenate([*keys, mix(typed.values, _TERM), _term_keys(terms, docs.values)]), np.concatenate(asked)
+    owners = [np.arange(len(requests)), docs.owner, docs.owner, typed.owner, docs.owner[terms.owner]]
+    return np.concatenate([*keys, mix(typed.values, _TERM), _term_keys(terms, docs.values)]), np.concatenate(owners)
 
 
 def add_up(key: Array, add: Array) -> Arrays:
-    """One row for each key, in order of key."""
+    """Sum the increments into one row for each key, in order of key."""
     order = np.argsort(key)
     first = np.flatnonzero(np.diff(key[order], prepend=key[order[:1]] - 1))
     return {"key": key[order[first]], "add": np.add.reduceat(add.take(order, axis=0), first, dtype=np.int64)}
 
 
 def features(requests: Requests, totals: Array) -> Arrays:
+    """Return the click features of each candidate. `totals` has a row for each key of `lookups(requests)`."""
     docs, size = requests.docs, len(requests.docs.values)
     typed = requests.terms.head(COUNTED_TERMS)
     query, doc, pair, word, term = np.split(totals, np.cumsum([len(requests), size, size, len(typed.values)]))
@@ -94,7 +95,7 @@ def features(requests: Requests, totals: Array) -> Arrays:
     listed = docs.sum(pair[:, CLICKS])
     clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)
     share, elsewhere = pair[:, CLICKS] / clicks[docs.owner], np.maximum(query[:, CLICKS] - listed, 0) / clicks
-    entropy = docs.sum(_surprise(share)) + _surprise(elsewhere)
+    entropy = docs.sum(_entropy_term(share)) + _entropy_term(elsewhere)
     term_clicks = term[:, FIRSTS]
     same_term = docs.owner[terms.owner] * COUNTED_TERMS + terms.place
     term_share = term_clicks / (np.bincount(same_term, term_clicks)[same_term] + 1)
@@ -137,12 +138,12 @@ def features(requests: Requests, totals: Array) -> Arrays:
     return result
 
 
-def _surprise(share: Array) -> Array:
+def _entropy_term(share: Array) -> Array:
     return -share * np.log2(np.maximum(share, 1e-9))
 
 
 class Snapshot:
-    """Counters as they stood at one instant, for a scorer that has no log to count in."""
+    """The counters as they stood at one instant, for a scorer that has no log to count in."""
 
     def __init__(self, arrays: Arrays) -> None:
         self._rows, self._totals = (
@@ -151,4 +152,5 @@ class Snapshot:
         )
 
     def __call__(self, requests: Requests) -> Array:
+        """Return the totals of each key of `lookups(requests)`."""
         return self._totals[self._rows(lookups(requests)[0])]

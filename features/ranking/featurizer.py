@@ -1,4 +1,4 @@
-"""From requests to the arrays that rankers read."""
+"""Turns requests into the arrays that rankers read."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Extra = Callable[["Featurizer", RequestContext], Arrays]
 
 
 class Featurizer:
-    """Indexes one batch of users' history, then describes any requests of theirs."""
+    """Indexes the history of one batch of users, then featurizes any requests of theirs."""
 
     def __init__(self, history: History, catalogue: Catalogue, extra: Extra | None = None) -> None:
         self.indexed = HistoryIndex(history, catalogue)
@@ -29,6 +29,7 @@ class Featurizer:
         self._extra = extra
 
     def columns(self, context: RequestContext, totals: Array) -> Arrays:
+        """Return every ranking feature by name, with one value for each candidate."""
         place = context.docs.place
         return {
             "position": np.log1p(place),
@@ -57,7 +58,7 @@ class Featurizer:
 
 
 def feature_names(catalogue: Catalogue, extra: Extra | None = None) -> list[str]:
-    """The columns of `features`, found by describing one blank request."""
+    """Return the names of the ranking features, found by featurizing one blank request."""
     requests = Requests.single("", [""], 0)
     featurizer = Featurizer(History.of([]), catalogue, extra)
     totals = np.zeros((len(click_stats.lookups(requests)[0]), click_stats.TOTALS), np.float32)

@@ -1,4 +1,4 @@
-"""What users did, with its sessions and satisfied clicks. Times are epoch microseconds."""
+"""Users' search histories, with their sessions and satisfied clicks. Times are epoch microseconds."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from slatewise.infra.text import key_rows, keys_of, query_key, query_terms
 SATISFIED_DWELL = 30
 
 # A user's state holds this many searches, and the top results of the latest of them.
-REMEMBERED = 512
-REMEMBERED_LISTS = 128
-REMEMBERED_RESULTS = 32
+HISTORY_SEARCHES = 512
+HISTORY_LISTS = 128
+HISTORY_RESULTS = 32
 
 _PER_SEARCH = ("user", "ordinal", "time", "query")
 _PER_CLICK = ("click_doc", "click_time", "click_dwell", "click_grade")
@@ -42,7 +42,10 @@ class History:
 
     @classmethod
     def of(cls, searches: Sequence[Mapping[str, Any]]) -> History:
-        """One user's searches in order: `time`, `query`, `results`, and `clicks` with `doc_id` and `time`."""
+        """Make one user's history from searches in order of time.
+
+        Each has `time`, `query`, `results`, and `clicks` with `doc_id` and `time`.
+        """
         clicks = [(at, click) for at, search in enumerate(searches) for click in search.get("clicks") or ()]
         return cls(
             user=np.zeros(len(searches), np.int64),
@@ -59,7 +62,7 @@ class History:
         )
 
     def followed_by(self, later: History) -> History:
-        """One user's history with more of it."""
+        """Return one user's history with their later searches appended."""
         made = self.ordinal[-1] + 1 if len(self) else 0
         later = replace(later, ordinal=later.ordinal + made, click_search=later.click_search + len(self))
         return History.load(stacked([self.dump(), later.dump()]))
@@ -73,7 +76,7 @@ class History:
 
     @cached_property
     def clicks(self) -> Ragged:
-        """Each search's click numbers."""
+        """The numbers of each search's clicks."""
         counts = np.bincount(self.click_search, minlength=len(self))
         return Ragged(np.arange(len(self.click_search)), offsets_of(counts))
 
@@ -86,11 +89,11 @@ class History:
         return len(self._clock).bit_length() + 1
 
     def tick(self, time: Array) -> Array:
-        """Small integers that order a time against every event of this history."""
+        """Return times as ticks: small integers that order them against every event of this history."""
         return np.searchsorted(self._clock, time)
 
     def stamp(self, user: Array, time: Array) -> Array:
-        """One sortable integer for a (user, time)."""
+        """Return one sortable integer for each (user, time)."""
         return (user << self.tick_bits) | self.tick(time)
 
     @cached_property
@@ -98,13 +101,13 @@ class History:
         return self.stamp(self.user, self.time)
 
     def searches_before(self, user: Array, time: Array) -> tuple[Array, Array]:
-        """The range of each user's searches from strictly before a time."""
+        """Return the range (first, stop) of each user's searches from strictly before a time."""
         stop = np.searchsorted(self._search_stamps, self.stamp(user, time))
         return np.searchsorted(self.user, user), stop
 
     @cached_property
     def _actions(self) -> tuple[Array, Array, Array, Array]:
-        """Searches and clicks in order: stamps, times, and when each one's session opens and ends."""
+        """The stamps and times of searches and clicks in order, and when each one's session opens and ends."""
         user = np.concatenate([self.user, self.click_user])
         time = np.concatenate([self.time, self.click_time])
         stamps, first = np.unique(self.stamp(user, time), return_index=True)
@@ -114,7 +117,7 @@ class History:
         return stamps, time, time[opens][session], time[np.roll(opens, -1)][session]
 
     def session_start(self, user: Array, time: Array, cutoff: Array) -> Array:
-        """When the session that is open at `time` began, going by what came before `cutoff`."""
+        """Return when the session that is open at `time` began, going by what came before `cutoff`."""
         stamps, times, opened, _ = self._actions
         if not len(stamps):
             return cutoff
@@ -124,13 +127,13 @@ class History:
 
     @cached_property
     def session(self) -> Array:
-        """When each search's session began."""
+        """The time at which each search's session began."""
         stamps, _, opened, _ = self._actions
         return opened[np.searchsorted(stamps, self._search_stamps)]
 
     @cached_property
     def satisfied_at(self) -> Array:
-        """When each click could first be known to be satisfied; `NEVER` if it is not."""
+        """The time at which each click could first be known to be satisfied, or `NEVER` if it is not."""
         stamps, times, opened, closed = self._actions
         time = self.click_time
         at = np.searchsorted(stamps, self.stamp(self.click_user, time))
@@ -152,18 +155,18 @@ class History:
         )
 
     def _among_last(self, count: int) -> Array:
-        """Whether each search is among its user's last `count`, or as late as one that is."""
+        """Return whether each search is among its user's last `count`, or as late as one that is."""
         first, stop = np.searchsorted(self.user, self.user), np.searchsorted(self.user, self.user, "right")
         return self.time >= self.time[np.maximum(first, stop - count)]
 
     def remembered(self) -> History:
-        """All that a later request needs of each user, bounded in size."""
-        kept = self.take(np.flatnonzero(self._among_last(REMEMBERED)))
-        shown = kept.shown.head(REMEMBERED_RESULTS)
-        return replace(kept, shown=shown.where(kept._among_last(REMEMBERED_LISTS)[shown.owner]))
+        """Return the history cut to a bounded size, keeping all that a later request needs of each user."""
+        kept = self.take(np.flatnonzero(self._among_last(HISTORY_SEARCHES)))
+        shown = kept.shown.head(HISTORY_RESULTS)
+        return replace(kept, shown=shown.where(kept._among_last(HISTORY_LISTS)[shown.owner]))
 
     def of_each(self, users: Array) -> Iterator[Arrays]:
-        """Each of these users' own history, as `dump` gives it."""
+        """Yield the history of each of these users alone, as `dump` gives it."""
         arrays = self.dump() | {"user": np.zeros_like(self.user)}
         offsets = dict.fromkeys((*_PER_CLICK, "click_search"), self.clicks.offsets)
         offsets |= {"terms": self.terms.offsets, "shown": self.shown.offsets}
@@ -184,7 +187,7 @@ class History:
 
 
 class Timeline:
-    """Events by (user, key), for asking which of them fall in a period."""
+    """An index of events by (user, key), for finding those that fall in a period."""
 
     def __init__(self, history: History, user: Array, key: Array, time: Array) -> None:
         self._bits = history.tick_bits
@@ -196,7 +199,7 @@ class Timeline:
         return mix(key, user) >> self._bits << self._bits
 
     def before(self, user: Array, key: Array, *ticks: Array) -> list[Array]:
-        """For each tick, a running count; the difference of two counts the events between."""
+        """Return a running count of events at each tick. The difference of two counts the events between them."""
         slot = self._slot(user, key)
         if not len(self._slots):
             return [np.zeros(len(slot), np.int64) for _ in ticks]
@@ -210,6 +213,6 @@ class Timeline:
         return counts
 
     def latest(self, start: Array, stop: Array, most: int) -> tuple[Array, Array]:
-        """The latest events between two counts, oldest first, as (which question, event)."""
-        asked, at = spans(np.maximum(start, stop - most), stop)
-        return asked, self.order[at]
+        """Return the latest `most` events between two running counts, oldest first, as (lookup, event)."""
+        lookup, at = spans(np.maximum(start, stop - most), stop)
+        return lookup, self.order[at]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from slatewise.features.ranking.history import REMEMBERED_RESULTS, Timeline
+from slatewise.features.ranking.history import HISTORY_RESULTS, Timeline
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext
 from slatewise.infra.arrays import Arrays, Ragged, largest, total, unit
 from slatewise.infra.text import QUERY_TERMS, bits_set
@@ -13,17 +13,19 @@ PROFILE_CLICKS = 32
 
 
 class Matching:
+    """Computes the features that match a candidate's words, attributes and vector to the query and the history."""
+
     def __init__(self, indexed: HistoryIndex) -> None:
         history, catalogue = indexed.history, indexed.catalogue
         self.typed = indexed.of_searches(history.terms)
         self.clicked_terms = indexed.of_clicks(catalogue.terms.take(indexed.click_rows))
         self.clicked_traits = indexed.of_clicks(catalogue.traits.take(indexed.click_rows))
-        shown = history.shown.head(REMEMBERED_RESULTS if len(catalogue.traits.values) else 0)
+        shown = history.shown.head(HISTORY_RESULTS if len(catalogue.traits.values) else 0)
         traits = catalogue.traits.take(catalogue.rows(shown.values))
         self.seen_traits = indexed.of_searches(Ragged(traits.values, traits.offsets[shown.offsets]))
 
     def __call__(self, context: RequestContext) -> Arrays:
-        return self._terms(context) | self._traits(context) | _sub_words(context) | _tastes(context)
+        return self._terms(context) | self._traits(context) | _sub_words(context) | _profile_features(context)
 
     def _terms(self, context: RequestContext) -> Arrays:
         space, query = context.catalogue.space, context.requests.terms
@@ -42,7 +44,7 @@ class Matching:
         in_order = matched & (query_place == np.roll(query_place, 1) + 1) & (query_place > 0)
         # A word that few of the list's documents match tells them apart, however common elsewhere.
         word = request[hit] * QUERY_TERMS + query_place[hit]
-        telling = np.log((context.docs.lengths[request[hit]] + 1) / np.bincount(word)[word])
+        list_idf = np.log((context.docs.lengths[request[hit]] + 1) / np.bincount(word)[word])
         unmatched = np.flatnonzero(~matched)
         strength = context.docs.having(match_weight / (query_weight + 1e-3))
         grid = strength.padded(int(context.docs.lengths.max(initial=1)) + 1)
@@ -56,8 +58,8 @@ class Matching:
             "one_doc_term_missed": (terms.lengths - matches == 1) & (matches > 0),
             "query_all_matched": (matches == query_length) & (matches > 0),
             "one_word_doc": terms.lengths == 1,
-            "match_in_list_weight": total(terms.owner[hit], telling, context.size),
-            "most_telling_match": largest(terms.owner[hit], telling, context.size),
+            "match_in_list_weight": total(terms.owner[hit], list_idf, context.size),
+            "most_telling_match": largest(terms.owner[hit], list_idf, context.size),
             "unmatched_weight": np.log1p(np.maximum(weight - match_weight, 0)),
             "rarest_unmatched": largest(terms.owner[unmatched], idf[unmatched], context.size),
             "last_doc_term_matched": terms.sum(matched & (terms.place == terms.lengths[terms.owner] - 1)),
@@ -78,7 +80,7 @@ class Matching:
             "rarest_match": largest(terms.owner[hit], idf[hit], context.size),
         }
         for name, timeline in (("typed", self.typed), ("clicked", self.clicked_terms)):
-            start, session, stop = context.counts(timeline, request, terms.values, context.remembered)
+            start, session, stop = context.counts(timeline, request, terms.values, context.history_start)
             known = np.flatnonzero(stop > start)
             owner, other = terms.owner[known], ~matched[known]
             ever = idf[known] * np.log1p((stop - start)[known])
@@ -96,7 +98,7 @@ class Matching:
         request = context.asked[traits.owner]
 
         def count(timeline: Timeline) -> list[np.ndarray]:
-            start, session, stop = context.counts(timeline, request, traits.values, context.lists_remembered)
+            start, session, stop = context.counts(timeline, request, traits.values, context.lists_start)
             return [stop - start, stop - session]
 
         (clicked, lately), (seen, _) = count(self.clicked_traits), count(self.seen_traits)
@@ -122,8 +124,8 @@ def _sub_words(context: RequestContext) -> Arrays:
     }
 
 
-def _tastes(context: RequestContext) -> Arrays:
-    """Each candidate against means of the documents that the user clicked of late."""
+def _profile_features(context: RequestContext) -> Arrays:
+    """Compare each candidate with the query's vector, and with means of the user's recently clicked documents."""
     history, catalogue, count = context.history, context.catalogue, len(context.requests)
     request, click, ago = context.latest_clicks(PROFILE_CLICKS)
     rows = np.zeros((count, int(ago.max(initial=0)) + 1), np.int64)
@@ -132,8 +134,13 @@ def _tastes(context: RequestContext) -> Arrays:
     weights[request, 0, ago] = 1
     weights[request, 1, ago] = 0.7**ago * (history.click_time[click] >= context.session_start[request])
     weights[request, 2, ago] = context.shared_terms(request, history.click_search[click])
-    tastes = unit(weights @ catalogue.vectors[rows])
-    probes = {"query": context.query_vectors, "taste": tastes[:, 0], "intent": tastes[:, 1], "topic": tastes[:, 2]}
+    profiles = unit(weights @ catalogue.vectors[rows])
+    probes = {
+        "query": context.query_vectors,
+        "taste": profiles[:, 0],
+        "intent": profiles[:, 1],
+        "topic": profiles[:, 2],
+    }
     features = {
         f"{name}_cosine": np.einsum("ij,ij->i", probe[context.asked], context.candidate_vectors)
         for name, probe in probes.items()

@@ -6,24 +6,24 @@ from functools import cached_property
 
 import numpy as np
 
-from slatewise.features.ranking.history import REMEMBERED_RESULTS, History, Timeline
+from slatewise.features.ranking.history import HISTORY_RESULTS, History, Timeline
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext
 from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, total
 from slatewise.infra.clock import NEVER, SECOND
 
-CLICKS_RECALLED = 48
-VIEWS_RECALLED = 6
+RECENT_CLICKS = 48
+RECENT_IMPRESSIONS = 6
 HABIT_CLICKS = 48
 DECAY = 0.95
 
 
 def recency(age: Array) -> Array:
-    """From 18 for a moment ago down to 1 for about a year."""
+    """Map an age to a logarithmic scale, from 18 for a moment ago down to 1 for about a year."""
     return np.maximum(18 - np.log1p(age / SECOND), 1).astype(np.float32)
 
 
 def first_click_times(history: History, shown: Ragged) -> tuple[Array, Array]:
-    """For each shown result: when it was first clicked, and when one below it was."""
+    """Return, for each shown result, when it was first clicked and when a result below it first was."""
     lists = shown.take(history.click_search)
     hit = lists.values == history.click_doc[lists.owner]
     place = largest(lists.owner[hit], lists.place[hit], len(lists), -1)
@@ -34,16 +34,18 @@ def first_click_times(history: History, shown: Ragged) -> tuple[Array, Array]:
 
 
 class Refinding:
+    """Computes the features of the user's own earlier clicks, impressions and skips of each candidate."""
+
     def __init__(self, indexed: HistoryIndex) -> None:
         self.history = h = indexed.history
-        self.shown = h.shown.head(REMEMBERED_RESULTS)
+        self.shown = h.shown.head(HISTORY_RESULTS)
         self.by_click = Timeline(h, h.click_user, h.click_doc, h.click_time)
-        self.by_view = indexed.of_searches(self.shown)
+        self.by_impression = indexed.of_searches(self.shown)
         self.by_query = Timeline(h, h.user, h.query, h.time)
         self.by_query_click = Timeline(h, h.click_user, h.query[h.click_search], h.click_time)
 
     @cached_property
-    def _fates(self) -> tuple[Array, Array]:
+    def _first_clicks(self) -> tuple[Array, Array]:
         return first_click_times(self.history, self.shown)
 
     @cached_property
@@ -54,38 +56,38 @@ class Refinding:
         return {"user_click_height": lists.sum(hit / (1 + lists.place)), "user_clicks_listed": lists.sum(hit)}
 
     def __call__(self, context: RequestContext) -> Arrays:
-        return self._user(context) | self._clicks(context) | self._views(context) | self._last_click(context)
+        return self._user(context) | self._clicks(context) | self._impressions(context) | self._last_click(context)
 
     def _user(self, context: RequestContext) -> Arrays:
         h, r = context.history, context.requests
         every = np.arange(len(r))
-        start, session, stop = context.counts(self.by_query, every, r.query, context.remembered)
+        start, session, stop = context.counts(self.by_query, every, r.query, context.history_start)
         request, search = self.by_query.latest(start, stop, 1)
-        clicks = context.counts(self.by_query_click, every, r.query, context.remembered)
-        known = np.flatnonzero(context.stop > context.first)
-        last = context.stop[known] - 1
-        asker, click, _ = context.latest_clicks(HABIT_CLICKS)
+        clicks = context.counts(self.by_query_click, every, r.query, context.history_start)
+        with_history = np.flatnonzero(context.stop > context.first)
+        last = context.stop[with_history] - 1
+        click_request, click, _ = context.latest_clicks(HABIT_CLICKS)
         habits = {
-            name: total(asker, values[click], len(r)) / (np.bincount(asker, minlength=len(r)) + 2)
+            name: total(click_request, values[click], len(r)) / (np.bincount(click_request, minlength=len(r)) + 2)
             for name, values in self._habits.items()
         }
         per_request = habits | {
             "user_clicks": np.log1p(context.click_counts[2] - context.click_counts[0]),
             "session_clicks": np.log1p(context.click_counts[2] - context.click_counts[1]),
-            "user_recency": total(known, recency(r.time[known] - h.time[last]), len(r)),
+            "user_recency": total(with_history, recency(r.time[with_history] - h.time[last]), len(r)),
             "own_query_count": np.log1p(stop - start),
             "own_query_clicks": np.log1p(clicks[2] - clicks[0]),
             "session_query_count": np.log1p(stop - session),
             "own_query_recency": total(request, recency(r.time[request] - h.time[search]), len(r)),
-            "last_query_overlap": total(known, context.shared_terms(known, last), len(r))
+            "last_query_overlap": total(with_history, context.shared_terms(with_history, last), len(r))
             / np.maximum(r.terms.lengths, 1),
         }
         return {name: values[context.asked] for name, values in per_request.items()}
 
     def own_clicks(self, context: RequestContext) -> tuple[Array, Array]:
-        """The user's latest clicks on each candidate, as (candidate, click)."""
-        start, _, stop = context.counts(self.by_click, context.asked, context.docs.values, context.remembered)
-        return self.by_click.latest(start, stop, CLICKS_RECALLED)
+        """Return the user's latest clicks on each candidate, as (candidate, click)."""
+        start, _, stop = context.counts(self.by_click, context.asked, context.docs.values, context.history_start)
+        return self.by_click.latest(start, stop, RECENT_CLICKS)
 
     def _clicks(self, context: RequestContext) -> Arrays:
         h, r, size = context.history, context.requests, context.size
@@ -121,14 +123,14 @@ class Refinding:
             "own_best_query_likeness": largest(candidate, likeness, size),
         }
 
-    def _views(self, context: RequestContext) -> Arrays:
+    def _impressions(self, context: RequestContext) -> Arrays:
         h, r, size = context.history, context.requests, context.size
         start, session, stop = context.counts(
-            self.by_view, context.asked, context.docs.values, context.lists_remembered
+            self.by_impression, context.asked, context.docs.values, context.lists_start
         )
-        candidate, entry = self.by_view.latest(start, stop, VIEWS_RECALLED)
+        candidate, entry = self.by_impression.latest(start, stop, RECENT_IMPRESSIONS)
         request, search = context.asked[candidate], self.shown.owner[entry]
-        clicked_at, passed_at = self._fates
+        clicked_at, passed_at = self._first_clicks
         clicked = clicked_at[entry] < r.cutoff[request]
         skipped = ~clicked & (passed_at[entry] < r.cutoff[request])
         in_session = h.time[search] >= context.session_start[request]
@@ -137,7 +139,7 @@ class Refinding:
         return {
             "seen": np.log1p(stop - start),
             "seen_in_session": np.log1p(stop - session),
-            "seen_and_clicked": total(candidate, clicked, size) / (np.minimum(stop - start, VIEWS_RECALLED) + 0.5),
+            "seen_and_clicked": total(candidate, clicked, size) / (np.minimum(stop - start, RECENT_IMPRESSIONS) + 0.5),
             "skipped": total(candidate, skipped, size),
             "skipped_in_session": total(candidate, skipped & in_session, size),
             "last_seen_recency": total(candidate, latest * recency(r.time[request] - h.time[search]), size),
@@ -148,7 +150,7 @@ class Refinding:
         }
 
     def _last_click(self, context: RequestContext) -> Arrays:
-        """People read on from where they last clicked."""
+        """Return each candidate's place relative to the user's last click, since people read on from there."""
         request, click, _ = context.latest_clicks(1)
         last = np.zeros(len(context.requests), np.int64)
         last[request] = context.history.click_doc[click]

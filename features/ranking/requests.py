@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slatewise.features.ranking.history import REMEMBERED, REMEMBERED_LISTS, History, Timeline
+from slatewise.features.ranking.history import HISTORY_LISTS, HISTORY_SEARCHES, History, Timeline
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, spans
 from slatewise.infra.search_columns import REQUEST_COLUMNS, SearchColumn
@@ -33,7 +33,7 @@ class Requests:
 
     user: Array  # as in the history
     time: Array
-    cutoff: Array  # nothing from this instant on may be seen: `time`, or earlier for a stale view
+    cutoff: Array  # nothing from this instant on may be seen: `time`, or earlier for a slate made in advance
     query: Array
     terms: Ragged
     signature: Array
@@ -92,28 +92,31 @@ class Requests:
 
 
 class HistoryIndex:
-    """A history indexed in every way that the features ask of it."""
+    """A history with the catalogue rows of its clicks, from which features make their timelines."""
 
     def __init__(self, history: History, catalogue: Catalogue) -> None:
         self.history, self.catalogue = history, catalogue
         self.click_rows = catalogue.rows(history.click_doc)
 
     def of_searches(self, keys: Ragged) -> Timeline:
+        """Return a timeline of these keys, given as one row for each search."""
         h = self.history
         return Timeline(h, h.user[keys.owner], keys.values, h.time[keys.owner])
 
     def of_clicks(self, keys: Ragged) -> Timeline:
+        """Return a timeline of these keys, given as one row for each click."""
         h = self.history
         return Timeline(h, h.click_user[keys.owner], keys.values, h.click_time[keys.owner])
 
     @cached_property
     def clicks(self) -> Timeline:
+        """A timeline of all of each user's clicks, under key 0."""
         h = self.history
         return Timeline(h, h.click_user, np.zeros_like(h.click_doc), h.click_time)
 
 
 class RequestContext:
-    """Requests against a memory. Arrays are per request, or per candidate where named so."""
+    """Requests with the history that each may see. Arrays are per request, or per candidate where named so."""
 
     def __init__(self, indexed: HistoryIndex, requests: Requests) -> None:
         self.indexed, self.requests = indexed, requests
@@ -126,32 +129,33 @@ class RequestContext:
         self.first, self.stop = history.searches_before(requests.user, requests.cutoff)
         self.session_start = history.session_start(requests.user, requests.time, requests.cutoff)
         self.now = history.tick(requests.cutoff)
-        self.remembered = self._since(REMEMBERED)
-        self.lists_remembered = self._since(REMEMBERED_LISTS)
-        self.session = np.maximum(history.tick(self.session_start), self.lists_remembered)
+        self.history_start = self._since(HISTORY_SEARCHES)
+        self.lists_start = self._since(HISTORY_LISTS)
+        self.session = np.maximum(history.tick(self.session_start), self.lists_start)
 
     def _since(self, searches: int) -> Array:
+        """Return the tick of the oldest among each request's last `searches` searches."""
         oldest = np.append(self.history.time, 0)[np.maximum(self.first, self.stop - searches)]
         return np.where(self.stop > self.first, self.history.tick(oldest), self.now)
 
     def counts(self, timeline: Timeline, request: Array, key: Array, since: Array) -> list[Array]:
-        """Running counts of a key's events at `since`, at the session's start, and now."""
+        """Return running counts of a key's events at `since`, at the session's start, and at the cutoff."""
         ticks = (since[request], self.session[request], self.now[request])
         return timeline.before(self.requests.user[request], key, *ticks)
 
     @cached_property
     def click_counts(self) -> list[Array]:
         every = np.arange(len(self.requests))
-        return self.counts(self.indexed.clicks, every, np.zeros_like(every), self.remembered)
+        return self.counts(self.indexed.clicks, every, np.zeros_like(every), self.history_start)
 
     def latest_clicks(self, most: int) -> tuple[Array, Array, Array]:
-        """Each request's latest clicks, as (request, click, how many clicks ago)."""
+        """Return the user's latest `most` clicks before each request, as (request, click, how many clicks ago)."""
         start, _, stop = self.click_counts
         request, at = spans(np.maximum(start, stop - most), stop)
         return request, self.indexed.clicks.order[at], stop[request] - 1 - at
 
     def shared_terms(self, request: Array, search: Array) -> Array:
-        """How many words each request's query shares with an earlier search's."""
+        """Count the words that each request's query shares with an earlier search's."""
         ours = self.requests.terms.take(request)
         theirs = self.history.terms.take(search[ours.owner])
         same = theirs.values == ours.values[theirs.owner]

@@ -1,4 +1,4 @@
-"""Features of the two published baselines that need more than the ranker does: SLTB and PTM."""
+"""The further features that two published baselines need: SLTB and PTM."""
 
 from __future__ import annotations
 
@@ -16,25 +16,27 @@ TOPIC_CLICKS = 64
 
 
 def _views(context: RequestContext, request: Array, click: Array) -> Arrays:
-    """A weight for each earlier click under each of SLTB's 24 views of history."""
-    history, asked = context.history, context.requests
+    """Return each earlier click's weight under each of SLTB's 24 views: by period, decay and relation of queries."""
+    history, requests = context.history, context.requests
     search = history.click_search[click]
-    now = history.click_time[click] >= context.session_start[request]
+    in_session = history.click_time[click] >= context.session_start[request]
     shared = context.shared_terms(request, search)
-    same = history.query[search] == asked.query[request]
-    periods = {"session": now, "earlier": ~now, "both": np.ones_like(now)}
+    same = history.query[search] == requests.query[request]
+    periods = {"session": in_session, "earlier": ~in_session, "both": np.ones_like(in_session)}
     decays = {"uniform": np.ones(len(click)), "decayed": DECAY ** (context.stop[request] - 1 - search)}
     queries = {
-        "all": np.ones_like(now),
+        "all": np.ones_like(in_session),
         "same": same,
         "general": ~same & (shared > 0) & (shared == history.terms.lengths[search]),
-        "specific": ~same & (shared > 0) & (shared == asked.terms.lengths[request]),
+        "specific": ~same & (shared > 0) & (shared == requests.terms.lengths[request]),
     }
     return {f"{p}_{d}_{q}": periods[p] * decays[d] * queries[q] for p, d, q in product(periods, decays, queries)}
 
 
 @dataclass(frozen=True)
 class Sltb:
+    """Computes SLTB's click and topic features and PTM's score, as a featurizer's `extra`."""
+
     topics: Array  # (catalogue rows, topics), from LDA; zero for a document with no text
 
     def __call__(self, featurizer: Featurizer, context: RequestContext) -> Arrays:

@@ -17,7 +17,10 @@ STEP_CLICKS = 8
 
 
 def steps(context: RequestContext) -> Arrays:
-    """A step is an earlier search, with the clicks known to be satisfied by the next one."""
+    """Return each request's chunk of steps.
+
+    A step is an earlier search, with those of its clicks that were known to be satisfied by the next search.
+    """
     h, r = context.history, context.requests
     space = context.catalogue.space
     made = np.where(context.stop > context.first, np.append(h.ordinal, 0)[context.stop - 1] + 1, 0)

@@ -1,4 +1,4 @@
-"""What turns documents and queries into vectors. Everything else in the ranker knows only `TextEncoder`."""
+"""The encoders that turn documents and queries into vectors. The rest of the ranker knows only `TextEncoder`."""
 
 from __future__ import annotations
 

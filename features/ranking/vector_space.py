@@ -19,7 +19,7 @@ DOCUMENT_WORDS = 256
 
 
 def traits_of(document: Mapping[str, Any]) -> list[str]:
-    """Categorical attributes as words such as `brand=acme`, taking from each column in turn."""
+    """Return a document's categorical attributes as words such as `brand=acme`, taking from each column in turn."""
     columns = sorted(dict(document.get("categories") or {}).items())
     ranked = [(i, f"{name}={v}") for name, values in columns for i, v in enumerate(values)]
     return [trait for _, trait in sorted(ranked)[:DOCUMENT_TRAITS]]
@@ -35,7 +35,10 @@ def words_of(document: Mapping[str, Any]) -> list[str]:
 
 @dataclass(frozen=True)
 class VectorSpace:
-    """Fixed from one full retrain to the next. Row 0 of each table is the unknown word."""
+    """The vocabulary, text encoder and id map, which are fixed from one full retrain to the next.
+
+    Row 0 of each table is the unknown word.
+    """
 
     words: IdMap
     idf: Array
@@ -53,7 +56,7 @@ class VectorSpace:
         return self.encoder.queries(terms.having(self.words(terms.values)))
 
     def describe(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
-        """Rows of `clean/documents` as the arrays of a `Catalogue`."""
+        """Featurize rows of `clean/documents` as the arrays of a `Catalogue`."""
         words = [words_of(document) for document in documents]
         traits = [traits_of(document) for document in documents]
         keys = key_rows(w + t for w, t in zip(words, traits, strict=True))
@@ -89,10 +92,10 @@ class VectorSpace:
 
 
 class Catalogue:
-    """What the kernel knows of each document. Row 0 is the document never seen."""
+    """Each document's vector, terms and attributes, as features read them. Row 0 stands for any unknown document."""
 
     def __init__(self, space: VectorSpace, arrays: Arrays) -> None:
-        """`arrays` come from `VectorSpace.describe`, of a first document that is blank."""
+        """Wrap the arrays from `VectorSpace.describe`, whose first document must be the blank one."""
         self.space = space
         self.rows = IdMap(arrays["keys"][1:])
         self.vectors = arrays["vectors"].astype(np.float32)

@@ -1,4 +1,4 @@
-"""Entities near each other in the graph of relations and sessions: random walks, then skip-gram."""
+"""Finds each entity's neighbours in the graph of relations and sessions, by random walks and skip-gram."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ WALK, WALKED_STEPS = 8, 800_000
 
 
 def edges(relations: DataFrame, clicks: DataFrame, before: int) -> DataFrame:
-    """(entity_id, related_id, time): the relations, and entities that two people had clicked in turn by then."""
+    """Return (entity_id, related_id, time) for the relations, and for entities that two people clicked in turn.
+
+    Only clicks earlier than `before` count.
+    """
     in_turn = Window.partitionBy("user_id").orderBy("time", "entity_id")
     turns = clicks.where(F.isnotnull("user_id") & (F.col("time") < before)).withColumn(
         "next", F.lead(F.struct("entity_id", "time")).over(in_turn)
@@ -36,14 +39,14 @@ def edges(relations: DataFrame, clicks: DataFrame, before: int) -> DataFrame:
 
 
 def graph_before(edges: Arrays, part: int, size: int, seed: int) -> dict[str, Array]:
-    """Each entity's `neighbours` and `degree`, by the edges from the periods of the log before this one."""
+    """Return each entity's `neighbours` and `degree`, by the edges from the periods before `part`."""
     source, target = (edges[end][edges["part"] < part] for end in ("source", "target"))
     degree = np.bincount(np.concatenate([source, target]), minlength=size)
     return {"neighbours": neighbours(source, target, size, seed), "degree": degree}
 
 
 def neighbours(source: Array, target: Array, size: int, seed: int) -> Array:
-    """(size, NEIGHBOURS), nearest first; -1 where there is none."""
+    """Return each node's neighbours (size, NEIGHBOURS), nearest first, with -1 where there is none."""
     import faiss
 
     result = np.full((size, NEIGHBOURS), -1, np.int32)

@@ -1,4 +1,4 @@
-"""Query-entity pairs from the log."""
+"""Mines query-entity pairs from the log."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class EntityLookup(Protocol):
 
 
 def linked(rows: DataFrame, text: Column, link: Callable[[], Link]) -> DataFrame:
-    """`rows` with `linked`: the entities that `link` finds in the text."""
+    """Add the column `linked` to `rows`: the ids of the entities that `link` finds in the text."""
 
     def add(batch: pa.RecordBatch) -> dict[str, Any]:
         return {name: batch[name] for name in kept} | {"linked": link()(Texts(batch["linked"].to_pylist(), 64))}
@@ -44,13 +44,16 @@ def linked(rows: DataFrame, text: Column, link: Callable[[], Link]) -> DataFrame
     return map_columns(rows.withColumn("linked", text), add, f"{ddl(rows)}, linked array<string>")
 
 
-def among(rows: DataFrame, known: DataFrame) -> DataFrame:
+def among(rows: DataFrame, entity_ids: DataFrame) -> DataFrame:
     """Return the rows whose `entity_id` is one of the release's entities."""
-    return rows.join(known, "entity_id", "left_semi")
+    return rows.join(entity_ids, "entity_id", "left_semi")
 
 
 def document_entities(documents: DataFrame, files: Callable[[], EntityLookup]) -> DataFrame:
-    """(doc_id, entity_id): as the catalogue gives them, else as the title and summary name them."""
+    """Return (doc_id, entity_id): the entities that the catalogue gives a document, else those that it names.
+
+    Names are looked for in the title and the start of the text.
+    """
     given = documents.where("size(entity_ids) > 0").select("doc_id", F.explode("entity_ids").alias("entity_id"))
     rest = documents.where("size(entity_ids) = 0").select(
         "doc_id", F.concat_ws(" ", "title", F.substring("text", 1, 300)).alias("text")
@@ -59,7 +62,7 @@ def document_entities(documents: DataFrame, files: Callable[[], EntityLookup]) -
 
 
 def entity_clicks(searches: DataFrame, of_documents: DataFrame) -> DataFrame:
-    """Each click's entities, in the panel or through its document."""
+    """Return a row for each click and its entity, whether that was clicked in the panel or through a document."""
     clicks = searches.select("search_key", "user_id", "query", F.col("time").alias("searched"), F.inline("clicks"))
     direct = clicks.where("entity_id is not null").withColumn("kind", F.lit(CLICK))
     through = (
@@ -72,7 +75,7 @@ def entity_clicks(searches: DataFrame, of_documents: DataFrame) -> DataFrame:
 
 
 def period(plan: Plan) -> Column:
-    """1, 2 and 3 for the held-out parts; 0 and down for slices of the fit period."""
+    """Return a row's period: 1, 2 and 3 for stacking, validation and test; 0 and down for the slices of train."""
     passed = [
         (F.col("time") >= edge).cast("int")
         for edge in (*plan.slices, plan.stacking_from, plan.validation_from, plan.test_from)
@@ -87,7 +90,7 @@ def pairs(
     plan: Plan,
     files: Callable[[], EntityLookup],
 ) -> DataFrame:
-    """(query, entity_id, kind, part, weight, users, recent)"""
+    """Return the pairs of every kind, totalled by period, as (query, entity_id, kind, part, weight, users, recent)."""
     typed = searches.where("query != ''")
     slot_propensity = position_bias.clipped(position_bias.of_panels(searches.where(F.col("time") < plan.stacking_from)))
 
@@ -111,7 +114,7 @@ def pairs(
         F.col("next"),
         lambda: files().link,
     )
-    # One list for each query: its last of the fit period, else its first since.
+    # One list for each query: its last of the train period, else its first since.
     nearest = F.when(F.col("time") < plan.stacking_from, -F.col("time")).otherwise(F.col("time"))
     once = (
         typed.groupBy("query")
@@ -126,9 +129,9 @@ def pairs(
     ranked = once.select("query", "user_id", "time", F.posexplode("top").alias("place", "doc_id")).join(
         of_documents, "doc_id", "inner"
     )
-    # Showings are many, and who saw them does not matter: with no user, they add up before the shuffle.
-    nobody = F.lit(None).cast("string").alias("user_id")
-    slots = typed.select("query", nobody, "time", F.posexplode("entities").alias("place", "entity_id"))
+    # Impressions are many, and who saw them does not matter: with no user, they add up before the shuffle.
+    no_user = F.lit(None).cast("string").alias("user_id")
+    slots = typed.select("query", no_user, "time", F.posexplode("entities").alias("place", "entity_id"))
     propensity = F.get(F.lit(list(slot_propensity)), F.least("place", F.lit(len(slot_propensity) - 1)))
     kinds = [
         clicks.where("query != ''").select("query", "user_id", "time", "entity_id", "kind", F.lit(1.0).alias("weight")),

@@ -20,14 +20,17 @@ from slatewise.infra.settings import Settings
 
 
 def capped(rows: DataFrame, most: int, *best_first: Column | str) -> pa.Table:
-    """At most `most` rows on the driver. Sorting is paid for only when there are more."""
+    """Collect the best `most` rows on the driver. They are sorted only when there are more than that."""
     return (rows if rows.count() <= most else rows.orderBy(*best_first).limit(most)).toArrow()
 
 
 def entity_table(
     catalogue: DataFrame | None, searches: DataFrame, documents: DataFrame, before: int, most: int
 ) -> Arrays:
-    """The catalogue, or without one the bare ids that the log and the documents mention."""
+    """Return the arrays of at most `most` entities, with each one's clicks earlier than `before`.
+
+    They come from the catalogue, or without one are the bare ids that the log and the documents mention.
+    """
     clicks = searches.select(F.inline("clicks")).where("entity_id is not null").groupBy("entity_id")
     counts = clicks.agg(F.count_if(F.col("time") < before).alias("clicks"))
     if catalogue is None:
@@ -57,7 +60,7 @@ def entity_table(
 
 
 def typed_by(searches: DataFrame) -> DataFrame:
-    """(query, people, searches). Those with no id count as one person, since they may be."""
+    """Return (query, people, searches). All visitors with no id count as one person, since they may be one."""
     return searches.groupBy("query").agg(
         F.countDistinct(F.xxhash64("user_id")).alias("people"), F.count("*").alias("searches")
     )
@@ -68,7 +71,7 @@ def _rows_of(ids: pa.ChunkedArray, entities: Entities) -> Array:
 
 
 def edge_arrays(entities: Entities, edges: DataFrame, plan: Plan) -> Arrays:
-    """The `source`, `target` and `part` of the edges between known entities. `edges` are capped."""
+    """Return the `source`, `target` and `part` of the edges between these entities. The caller caps `edges`."""
     graph = edges.withColumn("part", period(plan)).toArrow()
     source, target = (_rows_of(graph[name], entities).astype(np.int64) for name in ("entity_id", "related_id"))
     known = (source >= 0) & (target >= 0)
@@ -78,6 +81,7 @@ def edge_arrays(entities: Entities, edges: DataFrame, plan: Plan) -> Arrays:
 def make_statistics(
     entities: Entities, pairs: DataFrame, queries: DataFrame, edges: Arrays, settings: Settings
 ) -> EntityStatistics:
+    """Collect the best pairs on the driver, and add the entity graph as it stood before the test period."""
     marked = pairs.join(
         queries.select("query", (F.col("people") >= settings.min_users).alias("common")), "query", "inner"
     )
@@ -95,10 +99,10 @@ def make_statistics(
     return EntityStatistics(entities, typed.dictionary.to_pylist(), common, columns, **graph)
 
 
-def unknown_relations(relations: DataFrame, known: DataFrame) -> int:
-    """Count the relations that have an end which is not among the known entities."""
-    ends = known.toDF("related_id")
-    return relations.count() - among(relations, known).join(ends, "related_id", "left_semi").count()
+def unknown_relations(relations: DataFrame, entity_ids: DataFrame) -> int:
+    """Count the relations that have an end which is not among these entities."""
+    ends = entity_ids.toDF("related_id")
+    return relations.count() - among(relations, entity_ids).join(ends, "related_id", "left_semi").count()
 
 
 def id_table(entities: Entities) -> pa.Table:
@@ -106,5 +110,5 @@ def id_table(entities: Entities) -> pa.Table:
 
 
 def bucket_count(statistics: EntityStatistics) -> int:
-    """Rows for the matcher's hashed words and n-grams: enough that few share one."""
+    """Return the number of embedding rows for the matcher's hashed words and n-grams: enough that few share one."""
     return 1 << int(np.clip(np.log2(8 * (len(statistics.queries) + 3 * len(statistics.entities))) + 1, 14, 18))

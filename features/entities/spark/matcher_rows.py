@@ -21,7 +21,7 @@ FREQUENT = 0.1  # an entity with more than this share of the pairs is sub-sample
 
 
 def _relation_pairs(relations: DataFrame, catalogue: DataFrame) -> DataFrame:
-    """Each entity's name as a query for those related to it, so that related entities lie near each other."""
+    """Pair each entity's name, as a query, with it and those related to it, so that they lie near each other."""
     both = relations.select("entity_id", "related_id").union(relations.select("related_id", "entity_id"))
     named = both.join(catalogue.select("entity_id", "name").where("name is not null"), "entity_id", "inner")
     own = named.select("name", "entity_id").distinct()
@@ -33,10 +33,10 @@ def _relation_pairs(relations: DataFrame, catalogue: DataFrame) -> DataFrame:
     )
 
 
-def with_relations(pairs: DataFrame, relations: DataFrame, catalogue: DataFrame, known: DataFrame) -> DataFrame:
+def with_relations(pairs: DataFrame, relations: DataFrame, catalogue: DataFrame, entity_ids: DataFrame) -> DataFrame:
     """Add the pairs that the catalogue's relations give, to the train period."""
     constants = {"kind": F.lit(TAG), "part": F.lit(0), "weight": F.lit(1.0), "users": F.lit(2.0)}
-    return pairs.unionByName(among(_relation_pairs(relations, catalogue), known).withColumns(constants), True)
+    return pairs.unionByName(among(_relation_pairs(relations, catalogue), entity_ids).withColumns(constants), True)
 
 
 def rows(
@@ -47,12 +47,12 @@ def rows(
     seed: int,
     keep: Callable[[DataFrame], DataFrame],
 ) -> DataFrame:
-    """Pairs that pass the filters, repeated by how many people made them, as rows of `stream.SCHEMA`."""
+    """Filter the pairs, repeat each by how many people made it, and pack them as rows of `stream.SCHEMA`."""
     kind, users = F.col("kind"), F.col("users")
     pairs = pairs.withColumn("period", F.greatest("part", F.lit(0)))
 
     def so_far(*keys: str) -> WindowSpec:
-        """A pair is filtered and sampled by its own period and those before, never by clicks that will judge it."""
+        """Return a window over a pair's own period and those before, so that later clicks never select it."""
         return Window.partitionBy(*keys).orderBy("period").rangeBetween(Window.unboundedPreceding, Window.currentRow)
 
     exposure, clicks = (

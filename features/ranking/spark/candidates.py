@@ -32,7 +32,7 @@ def _by_words(queries: list[str], engine: Engine) -> dict[str, list[str]]:
 
 
 def with_candidates(requests: DataFrame, activity: DataFrame, engine: Engine, buckets: int) -> DataFrame:
-    """Fill null `results`: what was clicked most for the query before the cutoff, then matches of its words."""
+    """Fill null `results` with the query's most clicked documents before the cutoff, then matches of its words."""
     bucket = F.pmod(F.xxhash64("query"), F.lit(buckets)).alias("bucket")
     clicks = activity.select("query", F.explode("clicks").alias("click")).where(
         "click.doc_id is not null and query != ''"
@@ -41,18 +41,18 @@ def with_candidates(requests: DataFrame, activity: DataFrame, engine: Engine, bu
     schema = ddl(requests)
     arrow = arrow_schema(schema)
 
-    def pick(asked: pa.Table, clicked: pa.Table) -> pa.Table:
+    def pick(rows: pa.Table, clicked: pa.Table) -> pa.Table:
         times, docs = defaultdict(list), defaultdict(list)
         for click in clicked.sort_by([("time", "ascending"), ("doc_id", "ascending")]).to_pylist():
             times[click["typed"]].append(click["time"])
             docs[click["typed"]].append(click["doc_id"])
-        queries = asked["query"].to_pylist()
+        queries = rows["query"].to_pylist()
         matches, picked = _by_words(sorted(set(queries)), engine), []
-        for query, cutoff in zip(queries, asked["cutoff"].to_pylist(), strict=True):
+        for query, cutoff in zip(queries, rows["cutoff"].to_pylist(), strict=True):
             stop = bisect_left(times[query], cutoff)
             popular = Counter(docs[query][max(0, stop - CLICKS_CONSULTED) : stop]).most_common(CANDIDATES)
             picked.append(list(dict.fromkeys([*(doc for doc, _ in popular), *matches[query]]))[:CANDIDATES])
-        return table(dict(zip(asked.column_names, asked.columns, strict=True)) | {"results": picked}, arrow)
+        return table(dict(zip(rows.column_names, rows.columns, strict=True)) | {"results": picked}, arrow)
 
     unlisted = requests.where("results is null").select("*", bucket)
     earlier = clicks.select(F.col("query").alias("typed"), "click.time", "click.doc_id", bucket)

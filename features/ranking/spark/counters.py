@@ -1,4 +1,4 @@
-"""Crowd statistics on Spark: daily totals, and each request's counters as of its own cutoff.
+"""Click statistics on Spark: daily totals, and each request's counters as of its own cutoff.
 
 Counters are spread over buckets by key, so one hot query's work is spread too. They travel as packed
 arrays, one row for each (shard, bucket), rather than one row for each count.
@@ -23,7 +23,7 @@ from slatewise.infra.store import pack, unpack
 
 TOTALS_SCHEMA = "day date, payload binary"
 _MESSAGES = "bucket int, shard int, payload binary"
-_COUNTS = -1  # in place of a shard: the message holds counts, not questions
+_COUNTS = -1  # in place of a shard: the message holds counts, not lookups
 SEARCHES_PER_BUCKET = 30_000
 
 
@@ -57,7 +57,7 @@ def _joined(payloads: list[bytes]) -> Arrays:
 
 
 def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) -> DataFrame:
-    """Each counter's totals for each of these days, given when they begin."""
+    """Return each counter's totals for each of these days, given the instants at which they begin."""
     days, starts = list(midnights), np.array(list(midnights.values()))
 
     def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -77,8 +77,8 @@ def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) ->
     )
 
 
-def questions(shard: Shard) -> Iterator[tuple[Array, Array]]:
-    """(key, time) for each run of requests, in the order of `Shard.batches`."""
+def shard_lookups(shard: Shard) -> Iterator[tuple[Array, Array]]:
+    """Yield the (key, cutoff) of the counters that each run of requests needs, in the order of `Shard.batches`."""
     for _, parts in shard.batches():
         for rows in parts:
             key, request = click_stats.lookups(shard.requests.take(rows))
@@ -86,9 +86,10 @@ def questions(shard: Shard) -> Iterator[tuple[Array, Array]]:
 
 
 def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: int) -> DataFrame:
-    """(shard, payload): the counters that are not zero, as `at` (which question) and `totals`.
+    """Answer every shard's lookups, as rows of (shard, payload).
 
-    `totals` are the daily totals from before `since`; the shards hold all that happened from then on.
+    A payload has the counters that are not zero, as `at` (which lookup) and `totals`. The argument `totals` has the
+    daily totals from before `since`; the shards hold all that happened from then on.
     """
 
     def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -96,7 +97,7 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
             shard = Shard.load(row)
             yield _messages(click_stats.events(shard.history, since), _COUNTS, buckets)
             if len(shard.requests):
-                key, time = map(np.concatenate, zip(*questions(shard), strict=True))
+                key, time = map(np.concatenate, zip(*shard_lookups(shard), strict=True))
                 yield _messages(
                     {"key": key, "time": time, "at": np.arange(len(key), dtype=np.int32)}, row["shard"], buckets
                 )
@@ -110,19 +111,19 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
     def answer(messages: pa.Table) -> pa.Table:
         received = list(zip(messages["shard"].to_pylist(), messages["payload"].to_pylist(), strict=True))
         counts = [payload for shard, payload in received if shard == _COUNTS]
-        asked = [(shard, unpack(payload)) for shard, payload in received if shard != _COUNTS and counts]
+        lookups = [(shard, unpack(payload)) for shard, payload in received if shard != _COUNTS and counts]
         replies = []
-        if asked:
-            key, time = (np.concatenate([question[name] for _, question in asked]) for name in ("key", "time"))
+        if lookups:
+            key, time = (np.concatenate([lookup[name] for _, lookup in lookups]) for name in ("key", "time"))
             at, totals = count_before(_joined(counts), key, time)
-            number = np.concatenate([question["at"] for _, question in asked])[at]
-            sender = np.repeat(np.arange(len(asked), dtype=np.int32), [len(question["at"]) for _, question in asked])
+            number = np.concatenate([lookup["at"] for _, lookup in lookups])[at]
+            sender = np.repeat(np.arange(len(lookups), dtype=np.int32), [len(lookup["at"]) for _, lookup in lookups])
             replies = [
                 pack({"at": number[rows], "totals": totals.take(rows, axis=0)})
-                for rows in grouped(sender[at], len(asked))
+                for rows in grouped(sender[at], len(lookups))
             ]
         return pa.table(
-            {"shard": pa.array([shard for shard, _ in asked], pa.int32()), "payload": pa.array(replies, pa.binary())}
+            {"shard": pa.array([shard for shard, _ in lookups], pa.int32()), "payload": pa.array(replies, pa.binary())}
         )
 
     messages = shards.mapInArrow(send, _MESSAGES)

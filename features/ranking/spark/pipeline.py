@@ -48,9 +48,10 @@ class FeaturePipeline:
         totals_until: date,
         keep: Callable[[DataFrame], DataFrame],
     ) -> None:
-        """`stored_totals` gives the daily click totals, which are current for the days before `totals_until`.
+        """Narrow the log to the window and remove its crawlers, which are looked for only in `unchecked_days`.
 
-        Only `unchecked_days` are searched for crawlers. `keep` caches a frame for as long as the pipeline is used.
+        `stored_totals` gives the daily click totals, which are current for the days before `totals_until`.
+        `keep` caches a frame for as long as the pipeline is used.
         """
         self.window, self.totals_until, self.keep, self._stored_totals = window, totals_until, keep, stored_totals
         self.log, self.zone = log.where(window.contains), window.settings.zone

@@ -1,4 +1,4 @@
-"""How often each position is seen, from the same item shown for the same query at different ones."""
+"""Estimates each position's propensity, from the same item shown for the same query at different positions."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def of_panels(searches: DataFrame) -> PositionBias:
 
 
 def estimate(searches: DataFrame, shown: Column, clicked: Column) -> PositionBias:
-    """Mantel-Haenszel ratios between every two positions, reconciled as in a Bradley-Terry model."""
+    """Estimate propensities by Mantel-Haenszel ratios between every two positions, reconciled by Bradley-Terry."""
     lists = searches.select("query", F.slice(shown, 1, POSITIONS).alias("shown"), clicked.alias("clicked"))
     cells = lists.select("query", F.posexplode("shown").alias("place", "item"), "clicked").groupBy(
         F.xxhash64("query", "item").alias("pair"), "place"
@@ -61,12 +61,12 @@ def estimate(searches: DataFrame, shown: Column, clicked: Column) -> PositionBia
         for batch in batches:
             flat = batch["cells"].flatten()
             place = Ragged(flat.field("place").to_numpy(), list_offsets(pa.chunked_array([batch["cells"]])))
-            showings, clicks = np.zeros((2, len(place), POSITIONS))
-            showings[place.owner, place.values], clicks[place.owner, place.values] = (
+            impressions, clicks = np.zeros((2, len(place), POSITIONS))
+            impressions[place.owner, place.values], clicks[place.owner, place.values] = (
                 flat.field("shown").to_numpy(),
                 flat.field("clicks").to_numpy(),
             )
-            total += (clicks / showings.sum(axis=1, keepdims=True)).T @ showings
+            total += (clicks / impressions.sum(axis=1, keepdims=True)).T @ impressions
         yield pa.RecordBatch.from_pydict({"cell": np.arange(total.size), "wins": total.ravel()})
 
     sums = pairs.where("clicks > 0 and size(cells) > 1").select("cells").mapInArrow(wins, "cell long, wins double")

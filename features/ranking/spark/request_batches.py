@@ -1,4 +1,4 @@
-"""Runs a function over requests, with their history and crowd statistics, on the executors."""
+"""Runs a function over requests, with their history and click statistics, on the executors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from slatewise.features.ranking import click_stats
 from slatewise.features.ranking.featurizer import Extra, Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
-from slatewise.features.ranking.spark.counters import questions
+from slatewise.features.ranking.spark.counters import shard_lookups
 from slatewise.features.ranking.spark.shards import Shard, key_lists, numbers
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, IdMap, largest, mix
@@ -24,7 +24,7 @@ from slatewise.infra.store import unpack
 
 
 class Labels:
-    """What came of each logged search of a shard: 0 no click, 1 click, 2 satisfied, 3 cart, 4 purchase."""
+    """The label of each document in a shard's searches: 0 no click, 1 click, 2 satisfied, 3 cart, 4 purchase."""
 
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
@@ -44,6 +44,8 @@ class Labels:
 
 @dataclass(frozen=True)
 class RequestBatch:
+    """Some requests with all that their features need: their users' history and their click totals."""
+
     history: History
     requests: Requests
     totals: Array
@@ -65,7 +67,7 @@ class RequestBatch:
         )
 
     def outcomes(self) -> Arrays:
-        """For requests made by `as_requests`: each candidate's label, and where it was shown, from 0."""
+        """Return each candidate's label and where it was shown, from 0. The requests must come from `as_requests`."""
         docs, rows = self.requests.docs, self.request_rows
         shown = key_lists(rows["shown"])
         moved = IdMap(mix(shown.values, shown.owner))(mix(docs.values, docs.owner))
@@ -76,8 +78,9 @@ class RequestBatch:
         }
 
 
-def batches_of(shard: Shard, replies: Iterable[bytes]) -> Iterator[RequestBatch]:
-    sizes = [len(key) for key, _ in questions(shard)]
+def shard_batches(shard: Shard, replies: Iterable[bytes]) -> Iterator[RequestBatch]:
+    """Yield a shard's requests in batches, with their totals from the payloads of `counters.answers`."""
+    sizes = [len(key) for key, _ in shard_lookups(shard)]
     totals = np.zeros((sum(sizes), click_stats.TOTALS), np.float32)
     for reply in map(unpack, replies):
         totals[reply["at"]] = reply["totals"]
@@ -101,15 +104,13 @@ BatchFunction = Callable[[RequestBatch], Iterable[dict[str, object]]]
 
 
 def map_batches(shards: DataFrame, answers: DataFrame, count: int, per_batch: BatchFunction, schema: str) -> DataFrame:
-    """`per_batch` yields columns by name; those that it leaves out are null."""
+    """Run `per_batch` over the shards' batches. It yields columns by name, and those that it leaves out are null."""
     arrow = arrow_schema(schema)
 
     def map_shard(rows: pa.Table, replies: pa.Table) -> pa.Table:
         shard = Shard.load(rows.to_pylist()[0])
         found = (
-            columns
-            for request_batch in batches_of(shard, replies["payload"].to_pylist())
-            for columns in per_batch(request_batch)
+            columns for batch in shard_batches(shard, replies["payload"].to_pylist()) for columns in per_batch(batch)
         )
         return pa.concat_tables([arrow.empty_table(), *(table(columns, arrow) for columns in found)])
 

@@ -1,4 +1,4 @@
-"""Users' histories and requests as the kernel's arrays, a bounded group of users to a row."""
+"""Users' histories and requests as the feature code's arrays, with a bounded group of users in each Spark row."""
 
 from __future__ import annotations
 
@@ -89,6 +89,8 @@ def _requests(rows: pa.Table, user: Array, query: Array, terms: Ragged) -> Reque
 
 @dataclass(frozen=True)
 class Shard:
+    """The history and the requests of one group of users."""
+
     history: History
     requests: Requests
     request_rows: pa.Table  # as they came, in the order of `requests`
@@ -96,22 +98,22 @@ class Shard:
 
     @classmethod
     def of(cls, searches: pa.Table, requests: pa.Table) -> Shard:
-        """A row with no user is a user of its own, with no past."""
+        """Make a shard from Arrow rows. A row with no user id is a user of its own, with no history."""
         tables = (searches, requests)
-        who = [
+        user_keys = [
             np.where(t["user_id"].is_valid().to_numpy(), keys(t["user_id"]), numbers(t["search_key"]) + side)
             for side, t in enumerate(tables)
         ]
-        users = np.split(np.unique(np.concatenate(who), return_inverse=True)[1], [len(searches)])
+        users = np.split(np.unique(np.concatenate(user_keys), return_inverse=True)[1], [len(searches)])
         by_time = np.lexsort((numbers(searches["search_key"]), numbers(searches["time"]), users[0]))
         by_cutoff = np.lexsort((numbers(requests["search_key"]), numbers(requests["cutoff"]), users[1]))
         searches, requests = searches.take(by_time), requests.take(by_cutoff)
         queries, which = _distinct(pa.chunked_array([*searches["query"].chunks, *requests["query"].chunks], "string"))
         query, terms = keys_of(queries), query_terms(queries)
-        typed, asked = ((query[rows], terms.take(rows)) for rows in np.split(which, [len(searches)]))
+        of_searches, of_requests = ((query[rows], terms.take(rows)) for rows in np.split(which, [len(searches)]))
         return cls(
-            _history(searches, users[0][by_time], *typed),
-            _requests(requests, users[1][by_cutoff], *asked),
+            _history(searches, users[0][by_time], *of_searches),
+            _requests(requests, users[1][by_cutoff], *of_requests),
             requests,
             searches.select(["search_key", "user_id", "query"]),
         )
@@ -126,12 +128,12 @@ class Shard:
         return cls(History.load(unpack(row["history"])), Requests.load(unpack(row["requests"])), *tables)
 
     def batches(self) -> Iterator[tuple[Array, list[Array]]]:
-        """Work of a size that suits the processor's cache: some users' searches, and runs of their requests."""
-        asked, user = self.requests.user, self.history.user
-        wanted = np.flatnonzero(np.isin(user, asked))
-        request_batch = np.searchsorted(user[wanted], asked) // BATCH_SEARCHES
-        for rows in runs(np.arange(len(asked)), request_batch):
-            first, stop = np.searchsorted(user[wanted], [asked[rows[0]], asked[rows[-1]] + 1])
+        """Yield work of a size that suits the processor's cache: some users' searches, and runs of their requests."""
+        request_user, user = self.requests.user, self.history.user
+        wanted = np.flatnonzero(np.isin(user, request_user))
+        batch = np.searchsorted(user[wanted], request_user) // BATCH_SEARCHES
+        for rows in runs(np.arange(len(request_user)), batch):
+            first, stop = np.searchsorted(user[wanted], [request_user[rows[0]], request_user[rows[-1]] + 1])
             yield (
                 wanted[first:stop],
                 runs(rows, np.cumsum(np.maximum(self.requests.docs.lengths[rows], 16)) // BATCH_CANDIDATES),
@@ -139,28 +141,31 @@ class Shard:
 
 
 def runs(rows: Array, labels: Array) -> list[Array]:
-    """`rows`, cut wherever the label changes."""
+    """Split `rows` wherever the label changes."""
     return np.split(rows, np.flatnonzero(np.diff(labels)) + 1) if len(rows) else []
 
 
 def shard_count(rows: int, cores: int) -> int:
-    """Several for each core where there is the work, and never over about 50,000 rows in one."""
+    """Return a number of shards: several for each core where there is the work, with about 50,000 rows at most."""
     return max(1, rows // 50_000, min(rows // 2_000, 8 * cores))
 
 
 def encode(activity: DataFrame, requests: DataFrame, count: int) -> DataFrame:
-    """Requests need `search_key`, `user_id`, `time`, `cutoff`, `query` and `results`; other columns ride along."""
-    who: Column = F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id"))
-    shard = F.pmod(who, F.lit(count)).cast("int")
+    """Group searches and requests by user into `count` rows of `SCHEMA`.
 
-    def encode_shard(key: tuple[pa.Scalar], searches: pa.Table, asked: pa.Table) -> pa.Table:
-        columns = Shard.of(searches, asked.drop(["shard"])).dump()
+    Requests need `search_key`, `user_id`, `time`, `cutoff`, `query` and `results`. Their other columns are kept.
+    """
+    user_key: Column = F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id"))
+    shard = F.pmod(user_key, F.lit(count)).cast("int")
+
+    def encode_shard(key: tuple[pa.Scalar], searches: pa.Table, rows: pa.Table) -> pa.Table:
+        columns = Shard.of(searches, rows.drop(["shard"])).dump()
         return pa.table(
             {"shard": pa.array([key[0].as_py()], pa.int32()), **{name: [value] for name, value in columns.items()}}
         )
 
     history = activity.select("search_key", "user_id", "time", "query", "results", "clicks", shard.alias("shard"))
     # Fresh column identities: both sides usually derive from one frame.
-    asked = requests.withColumn("shard", shard)
-    both = spread(history, "shard", count).cogroup(spread(asked.toDF(*asked.columns), "shard", count))
+    sharded = requests.withColumn("shard", shard)
+    both = spread(history, "shard", count).cogroup(spread(sharded.toDF(*sharded.columns), "shard", count))
     return both.applyInArrow(encode_shard, SCHEMA)

@@ -1,4 +1,4 @@
-"""Which slates to make: what each user is likely to search again, and what everyone searches."""
+"""Chooses which slates to make: what each user is likely to search again, and what everyone searches."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ VOTERS = 8
 
 
 def _on_nights(searches: DataFrame, nights: list[int]) -> DataFrame:
-    """A row for each night that comes after the search."""
+    """Repeat each search for every night that comes after it."""
     nightly = searches.withColumn("night", F.explode(F.array(*(F.lit(night).cast("long") for night in nights))))
     return nightly.where("time < night")
 
 
 def _best(nightly: DataFrame, keys: list[str]) -> DataFrame:
-    """Each query's likelihood on a night, and the last list that the engine gave for it."""
+    """Return each query's likelihood on a night, and the last list that the engine gave for it."""
     # Whole numbers add up the same in any order.
     weight = F.round(1e6 * F.pow(0.5, (F.col("night") - F.col("time")) / HALF_LIFE)).cast("long")
     last: Column = F.max_by("results", F.struct("listed", "time", "search_key"))
@@ -30,9 +30,9 @@ def _best(nightly: DataFrame, keys: list[str]) -> DataFrame:
 
 
 def _typical(nightly: DataFrame) -> DataFrame:
-    """Each query's likelihood on a night, and a recent list that no one visitor decides.
+    """Return each query's likelihood on a night, and a recent list that no one visitor decides.
 
-    Visitors are dealt into a few groups. Of their last lists, the one that shares most with the others wins.
+    Visitors are hashed into a few groups. Of their last lists, the one that shares most with the others wins.
     """
     voter = F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(VOTERS))
     votes = _best(nightly.withColumn("voter", voter), ["query", "voter"]).groupBy("night", "query")
@@ -41,7 +41,10 @@ def _typical(nightly: DataFrame) -> DataFrame:
     )
 
     def standing(vote: Column) -> Column:
-        """A list does not vote for itself, so length alone wins nothing. Ties go to the longer, then to the later."""
+        """Return a list's sort key: its overlap with the others, then its length, then its time.
+
+        A list does not vote for itself, so length alone wins nothing.
+        """
         size = F.coalesce(F.size(vote["results"]), F.lit(0))
         shared = F.transform("votes", lambda other: F.size(F.array_intersect(vote["results"], other["results"])))
         support = F.aggregate(F.array_compact(shared), -size, lambda total, more: total + more)
@@ -55,9 +58,9 @@ def _typical(nightly: DataFrame) -> DataFrame:
 def slate_requests(
     searches: DataFrame, settings: Settings, nights: list[int], needed: DataFrame | None = None
 ) -> DataFrame:
-    """Requests whose `cutoff` is a night; with `needed` (night, user_id, query), only those that it looks up.
+    """Return a request for each slate to make on each night, with that night as its `cutoff`.
 
-    `needed` must be of bounded size.
+    With `needed` (night, user_id, query), which must be of bounded size, return only the slates that it looks up.
     """
 
     def wanted(rows: DataFrame, *keys: str) -> DataFrame:
@@ -70,10 +73,12 @@ def slate_requests(
         activity.engine_order().alias("results"),
     )
     # One shuffle by user serves both the sums and the ranks.
-    known = wanted(_on_nights(usable.where("user_id is not null"), nights), "night", "user_id").repartition("user_id")
+    identified = wanted(_on_nights(usable.where("user_id is not null"), nights), "night", "user_id").repartition(
+        "user_id"
+    )
     likeliest = Window.partitionBy("night", "user_id").orderBy(F.desc("likelihood"), "query")
     own = (
-        _best(known, ["user_id", "query"])
+        _best(identified, ["user_id", "query"])
         .withColumn("rank", F.row_number().over(likeliest))
         .where(F.col("rank") <= settings.slate.per_user)
     )

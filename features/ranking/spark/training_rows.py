@@ -29,6 +29,7 @@ LONGEST_LIST = 100
 
 
 def part_of(plan: Plan) -> Column:
+    """Return the name of the period that a row's time falls in."""
     time = F.col("time")
     return (
         F.when(time >= plan.test_from, "test")
@@ -39,7 +40,7 @@ def part_of(plan: Plan) -> Column:
 
 
 def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFrame:
-    """Requests to learn from. Some come twice, the second time with a stale view, as a published slate has."""
+    """Return the requests to learn from. Some come twice, once with an earlier cutoff, as a published slate has."""
     unlearned = (F.col("time") >= plan.since) | F.col("day").isin(plan.late)
     chosen = searches.where(unlearned & activity.rankable() & activity.sampled(plan.sample, seed))
     live = activity.as_requests(chosen, part_of(plan).alias("part"))
@@ -53,21 +54,25 @@ def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFr
 
 
 def packed(part: str, draws: Array, sizes: list[int], arrays: list[Arrays]) -> dict[str, object]:
-    """Columns of `stream.SCHEMA`."""
+    """Return training rows of one period as the columns of `stream.SCHEMA`."""
     return {"part": [part] * len(sizes), "size": sizes, "draw": draws, "payload": [pack(each) for each in arrays]}
 
 
 def _row_numbers(chunk: Array) -> Array:
-    """For lists in order of chunk. A chunk that is cut in two is encoded twice, so only a crowded one is cut."""
+    """Assign lists, given in order of chunk, to training rows.
+
+    A chunk that is cut in two is encoded twice, so only one with many lists is cut.
+    """
     first, stop = np.searchsorted(chunk, chunk), np.searchsorted(chunk, chunk, "right")
     return np.where(stop - first <= 2 * ROW_LISTS, first, np.arange(len(chunk))) // ROW_LISTS
 
 
-def rows(request_batch: RequestBatch, lists: Arrays) -> Iterator[dict[str, object]]:
-    lists = lists | request_batch.outcomes()
+def rows(batch: RequestBatch, lists: Arrays) -> Iterator[dict[str, object]]:
+    """Label the featurized lists, and pack those with a click and several candidates into training rows."""
+    lists = lists | batch.outcomes()
     docs = Ragged.load(lists, "docs")
     useful = (docs.sum(lists["labels"]) > 0) & (docs.lengths > 1)
-    parts, keys = request_batch.request_rows["part"].to_numpy(), numbers(request_batch.request_rows["search_key"])
+    parts, keys = batch.request_rows["part"].to_numpy(), numbers(batch.request_rows["search_key"])
     for part in np.unique(parts[useful]):
         chosen = np.flatnonzero(useful & (parts == part))
         chosen = chosen[np.lexsort((lists["steps_seen"][chosen], lists["chunk"][chosen]))]
@@ -75,7 +80,7 @@ def rows(request_batch: RequestBatch, lists: Arrays) -> Iterator[dict[str, objec
         first = [row[0] for row in each]
         yield packed(
             part,
-            mix(keys[first], request_batch.requests.cutoff[first]),
+            mix(keys[first], batch.requests.cutoff[first]),
             list(map(len, each)),
             list(batches.split(lists, each)),
         )

@@ -28,7 +28,7 @@ LEAST_SHOWINGS = 10
 
 
 def _sentences(searches: DataFrame, documents: DataFrame) -> DataFrame:
-    """(words, user): a document's words with no user, or the words of one user's half hour."""
+    """Return (words, user): each document's words with no user, and the words of each user's half hour of queries."""
 
     def of_documents(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -45,14 +45,16 @@ def _sentences(searches: DataFrame, documents: DataFrame) -> DataFrame:
     # All who have no id count as one person.
     visit = F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.floor(F.col("time") / SESSION_GAP))
     visits = searches.where("query != ''").groupBy(F.xxhash64("user_id").alias("user"), visit)
-    typed = visits.agg(F.array_join(F.sort_array(F.collect_set("query")), " ").alias("text"))
+    from_queries = visits.agg(F.array_join(F.sort_array(F.collect_set("query")), " ").alias("text"))
     schema = "words array<string>, user long"
-    described = documents.select("title", "text", "categories").mapInArrow(of_documents, schema)
-    return described.union(typed.select("text", "user").mapInArrow(of_queries, schema)).where("size(words) > 0")
+    from_documents = documents.select("title", "text", "categories").mapInArrow(of_documents, schema)
+    return from_documents.union(from_queries.select("text", "user").mapInArrow(of_queries, schema)).where(
+        "size(words) > 0"
+    )
 
 
 def skip_gram(sentences: list[list[str]], counts: dict[str, int], dim: int, seed: int, epochs: int = 5) -> Array:
-    """Centred unit vectors in the order of `counts`. One thread, so that a seed fixes them."""
+    """Train word2vec, and return centred unit vectors in the order of `counts`. One thread lets a seed fix them."""
     from gensim.models import Word2Vec
 
     model = exempt_from_gc(Word2Vec)(vector_size=dim, sg=1, min_count=1, workers=1, seed=seed)
@@ -79,7 +81,7 @@ def _given_vectors(file: Place, most: int) -> tuple[list[str], Array]:
 
 
 def _word_vectors(sentences: DataFrame, settings: Settings, dim: int) -> tuple[list[str], Array, Array]:
-    """The words, their vectors and their IDF. A word that few people typed is left out."""
+    """Return the words, their vectors and their IDF. A word that few people typed and no document has is left out."""
     spark = sentences.sparkSession
     count, size = sentences.agg(F.count("*"), F.sum(F.size("words"))).collect()[0]
     words = (
@@ -116,7 +118,7 @@ def _word_vectors(sentences: DataFrame, settings: Settings, dim: int) -> tuple[l
 
 
 def showings(searches: DataFrame) -> DataFrame:
-    """(doc_id, shown). Documents are chosen by this, not by clicks: being chosen must not give the label away."""
+    """Return (doc_id, shown), each document's impressions. Choosing documents by clicks would leak the label."""
     return (
         searches.select(F.explode(activity.engine_order()).alias("doc_id"))
         .groupBy("doc_id")
@@ -134,7 +136,7 @@ def most_shown(documents: DataFrame, pipeline: FeaturePipeline, most: int) -> Da
 def make_space(
     searches: DataFrame, documents: DataFrame, settings: Settings
 ) -> tuple[VectorSpace, dict[str, list[str]]]:
-    """The space, and the text of its `words` and `embedded` ids. `searches` are those of the fit period."""
+    """Return the space, and the text of its `words` and `embedded` ids. `searches` are those of the train period."""
     widths = [
         row[0] for row in documents.where("vector is not null").select(F.size("vector")).distinct().limit(3).collect()
     ]
@@ -151,8 +153,8 @@ def make_space(
         F.percentile_approx("value", np.linspace(0, 1, 17).tolist(), 100_000).alias("quantiles"),
     )
     numbers = quantiles.orderBy(F.desc("count"), "name").limit(MOST_NUMBERS).collect()
-    described = documents.where("title is not null or text is not null or vector is not null")
-    bare = showings(searches).where(F.col("shown") >= LEAST_SHOWINGS).join(described, "doc_id", "left_anti")
+    with_content = documents.where("title is not null or text is not null or vector is not null")
+    bare = showings(searches).where(F.col("shown") >= LEAST_SHOWINGS).join(with_content, "doc_id", "left_anti")
     embedded = bare.orderBy(F.desc("shown"), "doc_id").limit(settings.vectors.max_ids).toArrow()["doc_id"].to_pylist()
     levels = np.array([row["quantiles"] for row in numbers], np.float64).reshape(len(numbers), 17)
     space = VectorSpace(
@@ -167,9 +169,9 @@ def make_space(
 
 
 def make_catalogue(documents: DataFrame, space: Callable[[], VectorSpace]) -> tuple[Arrays, list[str]]:
-    """The arrays of a `Catalogue`, and its ids. The caller caps `documents`."""
+    """Return the arrays of a `Catalogue`, and its document ids. The caller caps `documents`."""
 
-    def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def featurize(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             rows = batch.to_pylist()
             yield pa.RecordBatch.from_pydict(
@@ -177,9 +179,9 @@ def make_catalogue(documents: DataFrame, space: Callable[[], VectorSpace]) -> tu
             )
 
     cores = documents.sparkSession.sparkContext.defaultParallelism
-    described = (
-        documents.repartition(cores, "doc_id").mapInArrow(describe, "ids string, arrays binary").toArrow().to_pylist()
+    featurized = (
+        documents.repartition(cores, "doc_id").mapInArrow(featurize, "ids string, arrays binary").toArrow().to_pylist()
     )
-    parts = [space().describe([BLANK_DOCUMENT]), *(unpack(row["arrays"]) for row in described)]
-    ids = ["", *(doc for row in described for doc in json.loads(row["ids"]))]
+    parts = [space().describe([BLANK_DOCUMENT]), *(unpack(row["arrays"]) for row in featurized)]
+    ids = ["", *(doc for row in featurized for doc in json.loads(row["ids"]))]
     return stacked(parts), ids
