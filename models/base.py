@@ -13,12 +13,14 @@ Arrays = Mapping[str, np.ndarray]
 
 
 class TrainableModel(nn.Module):
+    """A network that the training loop can train and validate."""
+
     def loss(self, batch: Batch) -> Tensor:
-        """One loss for each example."""
+        """Return one loss for each example."""
         raise NotImplementedError
 
     def validation_score(self, batch: Batch) -> Tensor:
-        """What validation maximises, for each example."""
+        """Return the score that validation maximises, for each example."""
         return -self.loss(batch)
 
 

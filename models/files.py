@@ -1,4 +1,4 @@
-"""A network as bytes: safetensors, with its configuration inside."""
+"""Saves and loads a network as safetensors, with its configuration inside."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig, PanelConfig, PanelRanker
 from slatewise.models.seq2slate import Seq2Slate, SlateConfig
 
-# By the name under which each is stored.
+# Each network's class and configuration class, by the name under which it is stored.
 _KINDS: dict[str, tuple[Any, Any]] = {
     "Ranker": (PersonalRanker, RankerConfig),
     "Matcher": (Matcher, MatcherConfig),
@@ -25,9 +25,10 @@ _KINDS: dict[str, tuple[Any, Any]] = {
 
 
 def dumps(tensors: dict[str, Tensor], facts: dict[str, Any]) -> bytes:
-    described = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
+    """Serialise tensors as safetensors, with `facts` inside as JSON."""
+    encoded = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8)
     return safetensors.torch.save(
-        {name: value.detach().cpu().clone() for name, value in tensors.items()} | {"json": described}
+        {name: value.detach().cpu().clone() for name, value in tensors.items()} | {"json": encoded}
     )
 
 

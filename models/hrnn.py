@@ -31,7 +31,7 @@ class RankerConfig:
 
 
 class _Tanh(nn.Module):
-    """By way of the sigmoid, which is several times faster on a CPU."""
+    """The tanh function, computed by way of the sigmoid, which is several times faster on a CPU."""
 
     def forward(self, values: Tensor) -> Tensor:
         return 2 * (2 * values).sigmoid_() - 1
@@ -49,7 +49,7 @@ class Interests(nn.Module):
         self.short, self.long = nn.Linear(hidden, dim, bias=False), nn.Linear(hidden, dim, bias=False)
 
     def forward(self, steps: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Short-term (B, D), long-term (B, D) and attention (B, M)."""
+        """Return the short-term interest (B, D), the long-term interest (B, D) and the attention (B, M)."""
         within = recurrent.run(self.session_gru, steps, batch["session_steps"])
         ends = within.index_select(0, batch["session_ends"])
         across = recurrent.run(self.user_gru, ends, batch["user_sessions"])
@@ -57,14 +57,16 @@ class Interests(nn.Module):
         if self.attend:
             query = 2 * self.from_query(batch["query_vectors"])
             at = earlier.flatten().nonzero()[:, 0]  # most of `earlier` is padding
-            asker, session = at // earlier.shape[1], earlier.flatten().index_select(0, at)
-            joint = query.index_select(0, asker) + (2 * self.from_session(across)).index_select(0, session)
+            row, session = at // earlier.shape[1], earlier.flatten().index_select(0, at)
+            joint = query.index_select(0, row) + (2 * self.from_session(across)).index_select(0, session)
             # As in `_Tanh`; the softmax ignores the constant.
             energy = 2 * self.energy(joint.sigmoid_()).flatten().float()
             absent = torch.full_like(earlier, losses.ABSENT, dtype=torch.float32).flatten()
             attention = absent.scatter(0, at, energy).view_as(earlier).softmax(1)
-            heard = across.index_select(0, session) * attention.flatten().index_select(0, at)[:, None]
-            long = torch.zeros_like(query, dtype=heard.dtype).scatter_add(0, asker[:, None].expand_as(heard), heard)
+            weighted = across.index_select(0, session) * attention.flatten().index_select(0, at)[:, None]
+            long = torch.zeros_like(query, dtype=weighted.dtype).scatter_add(
+                0, row[:, None].expand_as(weighted), weighted
+            )
         else:
             attention = (torch.arange(earlier.shape[1], device=steps.device) == 0).expand_as(earlier).float()
             long = across.index_select(0, earlier[:, 0])
@@ -72,6 +74,8 @@ class Interests(nn.Module):
 
 
 class PersonalRanker(TrainableModel):
+    """Scores candidates from their features and the user's interests, as our ranker or as a variant of the paper."""
+
     def __init__(self, config: RankerConfig) -> None:
         super().__init__()
         self.config, self.full = config, config.variant == "personal"
@@ -88,10 +92,11 @@ class PersonalRanker(TrainableModel):
             self.mlp = nn.Sequential(nn.Linear(len(self.columns), 32), _Tanh(), nn.Linear(32, 1))
 
     def documents(self, vectors: Tensor, ids: Tensor) -> Tensor:
+        """Return the documents' vectors: those from their text, plus in our variant those learned for their ids."""
         return vectors + self.ids(ids) if self.full else vectors
 
     def user(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Short-term and long-term interests at length one, and the attention over sessions."""
+        """Return the short-term and long-term interests at length one, and the attention over sessions."""
         steps = batch["step_vectors"]
         if self.full:
             ids = batch["step_ids"]
@@ -105,15 +110,15 @@ class PersonalRanker(TrainableModel):
         )
 
     def profile(self, batch: Batch) -> Tensor:
-        """(B, 2, D): the short-term and long-term interests, with no query to steer the attention."""
+        """Return the short-term and long-term interests (B, 2, D), with no query to steer the attention."""
         return torch.stack(self.user(batch | {"query_vectors": torch.zeros_like(batch["query_vectors"])})[:2], 1)
 
     def affinity(self, batch: Batch) -> Tensor:
-        """(B, C): the dot product of the published vectors."""
+        """Return the dot product (B, C) of the published document and profile vectors."""
         return (self.documents(batch["doc_vectors"], batch["ids"]) * self.profile(batch)[:, 1:]).sum(2)
 
     def _scores(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Scores (K, B, C), and the part of them that is plain affinity."""
+        """Return the scores (K, B, C) of the K members, and the documents' plain affinity (B, C) to the interests."""
         short, long, _ = self.user(batch)
         documents = self.documents(batch["doc_vectors"], batch["ids"])
         if not self.full:
@@ -121,8 +126,8 @@ class PersonalRanker(TrainableModel):
             return self.mlp(self.standardise(batch["features"], self.columns))[None, ..., 0] + affinity, affinity
         cosines = torch.stack([(documents * interest[:, None]).sum(2) for interest in (short, long)], 2)
         # The interests can memorise users, so the scorer is made to do without them half of the time.
-        heard = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
-        return self.scorer(self.standardise(batch["features"]), cosines * heard, batch["mask"]), cosines.sum(2)
+        kept = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
+        return self.scorer(self.standardise(batch["features"]), cosines * kept, batch["mask"]), cosines.sum(2)
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch)[0].mean(0)

@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 
 class Standardise(nn.Module):
+    """Centres and scales each feature, by the statistics of the sample given to `calibrate`."""
+
     mean: Tensor
     scale: Tensor
 
@@ -44,13 +46,13 @@ class Member(nn.Module):
 
 
 class ListScorer(nn.Module):
-    """K small networks, each with a loss of its own: their mean overfits less than one wide network."""
+    """An ensemble of K small networks, each with its own loss. Their mean overfits less than one wide network."""
 
     def __init__(self, features: int, learned: int, width: int, members: int) -> None:
         super().__init__()
         self.members = nn.ModuleList(Member(features, learned, width) for _ in range(members))
 
     def forward(self, features: Tensor, learned: Tensor | None, mask: Tensor) -> Tensor:
-        """(B, C, F) features and (B, C, L) outputs of other networks, to (K, B, C) scores."""
+        """Return scores (K, B, C), from features (B, C, F) and the outputs (B, C, L) of other networks."""
         present = mask[..., None].to(features.dtype)
         return torch.stack([member(features, learned, present) for member in self.members])

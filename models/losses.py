@@ -10,25 +10,25 @@ ABSENT = -1e4
 
 
 def listwise(scores: Tensor, gains: Tensor, mask: Tensor) -> Tensor:
-    """Cross-entropy of the list's softmax against its gains."""
+    """Return the cross-entropy of each list's softmax against its gains."""
     return -(scores.float().masked_fill(~mask, ABSENT).log_softmax(-1) * gains).sum(-1)
 
 
 def average_precision(relevant: Tensor) -> Tensor:
-    """Of lists that are already in ranked order."""
+    """Return the average precision of lists that are already in ranked order."""
     places = torch.arange(1, relevant.shape[1] + 1, device=relevant.device)
     return (relevant * relevant.cumsum(1) / places).sum(1) / relevant.sum(1).clamp(min=1)
 
 
 def ndcg(gains: Tensor, depth: int = 10) -> Tensor:
-    """Of lists that are already in ranked order."""
+    """Return the NDCG of lists that are already in ranked order."""
     discount = 1 / torch.log2(torch.arange(2, gains.shape[1] + 2, device=gains.device))
     ideal = gains.sort(1, descending=True).values
     return (gains * discount)[:, :depth].sum(1) / (ideal * discount)[:, :depth].sum(1).clamp(min=1e-9)
 
 
 def lambda_rank(scores: Tensor, gains: Tensor, mask: Tensor) -> Tensor:
-    """Pairwise logistic loss, each pair weighted by what swapping it does to average precision."""
+    """Return the pairwise logistic loss, with each pair weighted by what swapping it does to average precision."""
     scores, order = scores.float().masked_fill(~mask, ABSENT).sort(dim=1, descending=True, stable=True)
     gains, mask = gains.gather(1, order), mask.gather(1, order)
     relevant = (gains > 0).float()

@@ -43,7 +43,7 @@ class AttentiveBiLstm(nn.Module):
 
 
 def _mean(table: Tensor, rows: Tensor) -> Tensor:
-    """The mean of each row's entries of `table`, leaving out entry 0."""
+    """Return the mean of the entries of `table` that each row names, leaving out entry 0."""
     if torch.jit.is_tracing():
         present = (rows > 0)[..., None]
         return (table[rows] * present).sum(1) / present.sum(1).clamp(min=1)
@@ -52,6 +52,8 @@ def _mean(table: Tensor, rows: Tensor) -> Tensor:
 
 
 class Matcher(TrainableModel):
+    """Embeds queries and entities in one space, from hashed words and their n-grams."""
+
     def __init__(self, config: MatcherConfig) -> None:
         super().__init__()
         self.config, dim = config, config.dim
@@ -66,7 +68,7 @@ class Matcher(TrainableModel):
             nn.init.zeros_(self.dnn[2].weight)  # type: ignore[arg-type]
 
     def words(self, pieces: Tensor) -> Tensor:
-        """(U, P) to (U, D). Piece 0 is the word itself, and the rest are its n-grams."""
+        """Embed words (U, D) from their pieces (U, P). Piece 0 is the word itself, and the rest are its n-grams."""
         pieces = pieces[:, :1].long() if self.config.encoder == "dnn" else pieces.long()
         if not self.training:
             return _mean(self.pieces.weight, pieces)
@@ -74,7 +76,7 @@ class Matcher(TrainableModel):
         return _mean(self.pieces(used), place[:-1])
 
     def queries(self, vectors: Tensor, words: Tensor) -> Tensor:
-        """(B, T) rows of `vectors` to (B, D)."""
+        """Embed queries (B, D) from their words (B, T), which are rows of `vectors`."""
         mean = _mean(vectors, words)
         deep = (
             self.bilstm(F.embedding(words, vectors), words > 0) if self.config.encoder == "bilstm" else self.dnn(mean)
@@ -82,7 +84,7 @@ class Matcher(TrainableModel):
         return F.normalize(mean + deep, dim=1)
 
     def entities(self, vectors: Tensor, batch: Batch) -> Tensor:
-        """(N, D), from text as well as id: an entity with no clicks still has a place."""
+        """Embed entities (N, D) from text as well as id, so that one with no clicks still has a useful vector."""
         text = _mean(vectors, batch["names"]) + 0.5 * _mean(vectors, batch["about"])
         return F.normalize(text + self.ids(batch["entities"]), dim=1)
 
@@ -93,7 +95,7 @@ class Matcher(TrainableModel):
         return self.entities(self.words(batch["pieces"]), batch)
 
     def loss(self, batch: Batch) -> Tensor:
-        """Sampled softmax. `entities` are distinct, so no negative is the positive in disguise."""
+        """Return the sampled softmax loss. `entities` are distinct, so no negative is also the positive."""
         vectors = self.words(batch["pieces"])
         logits = torch.addmm(
             -batch["log_chance"],
@@ -113,6 +115,8 @@ class PanelConfig:
 
 
 class PanelRanker(TrainableModel):
+    """Scores recalled entities from their features and the matcher's cosine."""
+
     def __init__(self, config: PanelConfig) -> None:
         super().__init__()
         self.config = config
@@ -121,7 +125,7 @@ class PanelRanker(TrainableModel):
         self.trust = nn.Parameter(torch.tensor(0.2))
 
     def _scores(self, batch: Batch) -> Tensor:
-        # The matcher's say is a separate term, so training lists can do without it.
+        # The matcher's cosine is a separate term, so training lists can do without it.
         features, cosines = self.standardise(batch["features"]), batch["cosines"]
         return self.scorer(features, None, batch["mask"]) + self.trust * cosines / TEMPERATURE
 

@@ -52,7 +52,7 @@ class _Recurrence(torch.autograd.Function):
 
 
 def run(gru: Any, items: Tensor, grid: Tensor) -> Tensor:
-    """The state after each item.
+    """Run the GRU over each sequence, and return the state after each item.
 
     items: (1 + items, width), where row 0 is a placeholder and gets a zero state.
     grid: (sequences, steps) of row numbers, padded with 0, longest sequence first.

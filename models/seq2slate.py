@@ -32,7 +32,7 @@ class SlateConfig:
 
 
 class State(NamedTuple):
-    """A decoder part of the way down each list."""
+    """The decoder's state part of the way down each list."""
 
     hidden: Tensor
     cell: Tensor
@@ -42,6 +42,8 @@ class State(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """The encoder's outputs, which every step of the decoder reads."""
+
     inputs: Tensor  # (B, C, 4H): each item as the decoder's next input
     keys: Tensor
     base: Tensor
@@ -114,14 +116,14 @@ class Seq2Slate(TrainableModel):
         return self._read(state, encoded.inputs[row, item])
 
     def forward(self, batch: Batch) -> Tensor:
-        """(B, C): the candidates in slate order, by beam search. Padding comes last."""
+        """Return the candidates' numbers (B, C) in slate order, by beam search. Padding comes last."""
         encoded, state = self._encode(batch)
         size, beam = int(batch["mask"].shape[1]), self.config.beam
         if self.config.decoder == "one_step":
             return self._scores(encoded, state).argsort(dim=1, descending=True)
         if beam > 1:
             encoded, state = (type(t)(*(x.repeat_interleave(beam, 0) for x in t)) for t in (encoded, state))  # type: ignore[assignment]
-        chance = F.pad(torch.zeros_like(batch["base"][:, :1]), (0, beam - 1), value=10 * losses.ABSENT)
+        log_prob = F.pad(torch.zeros_like(batch["base"][:, :1]), (0, beam - 1), value=10 * losses.ABSENT)
         order = torch.zeros_like(state.free[:, :0], dtype=torch.long)
         for step in range(size):
             scores = self._scores(encoded, state)
@@ -130,7 +132,7 @@ class Seq2Slate(TrainableModel):
             else:
                 steps = scores.log_softmax(1).masked_fill(~state.free, 100 * losses.ABSENT)
                 steps = steps * state.free.any(1, keepdim=True)
-                chance, best = (chance.reshape(-1, 1) + steps).reshape(-1, beam * size).topk(beam)
+                log_prob, best = (log_prob.reshape(-1, 1) + steps).reshape(-1, beam * size).topk(beam)
                 parent = (best // size + beam * torch.arange(best.shape[0], device=best.device)[:, None]).flatten()
                 state, order, item = (State(*(x[parent] for x in state)), order[parent], (best % size).flatten())
             item = torch.where(state.free.any(1), item, step)
@@ -148,10 +150,10 @@ class Seq2Slate(TrainableModel):
         return weight * (1 - lowest_clicked + highest_other).relu()
 
     def rollout(self, batch: Batch, choose: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, Tensor]:
-        """Follow `choose(scores, step)` until each list's clicks are placed: its cost, and the path's log-chance."""
+        """Follow `choose(scores, step)` until each list's clicks are placed; return its cost and log-probability."""
         encoded, state = self._encode(batch)
         gains, first = batch["gains"], self.config.first_steps
-        cost, log_chance = torch.zeros_like(gains[:, 0]), torch.zeros_like(gains[:, 0])
+        cost, log_prob = torch.zeros_like(gains[:, 0]), torch.zeros_like(gains[:, 0])
         discounts = 1 / torch.log2(torch.arange(2, gains.shape[1] + 2, device=gains.device))
         ideal = (gains.sort(1, descending=True).values * discounts).sum(1).clamp(min=1e-9)
         for step in range(min(first or gains.shape[1], gains.shape[1])):
@@ -161,25 +163,25 @@ class Seq2Slate(TrainableModel):
                 break
             scores, weight = self._scores(encoded, state), 1 if first else discounts[step]
             item = choose(scores.detach(), step)
-            log_chance = log_chance + going * scores.log_softmax(1).gather(1, item[:, None])[:, 0]
+            log_prob = log_prob + going * scores.log_softmax(1).gather(1, item[:, None])[:, 0]
             if self.config.policy == "reinforce":
                 cost = cost - weight * left.gather(1, item[:, None])[:, 0] / ideal
             else:
                 cost = cost + weight * going * self._step_loss(scores, left, state.free)
             state = self._place(encoded, state, item)
-        return cost, log_chance
+        return cost, log_prob
 
-    def surrogate(self, cost: Tensor, log_chance: Tensor) -> Tensor:
-        """Has the value of `cost`, and in expectation the gradient of the expected cost."""
-        return cost + (cost.detach() - (self.baseline or 0)) * (log_chance - log_chance.detach())
+    def surrogate(self, cost: Tensor, log_prob: Tensor) -> Tensor:
+        """Return a loss with the value of `cost`, and in expectation the gradient of the expected cost."""
+        return cost + (cost.detach() - (self.baseline or 0)) * (log_prob - log_prob.detach())
 
     def loss(self, batch: Batch) -> Tensor:
         if self.config.policy == "greedy":
             return self.rollout(batch, lambda scores, _: scores.argmax(1))[0]
-        cost, log_chance = self.rollout(batch, lambda scores, _: scores.softmax(1).multinomial(1)[:, 0])
+        cost, log_prob = self.rollout(batch, lambda scores, _: scores.softmax(1).multinomial(1)[:, 0])
         mean = cost.mean().item()
         self.baseline = mean if self.baseline is None else self.baseline
-        loss = self.surrogate(cost, log_chance)
+        loss = self.surrogate(cost, log_prob)
         self.baseline += 0.05 * (mean - self.baseline)
         return loss
 

@@ -10,7 +10,7 @@ TOPICS, MOST_DOCUMENTS = 24, 50_000
 
 
 def topics_of(words: np.ndarray, offsets: np.ndarray, seed: int) -> np.ndarray:
-    """(documents, topics), from each one's word numbers; zero for a document with none."""
+    """Return LDA topics (documents, topics) from each document's word numbers, and zeros for one with no words."""
     counts = csr_matrix((np.ones(len(words), np.float32), words, offsets), (len(offsets) - 1, words.max(initial=0) + 1))
     worded, topics = np.flatnonzero(np.diff(offsets)), np.zeros((len(offsets) - 1, TOPICS), np.float32)
     if len(worded):

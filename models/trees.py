@@ -17,7 +17,7 @@ class Lists(NamedTuple):
 def lambda_mart(
     train: Lists, validation: Lists | None, gains: list[float], seed: int, rounds: int = 200, rate: float = 0.08
 ) -> lightgbm.Booster:
-    """Stopped early on `valid`. Smaller data gets smaller trees."""
+    """Train LambdaMART, stopping early on `validation` if there is one. Smaller data gets smaller trees."""
     options = {
         "objective": "lambdarank",
         "label_gain": gains,

@@ -25,7 +25,10 @@ def _write_rows(trainer: Trainer, pipeline: FeaturePipeline, table: str, packer:
 
 
 def train_baselines(trainer: Trainer, pipeline: FeaturePipeline, reuse_rows: bool) -> bool:
-    """Return whether there was enough to learn from. `reuse_rows` says that the night's own rows hold the whole log."""
+    """Train the baselines, and return whether there was enough to learn from.
+
+    `reuse_rows` says that the night's own training rows hold the whole log.
+    """
     model, seed, table = trainer.model(), trainer.settings.seed, "lists" if reuse_rows else "compared"
     if not reuse_rows:
         _write_rows(

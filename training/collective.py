@@ -16,13 +16,14 @@ def size() -> int:
 
 
 def add_up(values: Tensor) -> Tensor:
+    """Sum a tensor over all processes, in place."""
     if size() > 1:
         dist.all_reduce(values)
     return values
 
 
 def gather(rows: Tensor, counts: list[int]) -> Tensor:
-    """Every process's rows, in order of rank. `counts` says how many each has."""
+    """Return every process's rows, in order of rank. `counts` says how many each has."""
     if size() == 1:
         return rows
     padded = rows.new_zeros((max(counts), *rows.shape[1:]))

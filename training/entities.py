@@ -1,4 +1,4 @@
-"""Training the entity matcher, and then the ranker of what is recalled."""
+"""Trains the entity matcher, and then the ranker of recalled entities."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ MOST_QUERIES, ROW_QUERIES, LEAST_TO_TRAIN = 12_000, 8, 60
 
 @dataclass(frozen=True)
 class MatcherBatches:
+    """Makes the matcher's collate function in each training process."""
+
     files: Artefacts
     buckets: int
     frequency: Array
@@ -68,8 +70,8 @@ def matcher_runs(trainer: Trainer, name: str, encoder: str) -> list[TrainingRun]
         trainer.rows("matches", *PARTS[1:]),
     )
 
-    def batches_of(rows: stream.Stream) -> MatcherBatches:
-        """Negatives come from the batch, so they are drawn by the frequencies of the rows that are being learned."""
+    def collate_for(rows: stream.Stream) -> MatcherBatches:
+        """Count each entity's pairs in these rows, since in-batch negatives are drawn by those frequencies."""
         frequency = np.zeros(plan.entities)
         for some in rows.batches(100_000, lambda packs: {"entity": np.concatenate([p["entity"] for p in packs])}):
             frequency += np.bincount(some["entity"], minlength=plan.entities)
@@ -78,13 +80,13 @@ def matcher_runs(trainer: Trainer, name: str, encoder: str) -> list[TrainingRun]
     schedule = Schedule(
         min(trainer.settings.train.epochs, 3), rate=1e-3, table_rate=0.1, patience=1 if len(streams[0]) > 50_000 else 6
     )
-    first, last = trainer.training_runs(name, network, streams, batches_of(streams[0]), (64, 512), schedule)
-    return [first, replace(last, collate=batches_of(streams[2]))]
+    first, last = trainer.training_runs(name, network, streams, collate_for(streams[0]), (64, 512), schedule)
+    return [first, replace(last, collate=collate_for(streams[2]))]
 
 
 @dataclass(frozen=True)
 class Replay:
-    """Recall from the parts before `cut`, without one fold of queries; predict the clicks of `parts`."""
+    """A replay of the log: recall from the periods before `cut`, less one fold of queries, to predict `parts`."""
 
     cut: int
     parts: tuple[int, ...]
@@ -93,7 +95,7 @@ class Replay:
 
 
 def replays(queries: int, entities: int, cores: int, warm: bool) -> list[Replay]:
-    """History is replayed at several cuts; where queries are few, also as if each were new."""
+    """Return the replays that make the panel ranker's rows: at several cuts, and with few queries, each as if new."""
     natural = [Replay(1, (1, 2, 3), share=(at, cores)) for at in range(cores)]
     if warm or queries >= FEW_QUERIES or entities >= FEW_ENTITIES:
         return natural + [Replay(cut, (cut,)) for cut in (0, -1) if not warm]
@@ -104,37 +106,41 @@ def replays(queries: int, entities: int, cores: int, warm: bool) -> list[Replay]
     ]
 
 
-def graphs(known: EntityStatistics, edges: Arrays, seed: int) -> Callable[[int], EntityStatistics]:
-    """For a cut, the knowledge with the graph as it was then. A later graph holds the clicks to be predicted."""
+def graphs(statistics: EntityStatistics, edges: Arrays, seed: int) -> Callable[[int], EntityStatistics]:
+    """Return a function from a cut to the entity statistics with the graph as it was then.
+
+    A later graph would hold the clicks that are to be predicted.
+    """
 
     @cache
     def before(part: int) -> EntityStatistics:
-        return replace(known, **entity_graph.graph_before(edges, part, len(known.entities), seed))  # type: ignore[arg-type]
+        return replace(statistics, **entity_graph.graph_before(edges, part, len(statistics.entities), seed))  # type: ignore[arg-type]
 
     # Cuts with no edge between them share a graph.
-    return lambda cut: before(int(later.min())) if len(later := edges["part"][edges["part"] >= cut]) else known
+    return lambda cut: before(int(later.min())) if len(later := edges["part"][edges["part"] >= cut]) else statistics
 
 
-def _rows(model: Model, replay: Replay, known: EntityStatistics, names: list[str]) -> Iterator[dict[str, object]]:
-    part, fold = known.pairs["part"], keys_of(known.queries)[known.pairs["query"]] % FOLDS
-    recalled_from = known.where((part < replay.cut) & (fold != replay.fold))
-    # The matcher has learned from the fit period, so its say is honest only on later clicks.
-    honest = replay.cut == 1 and replay.fold is None
+def _rows(model: Model, replay: Replay, statistics: EntityStatistics, names: list[str]) -> Iterator[dict[str, object]]:
+    """Yield the panel ranker's training rows for one replay."""
+    part, fold = statistics.pairs["part"], keys_of(statistics.queries)[statistics.pairs["query"]] % FOLDS
+    recalled_from = statistics.where((part < replay.cut) & (fold != replay.fold))
+    # The matcher has learned from the train period, so its cosine is out of sample only on later clicks.
+    out_of_sample = replay.cut == 1 and replay.fold is None
     recall = Recall(recalled_from)
-    finder = model().unranked_panels(recall, names) if honest else None
+    finder = model().unranked_panels(recall, names) if out_of_sample else None
     for target in replay.parts:
-        asked = known.where(
+        targets = statistics.where(
             (part == target)
-            & np.isin(known.pairs["kind"], (CLICK, DOCUMENT))
+            & np.isin(statistics.pairs["kind"], (CLICK, DOCUMENT))
             & ((replay.fold is None) | (fold == replay.fold))
         )
         clicks, draws = (
-            asked.matrix("weight", CLICK, DOCUMENT),
-            mix(keys_of(asked.queries), 100 * replay.cut + target),
+            targets.matrix("weight", CLICK, DOCUMENT),
+            mix(keys_of(targets.queries), 100 * replay.cut + target),
         )
         chosen = np.argsort(draws)[:MOST_QUERIES][replay.share[0] :: replay.share[1]]
         for rows in (chosen[at : at + QUERIES_AT_ONCE] for at in range(0, len(chosen), QUERIES_AT_ONCE)):
-            queries = [asked.queries[row] for row in rows]
+            queries = [targets.queries[row] for row in rows]
             if finder:
                 recalled, cosines = finder.candidates(queries, panels.LEAST_RECALLED)
             else:
@@ -180,10 +186,10 @@ def train_entities(trainer: Trainer) -> None:
     edges, names = trainer.lake / EDGES, files.load(earlier.read()).config.names if earlier else feature_names()
 
     def make_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        known_at = graphs(model.files().statistics, edges.read_arrays(), settings.seed)
+        statistics_at = graphs(model.files().statistics, edges.read_arrays(), settings.seed)
         for task in (task for batch in batches for task in batch["id"].to_pylist()):
             for each in work[task::cores]:
-                yield pa.RecordBatch.from_pylist(list(_rows(model, each, known_at(each.cut), names)), stream.ARROW)
+                yield pa.RecordBatch.from_pylist(list(_rows(model, each, statistics_at(each.cut), names)), stream.ARROW)
 
     rows = trainer.spark.range(cores, numPartitions=cores).mapInArrow(make_rows, stream.SCHEMA)
     plan.versions["panels"] = stream.write(trainer.lake.table("features/panels"), rows, settings.train.processes)

@@ -48,23 +48,24 @@ class Checkpoints(Protocol):
 
 @torch.no_grad()
 def measure(model: TrainableModel, batches: Iterable[Arrays]) -> float:
+    """Return the mean validation score over the batches of all processes."""
     model.eval()
     sums = torch.zeros(2, dtype=torch.float64)
     for arrays in batches:
-        validation_score = model.validation_score(tensors(arrays, device_of(model)))
-        sums += torch.tensor([validation_score.sum().item(), len(validation_score)])
-    validation_score, count = collective.add_up(sums).tolist()
-    return validation_score / max(count, 1)
+        scores = model.validation_score(tensors(arrays, device_of(model)))
+        sums += torch.tensor([scores.sum().item(), len(scores)])
+    total, count = collective.add_up(sums).tolist()
+    return total / max(count, 1)
 
 
-def _ahead(batches: Iterable[Arrays], waits: list[float]) -> Iterator[Arrays]:
-    """Each batch is made while the one before it trains. `waits` gets the time that this did not hide."""
+def _prefetch(batches: Iterable[Arrays], waits: list[float]) -> Iterator[Arrays]:
+    """Yield the batches, making each while the one before it trains. `waits` gets the time that this did not hide."""
     stream = iter(batches)
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, stream, None)
         while True:
-            asked, arrays = time.perf_counter(), coming.result()
-            waits.append(time.perf_counter() - asked)
+            started, arrays = time.perf_counter(), coming.result()
+            waits.append(time.perf_counter() - started)
             if arrays is None:
                 return
             coming = pool.submit(next, stream, None)
@@ -75,7 +76,7 @@ def _epoch(model: TrainableModel, optimiser: Optimiser, batches: Iterable[Arrays
     model.train()
     device, started = device_of(model), time.perf_counter()
     waits: list[float] = []
-    stream, sums = _ahead(batches, waits), np.zeros(2)
+    stream, sums = _prefetch(batches, waits), np.zeros(2)
     while True:
         # A process that has run out keeps stepping with the others, adding nothing.
         losses = torch.zeros(0)
@@ -106,7 +107,7 @@ def fit(
     checkpoints: Checkpoints | None = None,
     label: str = "training",
 ) -> Progress:
-    """Leave in `model` the weights that validate best, which may be those that it came with."""
+    """Train `model`, and leave in it the weights that validate best, which may be those that it came with."""
     optimiser = Optimiser(model, schedule.rate, schedule.table_rate, schedule.weight_decay, schedule.averaged_steps)
     progress, best = Progress(), _copy(model)
     if checkpoints and (saved := checkpoints.load()):

@@ -15,7 +15,7 @@ CLIP = 5.0
 
 
 class Optimiser:
-    """A step touches only the table rows that its batch used, so its cost ignores table size."""
+    """Updates a model's weights. A step touches only the table rows that it used, so its cost ignores table size."""
 
     def __init__(self, model: nn.Module, rate: float, table_rate: float, decay: float, averaged_steps: float) -> None:
         self.tables = [m.weight for m in model.modules() if isinstance(m, nn.Embedding) and m.sparse]
@@ -65,6 +65,7 @@ class Optimiser:
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
+        """Swap in the moving average of the dense weights for the length of the block."""
         current = self.flat.clone()
         self.flat.copy_(self.average)
         yield

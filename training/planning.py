@@ -1,4 +1,4 @@
-"""Deciding what a night learns from: its window, its bad days, and where time is split."""
+"""Decides what a night learns from: its window, its bad days, and where time is split."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ LEAST_DAYS = 14
 
 
 def outline(ledger: Ledger, settings: Settings, until: int | None, forgotten: int, live: date | None) -> Plan:
-    """A full retrain, named after all that goes into it, so that the same night makes the same release."""
+    """Return the plan of a full retrain, named after all its inputs so that the same night makes the same release."""
     if until:  # a mistyped year must not outrank every later night
         until = min(until, ledger.until, clock.end_of(max(ledger.days), settings.zone))
     else:
@@ -69,17 +69,21 @@ def outline(ledger: Ledger, settings: Settings, until: int | None, forgotten: in
 
 
 def late_days(plan: Plan, live: Plan) -> list[date]:
-    """The days up to the live release's that now hold something else than it learned from."""
+    """Return the days, up to the live release's own, whose content has changed since it learned from them."""
     return sorted(day for day, content in plan.days.items() if day <= live.date and live.days.get(day) != content)
 
 
 def may_warm_start(plan: Plan, live: Plan, window: LogWindow) -> bool:
-    """A live model is not worth continuing from if it fell back for want of data, or most of its data has changed."""
-    news = any(day > live.date for day in plan.days)
+    """Return whether the night may continue from the live release's weights.
+
+    That needs a new day, the same settings and features, a recent full retrain and no `forget` since. A live model is
+    also not worth continuing from if it fell back for want of data, or most of its data has changed.
+    """
+    has_new_day = any(day > live.date for day in plan.days)
     changed, whole = (sum(window.days[day].volume for day in days) for days in (late_days(plan, live), plan.days))
     young = (plan.date - live.space_date).days < window.settings.train.full_every_days
     alike = (live.signature, live.forgotten) == (plan.signature, plan.forgotten)
-    return news and young and alike and bool(live.days) and changed <= whole / 2 and not live.facts.fell_back
+    return has_new_day and young and alike and bool(live.days) and changed <= whole / 2 and not live.facts.fell_back
 
 
 def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int, late_lists: int = 0) -> None:
@@ -110,7 +114,7 @@ def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int, la
     )
     plan.test_searches = int(count[last >= plan.test_from].sum())
     plan.slices = [] if plan.warm_from else [instant(part * (1 - 3 * share)) for part in TRAIN_SLICES]
-    # A long log is learned from its latest weeks; the rest is history and crowd statistics.
+    # A long log is learned from its latest weeks; the rest is history and click statistics.
     enough = first[max(np.searchsorted(np.cumsum(lists), lists.sum() - settings.train.max_searches), 0)]
     plan.since = max(earliest, min(int(enough), plan.last - LEAST_DAYS * DAY))
     plan.sample = min(1, settings.train.max_searches / max(int(lists[last >= plan.since].sum()) + late_lists, 1))

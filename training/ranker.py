@@ -1,4 +1,4 @@
-"""Training the personal ranker, and choosing on validation whether it is used."""
+"""Trains the personal ranker, and chooses on validation whether it is used."""
 
 from __future__ import annotations
 
@@ -27,13 +27,15 @@ MOST_FOR_TREES, MOST_TO_VALIDATE = 50_000, 20_000
 
 
 def weighted(inputs: Arrays, propensity: tuple[float, ...]) -> Arrays:
-    """Labels become gains, each divided by the chance that its position was seen."""
-    chance = np.take(propensity, inputs.pop("shown_at"), mode="clip")
-    return inputs | {"gains": batches.gains(inputs.pop("labels"), np.mean(propensity[:5]) / chance)}
+    """Replace the labels with gains, each divided by the propensity of its position."""
+    shown_propensity = np.take(propensity, inputs.pop("shown_at"), mode="clip")
+    return inputs | {"gains": batches.gains(inputs.pop("labels"), np.mean(propensity[:5]) / shown_propensity)}
 
 
 @dataclass(frozen=True)
 class RankerBatches:
+    """Makes the personal ranker's collate function in each training process."""
+
     files: Artefacts
     propensity: tuple[float, ...]
 
@@ -42,7 +44,7 @@ class RankerBatches:
 
 
 def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
-    """At most about `most` lists on the driver; with `names`, only those arrays."""
+    """Collect at most about `most` lists on the driver; with `names`, only those arrays."""
 
     def join(packs: list[Arrays]) -> Arrays:
         return stacked([{name: pack[name] for name in names} for pack in packs]) if names else batches.join(packs)
@@ -53,6 +55,8 @@ def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
 def fit_trees(
     train: Stream, validation: Stream, seed: int, columns: list[int] | slice = slice(None), rounds: int = 150
 ) -> bytes:
+    """Train LambdaMART on these columns of a sample of the lists, and return it as LightGBM text."""
+
     def lists(rows: Stream, most: int) -> trees.Lists:
         some = sample(rows, most, ("features", "labels", "docs_lengths"))
         return trees.Lists(some["features"][:, columns], some["labels"], some["docs_lengths"])
@@ -102,6 +106,7 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
 
 
 def _choose(trainer: Trainer, training: Stream, validation: Stream) -> RankingChoices:
+    """Choose on validation the ranker to use and the weights of its blend."""
     loaded, notes = trainer.model(judged=True)(), trainer.plan.notes
     choices = RankingChoices(trainer.plan.facts.features, propensity=position_bias.clipped(trainer.plan.facts.bias))
     if len(validation) < LEAST_TO_VALIDATE:
@@ -118,8 +123,10 @@ def _choose(trainer: Trainer, training: Stream, validation: Stream) -> RankingCh
 
     ranker = loaded.module("ranker")
     dot = ranking.network_scores(lists, loaded.files.catalogue, runner(ranker, ranker.affinity))
-    against = max((3, 1, 0.5, 0.2, 0.1, 0), key=lambda weight: precision(dot + weight * ranking.logged(lists)).mean())
-    choices = replace(choices, position_weight=against)
+    position_weight = max(
+        (3, 1, 0.5, 0.2, 0.1, 0), key=lambda weight: precision(dot + weight * ranking.logged(lists)).mean()
+    )
+    choices = replace(choices, position_weight=position_weight)
     options = {"pclick": precision(ranking.pclick(lists, choices.features))}
     if len(training) >= LEAST_TO_TRAIN:
         (trainer.folder / "trees.txt").write(fit_trees(training, validation, trainer.settings.seed))

@@ -1,4 +1,4 @@
-"""Training Seq2Slate on the personal ranker's out-of-sample order."""
+"""Trains Seq2Slate on the personal ranker's out-of-sample order."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ LEAST_TO_TRAIN, LEAST_TO_DECIDE_AGAIN = 100, 2000
 
 @dataclass(frozen=True)
 class SlateBatches:
+    """Makes Seq2Slate's collate function in each training process."""
+
     files: Artefacts
     propensity: tuple[float, ...]
 
@@ -43,7 +45,7 @@ class SlateBatches:
 
 
 def _heads(model: Model, size: int, rows: pa.RecordBatch) -> dict[str, Any]:
-    """Rows of `features/lists` again, as the top of each list in the ranker's order."""
+    """Rewrite rows of `features/lists` as the top `size` of each list, in the personal ranker's order."""
     lists = batches.join([unpack(payload) for payload in rows["payload"].to_pylist()])
     heads, at = ranking.heads(lists, model().ranking.personal(lists), size)
     ends = offsets_of(rows["size"].to_numpy())

@@ -1,4 +1,4 @@
-"""One stretch of training, described so that any number of processes can carry it out."""
+"""Plans training runs, and carries them out on any number of processes."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ Collate = Callable[[list[Arrays]], Arrays]
 
 @dataclass(frozen=True)
 class TrainingRun:
+    """One stretch of training, from the weights at `start` to those at `result`. It keeps its own checkpoints."""
+
     label: str
     start: Place
     result: Place
@@ -44,42 +46,33 @@ class TrainingRun:
         self.checkpoint.write(files.dumps(tensors, progress))
 
 
-def train_in_turn(device: torch.device, training_runs: Sequence[TrainingRun]) -> dict[str, Any]:
-    """Runs in every training process. Each lesson's progress, by label."""
+def train_in_turn(device: torch.device, runs: Sequence[TrainingRun]) -> dict[str, Any]:
+    """Carry out the runs in order, and return each one's progress by label. Every training process calls this."""
     records, model = {}, None
-    for training_run in training_runs:
-        model, collate = files.load(training_run.start.read()).to(device), training_run.collate()
+    for run in runs:
+        model, collate = files.load(run.start.read()).to(device), run.collate()
 
-        def source(
-            rows: Stream, shuffled: bool, training_run: TrainingRun = training_run, collate: Collate = collate
-        ) -> Source:
+        def source(rows: Stream, shuffled: bool, run: TrainingRun = run, collate: Collate = collate) -> Source:
             share = (collective.rank(), collective.size())
             return lambda epoch: rows.batches(
-                training_run.batch if shuffled else max(training_run.batch, 256),
+                run.batch if shuffled else max(run.batch, 256),
                 collate,
-                training_run.schedule.seed + epoch if shuffled else None,
+                run.schedule.seed + epoch if shuffled else None,
                 *share,
             )
 
-        validation = source(training_run.validation, False) if training_run.validation else None
-        progress = fit(
-            model,
-            source(training_run.train, True),
-            validation,
-            training_run.schedule,
-            training_run if validation else None,
-            training_run.label,
-        )
+        validation = source(run.validation, False) if run.validation else None
+        progress = fit(model, source(run.train, True), validation, run.schedule, run if validation else None, run.label)
         if not collective.rank():
-            training_run.result.write(files.save(model))
-        collective.add_up(torch.zeros(1))  # the next lesson may start from that file
-        records[training_run.label] = {name: value for name, value in asdict(progress).items() if name != "best"}
+            run.result.write(files.save(model))
+        collective.add_up(torch.zeros(1))  # the next run may start from that file
+        records[run.label] = {name: value for name, value in asdict(progress).items() if name != "best"}
     return records
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """Where a release is trained."""
+    """Trains the models of one release: finds their rows and files in the lake, and launches their runs."""
 
     spark: SparkSession
     lake: Lake
@@ -94,7 +87,7 @@ class Trainer:
         return Model.of(self.folder, self.settings, judged=judged)
 
     def inherited(self, name: str) -> Place | None:
-        """The live release's file of this name, on a night that starts from it."""
+        """Return the live release's file of this name, if this night is a warm start and the file exists."""
         file = self.lake / f"models/{self.plan.warm_from}/{name}"
         return file if self.plan.warm_from and file.exists() else None
 
@@ -110,7 +103,7 @@ class Trainer:
         batch: tuple[int, int],
         schedule: Schedule,
     ) -> list[TrainingRun]:
-        """Fit on the first stream, validating on the second; then a last step over the third.
+        """Return two runs: one trains on the first stream, validating on the second; a last step takes the third.
 
         `batch` bounds the batch size, which grows with the data so that a small log still takes many steps.
         """
@@ -142,10 +135,10 @@ class Trainer:
             ),
         ]
 
-    def run(self, training_runs: Sequence[TrainingRun]) -> None:
-        self.plan.facts.training.update(launch(self.spark, self.settings.train, train_in_turn, training_runs))
+    def run(self, runs: Sequence[TrainingRun]) -> None:
+        self.plan.facts.training.update(launch(self.spark, self.settings.train, train_in_turn, runs))
 
 
 def gain_and_error(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
-    """The mean of paired differences, and its standard error."""
+    """Return the mean of paired differences, and its standard error."""
     return float(np.mean(ours - theirs)), float(np.std(ours - theirs) / np.sqrt(len(ours)))

@@ -74,9 +74,9 @@ def _shuffle(shown: Shown, random: np.random.Generator | None) -> Array | None:
     return random.permutation(min(rivals.HEAD, len(shown.base))) if random else None
 
 
-def _seq2slate(variant: str, train: stream.Stream, valid: stream.Stream, kind: str, seed: int) -> rivals.Orderer:
+def _seq2slate(variant: str, train: stream.Stream, validation: stream.Stream, kind: str, seed: int) -> rivals.Orderer:
     torch.manual_seed(seed)
-    width = next(valid.batches(1, stacked))["features"].shape[1]
+    width = next(validation.batches(1, stacked))["features"].shape[1]
     model = Seq2Slate(replace(SlateConfig(width), **VARIANTS[variant]))
     collate = partial(_batch, eta=lists.ETA[kind] * (variant == "importance"))
     noisy = partial(collate, noise=np.random.default_rng(seed))
@@ -84,7 +84,7 @@ def _seq2slate(variant: str, train: stream.Stream, valid: stream.Stream, kind: s
     fit(
         model,
         lambda epoch: train.batches(128, noisy, seed + epoch),
-        lambda _: valid.batches(1024, collate),
+        lambda _: validation.batches(1024, collate),
         schedule,
         label=variant,
     )
@@ -103,7 +103,10 @@ def _seq2slate(variant: str, train: stream.Stream, valid: stream.Stream, kind: s
 
 
 def judge(shown: Sequence[Shown], orders: list[Array], kind: str) -> Arrays:
-    """On the logged clicks, and on clicks made again under the new order; NaN for a list with none."""
+    """Return each list's metrics on the logged clicks, and on clicks simulated again under the new order.
+
+    The ranking metrics are NaN for a list with no click.
+    """
     logged = Ragged.of([each.clicks(kind) for each in shown], bool)
     ranks = np.concatenate([np.argsort(order) for order in orders])
     again = np.concatenate([each.clicks(kind, order) for each, order in zip(shown, orders, strict=True)])
@@ -146,12 +149,12 @@ def _trial(
         rows = streams(False)
 
         def sees_above() -> rivals.Orderer:
-            train, valid = (next(each.batches(10**9, stacked)) for each in rows)
-            return rivals.lambda_mart_above(train, valid, seed)
+            train, validation = (next(each.batches(10**9, stacked)) for each in rows)
+            return rivals.lambda_mart_above(train, validation, seed)
 
         def network(name: str) -> rivals.Orderer:
-            train, valid = streams(True) if name == "shuffled" else rows
-            return _seq2slate(name, train, valid, kind, seed)
+            train, validation = streams(True) if name == "shuffled" else rows
+            return _seq2slate(name, train, validation, kind, seed)
 
         trainers: dict[str, Callable[[], rivals.Orderer]] = {
             "base LambdaMART": lambda: lambda shown: [np.arange(len(each.base)) for each in shown],
@@ -170,6 +173,7 @@ def _trial(
 def run(
     train: str, valid: str, test: str, grade: int, clicks: Sequence[str], variants: Sequence[str], seeds: int
 ) -> dict[str, Any]:
+    """Run the benchmark on three LETOR files, and return each ranker's figures under each click model."""
     if unknown := set(variants) - VARIANTS.keys():
         raise BadInput(f"--variant {min(unknown)} is unknown. Choose from {', '.join(VARIANTS)}.")
     sets = lists.read([train, valid, test])

@@ -16,12 +16,14 @@ from slatewise.infra.errors import BadInput
 from slatewise.models import trees
 
 FOLDS = 4
-PIECE_BYTES = 64 << 20
+BATCH_BYTES = 64 << 20
 ETA = {"plain": 0.3, "diverse": 0.0, "similar": 0.3}
 
 
 @dataclass(frozen=True)
 class Graded:
+    """The documents of one LETOR file, with their grades grouped by query."""
+
     features: Array
     grades: Ragged
 
@@ -37,28 +39,28 @@ def _widened(features: Array, width: int) -> Array:
 
 
 def _read(path: str) -> tuple[Array, Ragged]:
-    """A piece at a time: parsed, a line takes three times the memory that it does as a dense row."""
-    pieces = []
+    """Read a LETOR file in batches, since a parsed line takes three times the memory that it does as a dense row."""
+    batches = []
     try:
         with fsspec.open(path, compression="infer") as file:
-            while lines := file.readlines(PIECE_BYTES):
+            while lines := file.readlines(BATCH_BYTES):
                 sparse, *rest = load_svmlight_file(
                     io.BytesIO(b"".join(lines)), dtype=np.float32, zero_based=True, query_id=True
                 )
-                pieces.append((sparse.toarray(), *rest))
+                batches.append((sparse.toarray(), *rest))
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} cannot be read as LETOR lines, `grade qid:1 1:0.5 …`: {error}") from None
-    grades, query = (np.concatenate([np.zeros(0, int), *(piece[at] for piece in pieces)]) for at in (1, 2))
+    grades, query = (np.concatenate([np.zeros(0, int), *(batch[at] for batch in batches)]) for at in (1, 2))
     if not len(grades) or len(query) != len(grades):
         raise BadInput(f"{path} is empty, or has lines with no qid.")
-    width, order = max(piece[0].shape[1] for piece in pieces), np.argsort(query, kind="stable")
-    return np.vstack([_widened(piece[0], width) for piece in pieces])[order], Ragged(
+    width, order = max(batch[0].shape[1] for batch in batches), np.argsort(query, kind="stable")
+    return np.vstack([_widened(batch[0], width) for batch in batches])[order], Ragged(
         np.maximum(grades[order], 0).astype(np.int32), offsets_of(np.unique(query, return_counts=True)[1])
     )
 
 
 def read(paths: Sequence[str]) -> list[Graded]:
-    """With one width, and each feature scaled to the first file's range so that distances weigh all alike."""
+    """Read LETOR files to one width, with each feature scaled to the first file's range to weigh alike in distances."""
     sets = [_read(path) for path in paths]
     width = max(features.shape[1] for features, _ in sets)
     graded = [Graded(_widened(features, width), grades) for features, grades in sets]
@@ -70,10 +72,10 @@ def read(paths: Sequence[str]) -> list[Graded]:
     return graded
 
 
-def base_scores(train: Graded, valid: Graded, test: Graded, seed: int) -> list[Array]:
-    """LambdaMART on the grades. A training list's scores come from trees that did not see it."""
-    gains = [2.0**grade - 1 for grade in range(1 + max(each.grades.values.max() for each in (train, valid)))]
-    whole = trees.lambda_mart(train.as_lists(), valid.as_lists(), gains, seed, 300, 0.05)
+def base_scores(train: Graded, validation: Graded, test: Graded, seed: int) -> list[Array]:
+    """Score each set by LambdaMART on the grades. A training list's scores come from trees that did not see it."""
+    gains = [2.0**grade - 1 for grade in range(1 + max(each.grades.values.max() for each in (train, validation)))]
+    whole = trees.lambda_mart(train.as_lists(), validation.as_lists(), gains, seed, 300, 0.05)
     fold, scores = (np.random.default_rng(seed).permutation(len(train.grades)) % FOLDS, np.zeros(len(train.features)))
     for each in np.unique(fold):
         rest, held = np.flatnonzero(fold != each), (fold == each)[train.grades.owner]
@@ -83,7 +85,7 @@ def base_scores(train: Graded, valid: Graded, test: Graded, seed: int) -> list[A
         scores[held] = booster.predict(train.features[held])
     return [
         np.asarray(values) / (scores.std() or 1)
-        for values in (scores, whole.predict(valid.features), whole.predict(test.features))
+        for values in (scores, whole.predict(validation.features), whole.predict(test.features))
     ]
 
 
@@ -98,21 +100,21 @@ class Shown:
     looked: Array  # one uniform draw for each position
 
     def clicks(self, kind: str, order: Array | None = None) -> Array:
-        """By position, when the list is shown in this order. `relevant` and `looked` may hold many draws."""
+        """Simulate the clicks by position, with the list in this order. `relevant` and `looked` may hold many draws."""
         order = np.arange(len(self.base)) if order is None else order
-        seen = self.looked < np.arange(1.0, len(order) + 1) ** -ETA[kind]
-        relevant, clicked, near = self.relevant[..., order], np.zeros_like(seen), np.zeros_like(seen)
+        examined = self.looked < np.arange(1.0, len(order) + 1) ** -ETA[kind]
+        relevant, clicked, near = self.relevant[..., order], np.zeros_like(examined), np.zeros_like(examined)
         if kind == "plain":
-            return seen & relevant
-        for at in np.flatnonzero(np.atleast_2d(seen & (relevant | (kind == "similar"))).any(axis=0)):
+            return examined & relevant
+        for at in np.flatnonzero(np.atleast_2d(examined & (relevant | (kind == "similar"))).any(axis=0)):
             wanted = relevant[..., at] & ~near[..., at] if kind == "diverse" else relevant[..., at] | near[..., at]
-            clicked[..., at] = seen[..., at] & wanted
+            clicked[..., at] = examined[..., at] & wanted
             near |= clicked[..., at, None] & (self.distance[order[at], order] < 1)
         return clicked
 
 
 def shown(graded: Graded, base: Array, grade: int, random: np.random.Generator, least: int = 0) -> Iterator[Shown]:
-    """The lists that have something to click; then, until there are `least`, samples of their documents."""
+    """Yield the lists that have something to click; then, until there are `least`, samples of their documents."""
     useful = np.flatnonzero((graded.grades.sum(graded.grades.values >= grade) > 0) & (graded.grades.lengths > 1))
     for number, row in enumerate(np.resize(random.permutation(useful), max(len(useful), least * bool(len(useful))))):
         at = np.arange(*graded.grades.offsets[row : row + 2])

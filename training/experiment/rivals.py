@@ -1,4 +1,4 @@
-"""What Seq2Slate is compared with, and the inputs that it shares with the strongest of them."""
+"""The baselines that Seq2Slate is compared with, and the inputs that it shares with the strongest of them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Orderer = Callable[[Sequence[Shown]], list[Array]]
 
 
 def _unlike_any_taken(chance: Array, similar: Array) -> Array:
-    """The chance that nothing similar has been taken, when each item that is still fresh is taken with `chance`."""
+    """Return each item's chance that nothing similar above it was taken, if a fresh item is taken with `chance`."""
     fresh = np.ones_like(chance)
     for at in range(chance.shape[1] - 1):
         fresh[:, at + 1 :] *= 1 - (chance[:, at] * fresh[:, at])[:, None] * similar[at + 1 :, at]
@@ -29,7 +29,7 @@ def _unlike_any_taken(chance: Array, similar: Array) -> Array:
 
 
 def above(shown: Shown, order: Array | None = None) -> Array:
-    """For the head of a list: the base score and rank, and the distances to the items above."""
+    """Return features for the head of a list: the base score and rank, and the distances to the items above."""
     order = np.arange(min(HEAD, len(shown.base))) if order is None else order
     distance, base, size = shown.distance[np.ix_(order, order)], shown.base[order], len(order)
     earlier = np.tri(size, k=-1, dtype=bool)
@@ -53,10 +53,13 @@ def above(shown: Shown, order: Array | None = None) -> Array:
 
 
 def with_tail(shown: Shown, head: Array) -> Array:
+    """Return the order `head`, followed by the rest of the list in the base order."""
     return np.concatenate([head, np.arange(len(head), len(shown.base))])
 
 
 def mmr(diversity: float) -> Orderer:
+    """Return a ranker by maximal marginal relevance, with this weight on diversity."""
+
     def order(shown: Shown) -> Array:
         size = min(HEAD, len(shown.base))
         scores, nearest, placed = shown.base[:size].copy(), np.zeros(size), []
@@ -69,15 +72,15 @@ def mmr(diversity: float) -> Orderer:
     return lambda lists: list(map(order, lists))
 
 
-def lambda_mart_above(train: Arrays, valid: Arrays, seed: int) -> Orderer:
-    """Trained on the clicks, from Seq2Slate's rows; validation says whether the raw features help it."""
+def lambda_mart_above(train: Arrays, validation: Arrays, seed: int) -> Orderer:
+    """Train LambdaMART on the clicks, from Seq2Slate's rows. Validation says whether the raw features help it."""
 
     def trained(width: int) -> lightgbm.Booster:
-        fit, check = (
+        train_lists, validation_lists = (
             trees.Lists(rows["features"][:, :width], rows["clicks"].astype(int), rows["clicks_lengths"])
-            for rows in (train, valid)
+            for rows in (train, validation)
         )
-        return trees.lambda_mart(fit, check, [0, 1], seed, 300, 0.05)
+        return trees.lambda_mart(train_lists, validation_lists, [0, 1], seed, 300, 0.05)
 
     booster = max(
         map(trained, (ABOVE_FEATURES, train["features"].shape[1])),
@@ -95,9 +98,9 @@ def lambda_mart_above(train: Arrays, valid: Arrays, seed: int) -> Orderer:
 
 
 def informed(train: Iterable[Shown], kind: str, seed: int) -> Orderer:
-    """Told what no ranker is, the true grades and the click model, it shows how much there is to gain.
+    """Return an oracle that knows the true training grades and the click model, to show how much there is to gain.
 
-    It draws each item's relevance from a model of the grades, makes the clicks, and sorts by their mean worth.
+    It draws each item's relevance from a model of the grades, simulates the clicks, and sorts by their mean worth.
     """
 
     def evidence(shown: Shown) -> Array:
@@ -121,7 +124,7 @@ def informed(train: Iterable[Shown], kind: str, seed: int) -> Orderer:
 
 
 def row(shown: Shown, clicks: Array | None = None, order: Array | None = None) -> Arrays:
-    """The head of one list as arrays. With `order` it is shuffled, and nothing tells its base order."""
+    """Return the head of one list as arrays. With `order` it is shuffled, and nothing reveals its base order."""
     size = min(HEAD, len(shown.base))
     place = np.arange(size) if order is None else order
     blind = (
