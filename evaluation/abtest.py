@@ -35,6 +35,8 @@ Totals = Mapping[str, Array]  # by name, one value for each group of users
 
 
 def satisfied_clicks(shards: DataFrame) -> DataFrame:
+    """Return (search_key, satisfied): the number of satisfied clicks of each search in the shards."""
+
     def count(batch: pa.RecordBatch) -> dict[str, Any]:
         history = History.load(unpack(batch["history"][0].as_py()))
         keys = pa.ipc.open_stream(batch["search_rows"][0].as_py()).read_all()["search_key"]
@@ -69,7 +71,7 @@ def _per_search() -> dict[str, Column]:
 
 
 def totals_by_arm(searches: DataFrame, start: int) -> dict[str | None, tuple[Totals, Totals]]:
-    """Each arm's totals in the test and before it. Users who saw several arms are under None."""
+    """Return each arm's totals during the test and before it. Users who saw several arms are under None."""
     during, counted = F.col("time") >= start, _per_search()
     rows = searches.where(F.col("user_id").isNotNull() & (~during | F.col("variant").isNotNull()))
     sums = [
@@ -100,25 +102,28 @@ def totals_by_arm(searches: DataFrame, start: int) -> dict[str | None, tuple[Tot
 def difference(
     control: tuple[Totals, Totals], treated: tuple[Totals, Totals], top: str, bottom: str
 ) -> dict[str, Any] | None:
-    """The delta method for a ratio, less what the same ratio before the test predicts (CUPED)."""
+    """Estimate the difference between two arms in the ratio `top / bottom`, with its 95% interval.
+
+    It uses the delta method, less what the same ratio before the test predicts (CUPED).
+    """
     arms = control, treated
     if any(during[bottom].sum() == 0 or len(during[bottom]) < 3 for during, _ in arms):
         return None
     usual = sum(before[top].sum() for _, before in arms) / max(sum(before[bottom].sum() for _, before in arms), 1e-9)
-    ratios, errors, habits, leads = [], [], [], []
+    ratios, errors, covariates, offsets = [], [], [], []
     for during, before in arms:
         ratios.append(during[top].sum() / during[bottom].sum())
         errors.append((during[top] - ratios[-1] * during[bottom]) / during[bottom].sum())
-        habit, share = (
+        covariate, share = (
             (before[top] - usual * before[bottom]) / during["users"].sum(),
             during["users"] / during["users"].sum(),
         )
-        leads.append(habit.sum())
-        habits.append(habit - habit.sum() * share)
-    error, habit = np.concatenate(errors), np.concatenate(habits)
-    slope = error @ habit / (habit @ habit) if habit @ habit > 1e-18 else 0
-    value, freedom = ratios[1] - ratios[0] - slope * (leads[1] - leads[0]), len(error) - 3
-    margin = stats.t.ppf(0.975, freedom) * np.sqrt(np.sum((error - slope * habit) ** 2) * len(error) / freedom)
+        offsets.append(covariate.sum())
+        covariates.append(covariate - covariate.sum() * share)
+    error, covariate = np.concatenate(errors), np.concatenate(covariates)
+    slope = error @ covariate / (covariate @ covariate) if covariate @ covariate > 1e-18 else 0
+    value, freedom = ratios[1] - ratios[0] - slope * (offsets[1] - offsets[0]), len(error) - 3
+    margin = stats.t.ppf(0.975, freedom) * np.sqrt(np.sum((error - slope * covariate) ** 2) * len(error) / freedom)
     return {
         "control": ratios[0],
         "arm": ratios[1],
@@ -130,16 +135,17 @@ def difference(
 
 
 def analyse(arms: dict[str | None, tuple[Totals, Totals]], control: str, shares: dict[str, float]) -> dict[str, Any]:
+    """Compare each arm with the control on every metric, and check the split of users against `shares`."""
     users = {name: int(during["users"].sum()) for name, (during, _) in arms.items()}
     mixed, names = users.pop(None, 0), sorted(name for name in arms if name is not None)
     expected = np.array([shares.get(name, 1.0) for name in names])
-    chance = float(
+    split_p = float(
         stats.chisquare([users[name] for name in names], expected / expected.sum() * sum(users.values())).pvalue
     )
     warnings = []
-    if chance < 0.001:
+    if split_p < 0.001:
         warnings.append(
-            f"The split of users is skewed (p = {chance:.1g}). Unless that was meant (see --share), assignment or"
+            f"The split of users is skewed (p = {split_p:.1g}). Unless that was meant (see --share), assignment or"
             " logging is broken."
         )
     if mixed:
@@ -147,7 +153,7 @@ def analyse(arms: dict[str | None, tuple[Totals, Totals]], control: str, shares:
     return {
         "control": control,
         "users": {name: users[name] for name in names},
-        "split_p": chance,
+        "split_p": split_p,
         "adjusted": any(before["searches"].sum() > 0 for _, before in arms.values()),
         "warnings": warnings,
         "arms": {

@@ -1,4 +1,4 @@
-"""Judging panels on the held-out entity clicks, beside the four baselines."""
+"""Evaluates panels on the held-out entity clicks, beside their baselines."""
 
 from __future__ import annotations
 
@@ -43,6 +43,8 @@ def _best(scores: csr_matrix, prior: np.ndarray) -> list[list[int]]:
 
 @dataclass(frozen=True)
 class Systems:
+    """Finds the top entities for a batch of queries under each system that is compared."""
+
     candidate: Model
     live: Model | None
     encoders: Sequence[str] = ()  # trained by `evaluate --compare`
@@ -75,7 +77,7 @@ class Systems:
             named["live release"] = [
                 [ids[item.entity] for item in panel] for panel in self.live().panels(queries, DEPTH)
             ]
-        known, linked = np.diff(recall.known(queries).indptr), np.diff(signals["linked"].indptr)
+        known, linked = np.diff(recall.past_queries(queries).indptr), np.diff(signals["linked"].indptr)
         slices = [
             ["all", "seen query" if seen else "new query", "names an entity" if link else "names no entity"]
             for seen, link in zip(known, linked, strict=True)
@@ -89,7 +91,7 @@ class Systems:
 
 
 def _measure(clicks: DataFrame, systems: Systems, live_until: int) -> EntityResult:
-    """The `entities` part of metrics.json. `clicks` are held out, and name their entities."""
+    """Return the `entities` part of metrics.json. `clicks` are held out, and name their entities."""
     searches = clicks.groupBy("search_key", "user_id", "query", "searched").agg(
         F.collect_set("entity_id").alias("clicked")
     )

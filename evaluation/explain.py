@@ -17,31 +17,27 @@ SHOWN = 8
 
 
 def attended_queries(candidates: Candidates) -> list[list[str] | None]:
-    """The queries of the earlier session that drew most attention, for the first requests of a piece."""
-    request_batch, ranker = candidates.batch, candidates.release.module("ranker")
-    rows = np.arange(min(len(request_batch.requests), EXPLAINED))
+    """Return the queries of the earlier session that drew most attention, for the first requests of a batch."""
+    batch, ranker = candidates.batch, candidates.release.module("ranker")
+    rows = np.arange(min(len(batch.requests), EXPLAINED))
     inputs = batches.inputs(batches.take(candidates.lists, rows), candidates.release.files.catalogue)
-    attention = runner(ranker, lambda batch: ranker.user(batch)[2])(inputs)
-    first, stop = request_batch.history.searches_before(
-        request_batch.requests.user[rows], request_batch.requests.cutoff[rows]
-    )
-    found: list[list[str] | None] = [None] * len(request_batch.requests)
+    attention = runner(ranker, lambda tensors: ranker.user(tensors)[2])(inputs)
+    first, stop = batch.history.searches_before(batch.requests.user[rows], batch.requests.cutoff[rows])
+    found: list[list[str] | None] = [None] * len(batch.requests)
     for row in rows[inputs["earlier_sessions"][:, 0] > 0]:
-        sessions = request_batch.history.session[first[row] : stop[row]]
+        sessions = batch.history.session[first[row] : stop[row]]
         start = np.unique(sessions)[-1 - int(candidates.lists["in_session"][row]) - attention[row].argmax()]
         found[row] = list(
-            dict.fromkeys(
-                request_batch.search_rows["query"].take(first[row] + np.flatnonzero(sessions == start)).to_pylist()
-            )
+            dict.fromkeys(batch.search_rows["query"].take(first[row] + np.flatnonzero(sessions == start)).to_pylist())
         )[:5]
     return found
 
 
 def examples(scored: DataFrame, judged: DataFrame, common: DataFrame, documents: DataFrame) -> dict[str, Any]:
-    """Lists before and after, and the queries that got worse. `common` has the queries that may be shown."""
-    gate = judged.where(F.array_contains("slices", "all") & ~F.isnan("map")).join(common, "query", "left_semi")
+    """Return lists before and after, and the queries that got worse. `common` has the queries that may be shown."""
+    test = judged.where(F.array_contains("slices", "all") & ~F.isnan("map")).join(common, "query", "left_semi")
     signed = F.when(F.col("system") == "slate", F.col("map")).when(F.col("system") == "logged", -F.col("map"))
-    gains = gate.groupBy("search_key", "query").agg(F.sum(signed).alias("gain"))
+    gains = test.groupBy("search_key", "query").agg(F.sum(signed).alias("gain"))
     by_query = gains.groupBy("query").agg(F.round(F.avg("gain"), 6).alias("gain"), F.count("*").alias("searches"))
     worse = by_query.where("gain < 0").orderBy(F.col("gain") * F.col("searches"), "query").limit(SHOWN)
 

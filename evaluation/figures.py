@@ -1,6 +1,6 @@
 """Means and paired differences, with intervals that resample users.
 
-Users are dealt into a fixed number of groups, so what reaches the driver does not grow with them.
+Users are hashed into a fixed number of groups, so what reaches the driver does not grow with them.
 """
 
 from __future__ import annotations
@@ -21,11 +21,12 @@ GROUPS, DRAWS = 512, 2000
 
 
 def user_group() -> Column:
+    """Return the group of a row's user. A search with no user id counts as a user of its own."""
     return F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(GROUPS))
 
 
 def resampled(sums: np.ndarray, counts: np.ndarray) -> Figure | None:
-    """A ratio of totals over groups, with its 95% interval."""
+    """Return a ratio of totals over groups, with its 95% bootstrap interval."""
     sums, counts = sums[counts > 0], counts[counts > 0]
     if not len(counts):
         return None
@@ -40,8 +41,10 @@ def resampled(sums: np.ndarray, counts: np.ndarray) -> Figure | None:
 
 
 class Figures:
+    """The totals of each metric by system, slice and group of users, from which means and gains are computed."""
+
     def __init__(self, rows: DataFrame, metrics: Sequence[str]) -> None:
-        """`rows`: user_id, search_key, system, slices (names), and the metrics; NaN where one does not apply."""
+        """Total `rows`: user_id, search_key, system, slices (names), and the metrics, NaN where one does not apply."""
         values = [F.nanvl(F.col(name).cast("double"), F.lit(None)) for name in metrics]
         sliced = rows.withColumn("slice", F.explode("slices")).groupBy("system", "slice", user_group().alias("group"))
         totals = sliced.agg(
@@ -57,7 +60,7 @@ class Figures:
         self.slices = sorted({name for _, name in self._totals})
 
     def totals(self, system: str, within: str, metric: str) -> np.ndarray:
-        """(sums and counts, groups)"""
+        """Return a metric's sums and counts by group of users, as (2, groups)."""
         return self._totals.get((system, within), np.zeros((2, GROUPS, len(self.metrics))))[
             :, :, self.metrics.index(metric)
         ]
@@ -67,7 +70,7 @@ class Figures:
         return float(total / count) if count else None
 
     def gain(self, system: str, over: str, within: str, metric: str) -> Figure | None:
-        """Both systems were judged on the same searches."""
+        """Return one system's mean gain over another. Both must have been evaluated on the same searches."""
         ours, theirs = self.totals(system, within, metric), self.totals(over, within, metric)
         return resampled(ours[0] - theirs[0], np.minimum(ours[1], theirs[1]))
 

@@ -1,4 +1,4 @@
-"""Whether a candidate may go live."""
+"""Decides whether a candidate release may go live."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ NEGLIGIBLE = 0.01  # two models that have learned from the same searches differ 
 
 
 def check_table(name: str, rows: DataFrame) -> TableCheck:
+    """Count a staged table's rows, and those with a repeated key, a null or a number that is not finite."""
     table = TABLES[name]
     null = F.greatest(F.lit(False), *(F.isnull(column) for column in table.columns if column not in table.nullable))
     numbers = [
@@ -34,13 +35,13 @@ def check_table(name: str, rows: DataFrame) -> TableCheck:
         for c, (kind, _) in table.columns.items()
         if "float" in kind or "double" in kind
     ]
-    wild = F.greatest(
+    bad_number = F.greatest(
         F.lit(False), *(F.exists(values, lambda v: F.isnull(v) | F.isnan(v) | (F.abs(v) > 1e30)) for values in numbers)
     )
-    count, keys, nulls, wilds = rows.agg(
-        F.count("*"), F.countDistinct(F.struct(*table.key)), F.count_if(null), F.count_if(wild)
+    count, keys, nulls, bad_numbers = rows.agg(
+        F.count("*"), F.countDistinct(F.struct(*table.key)), F.count_if(null), F.count_if(bad_number)
     ).collect()[0]
-    return TableCheck(rows=count, repeated_keys=count - keys, nulls=nulls, not_finite=wilds)
+    return TableCheck(rows=count, repeated_keys=count - keys, nulls=nulls, not_finite=bad_numbers)
 
 
 def _comparisons(found: Evaluation) -> Iterator[tuple[str, Figure | None, float]]:
@@ -58,6 +59,7 @@ def _comparisons(found: Evaluation) -> Iterator[tuple[str, Figure | None, float]
 
 
 def is_loss(gain: Figure | None, allowed: float = 0) -> bool:
+    """Return whether a gain is significantly negative and worse than `-allowed`, on enough searches and users."""
     if not gain or gain.count < LEAST_SEARCHES or gain.groups < LEAST_USERS:
         return False
     return not (gain.high >= -1e-9 or gain.value >= -allowed)  # so NaN is a loss
@@ -96,7 +98,7 @@ def missing_figures(ours: Evaluation, plan: Plan, theirs: Evaluation, live: Plan
 
 
 def sizes(read: Callable[[str], DataFrame]) -> dict[str, int]:
-    """The rows that a release has for users and queries, given its tables by name."""
+    """Count a release's profiles, slates of each kind and panel rows, given a reader of its tables by name."""
     slates = F.when(F.isnull("user_id"), "shared slates").otherwise("personal slates")
     named = (read(name).select(F.lit(name)) for name in ("user_profiles", "query_entities"))
     every = reduce(DataFrame.union, named, read("slates").select(slates.alias("name")))
@@ -104,7 +106,7 @@ def sizes(read: Callable[[str], DataFrame]) -> dict[str, int]:
 
 
 def halved(ours: dict[str, int], plan: Plan, theirs: dict[str, int], live: Plan) -> list[str]:
-    """What has under half of the live release's rows, after allowing for settings that ask for fewer."""
+    """Name the tables with under half of the live release's rows, allowing for settings that ask for fewer."""
     limits = plan.limits | live.limits
     days = len(live.days.keys() & plan.days.keys()) / len(live.days) if live.days else 1
     as_common = plan.limits["min_users"] <= limits["min_users"]

@@ -35,7 +35,7 @@ SCORED = (
 
 
 def nights(plan: Plan, settings: Settings) -> list[int]:
-    """When tables would have been written. Within the log's first day, each held-out period begins a night."""
+    """Return when tables would have been written. Within the log's first day, each held-out period begins a night."""
     first = clock.day_of(plan.validation_from, settings.zone)
     midnights = [
         clock.midnight(first + timedelta(n), settings.zone)
@@ -48,7 +48,7 @@ def nights(plan: Plan, settings: Settings) -> list[int]:
 
 
 def searches_of(searches: DataFrame, plan: Plan, settings: Settings, live_until: int) -> DataFrame:
-    """The validation and gate searches as requests, each with its `night` and its `slices`."""
+    """Return the validation and test searches as requests, each with its `night` and its `slices`."""
     share = min(1, MOST_JUDGED / max(0.1 * plan.lists, 1))
     chosen = searches.where(
         (F.col("time") >= plan.validation_from) & activity.rankable() & activity.sampled(share, settings.seed)
@@ -56,17 +56,21 @@ def searches_of(searches: DataFrame, plan: Plan, settings: Settings, live_until:
     night = F.array_max(
         F.filter(F.array(*(F.lit(n).cast("long") for n in nights(plan, settings))), lambda n: n <= F.col("time"))
     )
-    gate = F.col("time") >= plan.test_from
+    in_test = F.col("time") >= plan.test_from
     slices = [
-        F.when(gate, "all").otherwise("validation"),
-        F.when(gate & (F.col("variant") == settings.traffic.control), "control arm"),
-        F.when(gate & (F.col("time") >= live_until), "since live"),
+        F.when(in_test, "all").otherwise("validation"),
+        F.when(in_test & (F.col("variant") == settings.traffic.control), "control arm"),
+        F.when(in_test & (F.col("time") >= live_until), "since live"),
     ]
     return activity.as_requests(chosen, night.alias("night"), F.array_compact(F.array(*slices)).alias("slices"))
 
 
 def requests(held: DataFrame, history: DataFrame, plan: Plan, settings: Settings) -> DataFrame:
-    """Each held-out search as seen live and as seen last night, and the slates that they would look up."""
+    """Return the requests to score, each with a `role`.
+
+    The held-out searches are `live`, the test searches come again as `stale` with last night as their cutoff, and
+    each `slate` is one that they would look up.
+    """
     stale = held.where(F.array_contains("slices", "all")).withColumns(
         {"role": F.lit("stale"), "cutoff": F.col("night")}
     )
@@ -79,7 +83,7 @@ def requests(held: DataFrame, history: DataFrame, plan: Plan, settings: Settings
 
 
 def _slices(candidates: Candidates) -> list[list[str]]:
-    """The paper's slices, for gate searches."""
+    """Return each request's slices, adding those of the HRNN paper for test searches."""
     names, first = (
         candidates.release.ranking.choices.features,
         candidates.lists["features"][candidates.batch.requests.docs.offsets[:-1]],
@@ -97,24 +101,20 @@ def _slices(candidates: Candidates) -> list[list[str]]:
 
 @dataclass(frozen=True)
 class HeldOutScorer:
+    """Ranks a batch of held-out requests under each system, and yields rows of `SCORED`."""
+
     candidate: Model
     systems: Sequence[str]
     live: Model | None
 
-    def __call__(self, request_batch: RequestBatch) -> Iterator[dict[str, Any]]:
-        roles = request_batch.request_rows["role"].to_numpy()
+    def __call__(self, batch: RequestBatch) -> Iterator[dict[str, Any]]:
+        roles = batch.request_rows["role"].to_numpy()
         for role in np.unique(roles):
-            yield from self._role(role, request_batch.take(np.flatnonzero(roles == role)))
+            yield from self._role(role, batch.take(np.flatnonzero(roles == role)))
 
-    def _role(self, role: str, request_batch: RequestBatch) -> Iterator[dict[str, Any]]:
-        candidates, docs, count = (
-            Candidates(self.candidate(), request_batch),
-            request_batch.requests.docs,
-            len(request_batch.requests),
-        )
-        common = {
-            name: request_batch.request_rows[name] for name in ("role", "search_key", "user_id", "query", "cutoff")
-        }
+    def _role(self, role: str, batch: RequestBatch) -> Iterator[dict[str, Any]]:
+        candidates, docs, count = Candidates(self.candidate(), batch), batch.requests.docs, len(batch.requests)
+        common = {name: batch.request_rows[name] for name in ("role", "search_key", "user_id", "query", "cutoff")}
         names = {"live": self.systems, "stale": ("dot",), "slate": ("slate",)}[role]
         systems = {name: RANKERS[name](candidates) for name in names}
         if role == "live":
@@ -124,11 +124,11 @@ class HeldOutScorer:
                 systems[f"judged {name}"] = systems[name] if name in systems else RANKERS[name](candidates)
                 systems[f"shipped {name}"] = RANKERS[name](shipped)
         if self.live and role != "stale":
-            systems["live release"] = RANKERS["slate"](Candidates(self.live(), request_batch))
+            systems["live release"] = RANKERS["slate"](Candidates(self.live(), batch))
         if role != "slate":
-            outcomes = request_batch.outcomes()
+            outcomes = batch.outcomes()
             common |= {name: as_lists(docs, values) for name, values in outcomes.items()}
-            common["slices"] = _slices(candidates) if role == "live" else request_batch.request_rows["slices"]
+            common["slices"] = _slices(candidates) if role == "live" else batch.request_rows["slices"]
         for system, values in systems.items():
             columns = common | {"system": [system] * count, "ranks": as_lists(docs, docs.ranks(values))}
             if role == "slate" or system == "logged":
@@ -139,7 +139,7 @@ class HeldOutScorer:
 
 
 def as_published(scored: DataFrame, held: DataFrame, served: dict[str, bool], model: str, system: str) -> DataFrame:
-    """Logged rows of `scored`, with the ranks that the rule for applying a slate gives them."""
+    """Return the logged rows of `scored` as `system`, with the ranks that applying `model`'s slates gives them."""
     slates = scored.where((F.col("role") == "slate") & (F.col("system") == model)).withColumnRenamed("cutoff", "night")
     own = slates.where(F.col("user_id").isNotNull() & F.lit(served["personal"])).select(
         "night", "user_id", "query", F.col("doc_ids").alias("own")

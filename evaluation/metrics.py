@@ -34,7 +34,10 @@ def ndcg(docs: Ragged, ranks: Array, gains: Array, depth: int = 10) -> Array:
 
 
 def inverse_pairs(docs: Ragged, ranks: Array, labels: Array, shown: Array) -> Arrays:
-    """A satisfied click should pass the unclicked results above it, and stay above the one just below."""
+    """Count each list's `pairs` of a satisfied click and an unclicked result, and those made `better` or `worse`.
+
+    A satisfied click should pass the unclicked results above it, and stay above the one just below.
+    """
     click = np.flatnonzero(labels >= SATISFIED)
     others = docs.having(np.arange(len(ranks))).take(docs.owner[click])
     click, other = click[others.owner], others.values
@@ -46,7 +49,7 @@ def inverse_pairs(docs: Ragged, ranks: Array, labels: Array, shown: Array) -> Ar
 
 
 def measure(docs: Ragged, ranks: Array, labels: Array, shown: Array) -> Arrays:
-    """Satisfied clicks are the relevant documents, except in `map_any_click`."""
+    """Return every metric for each list. Satisfied clicks are the relevant documents, except in `map_any_click`."""
     relevant = labels >= SATISFIED
     count = docs.sum(relevant)
     best = largest(docs.owner, relevant / (ranks + 1.0), len(docs))

@@ -36,7 +36,7 @@ _JUDGED = "system string, search_key long, user_id string, query string, slices 
 
 
 def judged(rows: DataFrame) -> DataFrame:
-    """The metrics of each row that has `ranks` and `labels`."""
+    """Return the metrics of each row of `SCORED` that has `ranks` and `labels`."""
 
     def work(batch: pa.RecordBatch) -> dict[str, Any]:
         ranks, labels, shown = (batch[name].flatten().to_numpy() for name in ("ranks", "labels", "shown_at"))
@@ -53,7 +53,7 @@ def judged(rows: DataFrame) -> DataFrame:
 
 
 def choose_served(scored: DataFrame, held: DataFrame) -> dict[str, bool]:
-    """A kind of slate is published unless it did harm on the validation searches that it would have served."""
+    """Choose the kinds of slate to publish: each that did no harm on the validation searches it would have served."""
     validation = held.where(F.array_contains("slices", "validation"))
     both = as_published(scored, validation, {"personal": True, "shared": True}, "slate", "published")
     unchanged: Column = F.transform("ranks", lambda _, place: place)
@@ -68,11 +68,12 @@ def choose_served(scored: DataFrame, held: DataFrame) -> dict[str, bool]:
 
 
 def of_last_step() -> Column:
+    """Return the condition that a row is scored only to compare the weights before and after the last step."""
     return F.col("system").rlike("^(judged|shipped) ")
 
 
 def last_step(scored: DataFrame) -> dict[str, Figure | None]:
-    """What the shipped weights gain over the judged ones, on the validation and gate searches together."""
+    """Return what the last step of training gained, on the validation and test searches together."""
     figures = Figures(judged(scored.where(of_last_step()).withColumn("slices", F.array(F.lit("all")))), ["map"])
     return {label: figures.gain(f"shipped {name}", f"judged {name}", "all", "map") for name, label in LAST_STEP.items()}
 

@@ -1,4 +1,4 @@
-"""What evaluation finds, which the gate decides on. `metrics.json` holds it under the same names."""
+"""The results of evaluation, which the gate decides on. `metrics.json` holds them under the same names."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class SystemFigures(BaseModel):
 
 
 class Comparison(BaseModel):
-    """Several systems on the same test searches."""
+    """The figures of several systems on the same test searches."""
 
     searches: int = 0
     systems: dict[str, SystemFigures] = {}
@@ -44,6 +44,8 @@ class Comparison(BaseModel):
 
 
 class AgainstLiveRelease(BaseModel):
+    """The candidate's gain in MAP over the live release, when scoring live and when serving published slates."""
+
     live: Figure | None = None
     as_published: Figure | None = None
 
@@ -73,6 +75,8 @@ class TableCheck(BaseModel):
 
 
 class Evaluation(BaseModel):
+    """All that was measured of a candidate release, with the gate's objections to it."""
+
     ranking: RankingResult | None = None
     entities: EntityResult | None = None
     tables: dict[str, TableCheck] = {}

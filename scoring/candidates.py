@@ -1,4 +1,4 @@
-"""What a ranker is given: a batch of requests under one release. Work that rankers share is done once."""
+"""The input of every ranker: a batch of requests under one release."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ def as_lists(rows: Ragged, values: Array | pa.Array) -> pa.ListArray:
 
 
 class Candidates:
+    """A batch of requests under one release. The features and scores that rankers share are computed once."""
+
     def __init__(self, release: LoadedRelease, batch: RequestBatch) -> None:
         self.release, self.batch, self.docs = release, batch, batch.requests.docs
 

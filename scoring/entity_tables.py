@@ -63,7 +63,7 @@ def entity_neighbours(spark: SparkSession, model: Model, count: int) -> DataFram
 
 
 def panels(queries: DataFrame, model: Model, top: int) -> DataFrame:
-    """(query, entity_ids, scores, sources, concepts) for distinct query keys."""
+    """Return the panel of each of these distinct query keys, as (query, entity_ids, scores, sources, concepts)."""
 
     def work(batch: pa.RecordBatch) -> dict[str, Any]:
         entities = model.files().entities
@@ -83,9 +83,9 @@ def panels(queries: DataFrame, model: Model, top: int) -> DataFrame:
     return map_columns(spread.sortWithinPartitions("query"), work, schema, QUERIES_AT_ONCE)
 
 
-def recommended(asked: DataFrame, model: Model, top: int) -> DataFrame:
+def recommended(requests: DataFrame, model: Model, top: int) -> DataFrame:
     """Return each parsed query's panel, with the query as it was typed."""
-    found = asked.join(panels(asked.select("query").distinct(), model, top), "query", "inner")
+    found = requests.join(panels(requests.select("query").distinct(), model, top), "query", "inner")
     return found.withColumn("query", F.col("typed"))
 
 

@@ -30,7 +30,7 @@ SCHEMA = ", ".join(
 
 
 def profile_requests(searches: DataFrame, until: int) -> DataFrame:
-    """One request for each user, told from a slate's by its null query."""
+    """Return one request for each user's profile. Its null query tells it apart from a slate's request."""
     users = searches.select("user_id").where("user_id is not null").distinct()
     constants = {
         "time": F.lit(until + DAY // 2),
@@ -51,7 +51,7 @@ def map_users(pipeline: FeaturePipeline, model: Model, per_batch: BatchFunction,
 
 
 def without_slates(slates: DataFrame, kinds: list[str]) -> DataFrame:
-    """Return the slates that are of neither of these kinds, `personal` and `shared`."""
+    """Drop the slates of these kinds, each of which is `personal` or `shared`."""
     return slates.where(~F.when(F.isnull("user_id"), "shared").otherwise("personal").isin(kinds))
 
 
@@ -76,8 +76,10 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
     lists, ranker = batches.take(candidates.lists, rows), loaded.module("ranker")
     # Between sessions the short-term interest is blank; what is published is that of the last one.
     long, short = (
-        runner(ranker, ranker.profile)(batches.inputs(lists | {"in_session": going}, loaded.files.catalogue))[:, which]
-        for which, going in ((1, np.zeros(len(rows), bool)), (0, lists["steps_seen"] > 0))
+        runner(ranker, ranker.profile)(batches.inputs(lists | {"in_session": in_session}, loaded.files.catalogue))[
+            :, which
+        ]
+        for which, in_session in ((1, np.zeros(len(rows), bool)), (0, lists["steps_seen"] > 0))
     )
     size, kept = int(users.max(initial=history.user.max(initial=0))) + 1, history.remembered()
     opens = (np.diff(history.session, prepend=0) != 0) | (np.diff(history.user, prepend=-1) != 0)
@@ -97,8 +99,9 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
     }
 
 
-def profiles_and_slates(model: Model, request_batch: RequestBatch) -> Iterator[dict[str, object]]:
-    candidates, rows = Candidates(model(), request_batch), request_batch.request_rows
+def profiles_and_slates(model: Model, batch: RequestBatch) -> Iterator[dict[str, object]]:
+    """Yield the columns of `user_profiles` and of `slates` for a batch of tonight's requests."""
+    candidates, rows = Candidates(model(), batch), batch.request_rows
     is_slate = rows["query"].is_valid().to_numpy()
     if not is_slate.all():
         yield _profiles(candidates, np.flatnonzero(~is_slate))
@@ -107,13 +110,13 @@ def profiles_and_slates(model: Model, request_batch: RequestBatch) -> Iterator[d
 
 
 def document_vectors(documents: DataFrame, model: Model) -> DataFrame:
-    """For the catalogue, and for the ids outside it that have a learned vector."""
+    """Return (doc_id, vector) for the catalogue, and for the ids outside it that have a learned vector."""
 
     def embed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         space, ranker = model.files().space, model().module("ranker")
         for batch in batches:
-            described = space.describe([BLANK_DOCUMENT | row for row in batch.to_pylist()])
-            inputs = {"vectors": described["vectors"].astype(np.float32), "ids": space.embedded(described["keys"])}
+            arrays = space.describe([BLANK_DOCUMENT | row for row in batch.to_pylist()])
+            inputs = {"vectors": arrays["vectors"].astype(np.float32), "ids": space.embedded(arrays["keys"])}
             vectors = runner(ranker, lambda given: ranker.documents(**given))(inputs)
             yield pa.record_batch([batch["doc_id"], vectors_column(vectors)], ["doc_id", "vector"])
 

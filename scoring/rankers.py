@@ -19,6 +19,8 @@ from slatewise.serving import ranking
 
 @dataclass(frozen=True)
 class Ranker(ABC):
+    """A named way to score the candidates of each list."""
+
     name: str
     label: str  # in the report
     nightly: bool = True  # whether every night's report has it, with the session so far

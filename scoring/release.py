@@ -32,10 +32,10 @@ NETWORKS = ("ranker", "slate", "matcher", "panel")
 
 @dataclass(frozen=True)
 class Model:
-    """A handle that travels to executors."""
+    """A small handle on a release's trained models that travels to executors. Calling it loads them."""
 
     files: Artefacts
-    judged: bool = False  # as it was before its last step, in which it learned from the held-out rows
+    judged: bool = False  # the weights from before the last step of training, which learns from the held-out rows
     shared: bool = False  # without the queries that few people typed
     panel: Panel = Panel()
     device: str = "auto"  # as `train.device`
@@ -52,6 +52,7 @@ class Model:
         return _loaded.get(self.files.place, self, lambda: LoadedRelease(self))
 
     def weights(self, name: str) -> Place:
+        """Return the file with this name, from `judged/` if this handle is for the weights before the last step."""
         return self.files.place / ("judged/" * self.judged + name + ("" if "." in name else ".safetensors"))
 
     def not_finite(self) -> list[str]:
@@ -69,7 +70,7 @@ _loaded: ReleaseCache[LoadedRelease] = ReleaseCache()
 
 
 def runner(module: Any, method: Any = None) -> Network:
-    """Arrays in, an array out, on whatever device the module is."""
+    """Wrap a module, or one of its methods, as a function of NumPy arrays that runs on the module's device."""
     import torch
 
     from slatewise.models.base import device_of, tensors
@@ -89,6 +90,8 @@ def tree_runner(file: Place, threads: int = 1) -> Network:
 
 
 class LoadedRelease:
+    """A release's networks, trees and index, each loaded on first use."""
+
     def __init__(self, model: Model) -> None:
         self.model, self.files = model, model.files()
         self._modules: dict[str, Any] = {}
@@ -97,7 +100,7 @@ class LoadedRelease:
 
     @cached_property
     def shipped(self) -> LoadedRelease:
-        """The same release after its last step."""
+        """The same release with its final weights, from after the last step of training."""
         return LoadedRelease(replace(self.model, judged=False))
 
     def module(self, name: str) -> Any:
@@ -123,7 +126,7 @@ class LoadedRelease:
 
     @property
     def ranking(self) -> Ranking:
-        """Not kept, since it refers back to this."""
+        """The release's ranking stages. They are not cached, since they refer back to this object."""
         return Ranking(self._choices, self.files.catalogue, self.network)
 
     @cached_property
@@ -148,7 +151,7 @@ class LoadedRelease:
         )
 
     def nearest(self, name: str, texts: Texts, count: int) -> Array:
-        """By exact search, for a matcher that has no index."""
+        """Return each text's nearest entities by exact search, for a matcher that has no index."""
         import faiss
 
         if name not in self._vectors:
@@ -170,9 +173,9 @@ class LoadedRelease:
 
     @cached_property
     def statistics(self) -> EntityStatistics:
-        known = self.files.statistics
-        known = known.where(known.pairs["part"] < 3) if self.model.judged else known
-        return known.shared() if self.model.shared else known
+        statistics = self.files.statistics
+        statistics = statistics.where(statistics.pairs["part"] < 3) if self.model.judged else statistics
+        return statistics.shared() if self.model.shared else statistics
 
     def panels_from(self, recall: Recall) -> Panels:
         """Return the panels that this release makes from what `recall` finds: by its ranker, or else by rule."""

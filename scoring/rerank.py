@@ -1,4 +1,4 @@
-"""Ordering the lists that `rerank` is given."""
+"""Orders the lists that `rerank` is given."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def requests(rows: DataFrame) -> DataFrame:
 
 
 def as_given(rows: DataFrame) -> DataFrame:
+    """Return answers that keep each request's results in the order given."""
     return rows.select(
         "file",
         "line",
@@ -54,15 +55,17 @@ def _snapshot(model: Model) -> Snapshot:
 
 @dataclass(frozen=True)
 class Reranker:
+    """Orders a batch of requests with the ranker of this name. It travels to the executors."""
+
     model: Model
     ranker: str
 
-    def __call__(self, request_batch: RequestBatch) -> Iterator[dict[str, Any]]:
+    def __call__(self, batch: RequestBatch) -> Iterator[dict[str, Any]]:
         if self.model.shared:
-            request_batch = replace(request_batch, totals=_snapshot(self.model)(request_batch.requests))
-        candidates = Candidates(self.model(), request_batch)
-        asked = {name: request_batch.request_rows[name] for name in ("file", "line", "request_id")}
-        yield asked | candidates.ordered(RANKERS[self.ranker](candidates))
+            batch = replace(batch, totals=_snapshot(self.model)(batch.requests))
+        candidates = Candidates(self.model(), batch)
+        identity = {name: batch.request_rows[name] for name in ("file", "line", "request_id")}
+        yield identity | candidates.ordered(RANKERS[self.ranker](candidates))
 
 
 def ranked(pipeline: FeaturePipeline, rows: DataFrame, count: int, reranker: Reranker) -> DataFrame:

@@ -16,7 +16,7 @@ CODED_ABOVE = 200_000
 
 
 def recall_at_10(index: Any, probes: Array, truth: Array) -> float:
-    """Judged by score, since any of several equally near entities is a right answer."""
+    """Return the index's recall, going by score, since any of several equally near entities is a right answer."""
     return float(np.mean(index.search(probes, truth.shape[1])[0] >= truth[:, -1:] - 1e-5))
 
 
@@ -34,7 +34,7 @@ def _tune(index: Any, inverted: Any, recall: Callable[[], float]) -> None:
 
 
 def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, Any]]:
-    """The index, and what was measured of it. Ids are row numbers."""
+    """Return the index, and what was measured of it. Its ids are row numbers."""
     count, dim = vectors.shape
     random = np.random.default_rng(seed)
     probes = vectors[random.integers(count, size=2 * PROBES)]
@@ -62,7 +62,7 @@ def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, A
 
 
 def visiting_order(index: Any) -> Array:
-    """Every row, cell by cell, so that searches in turn read what the processor has just read."""
+    """Return every row, cell by cell, so that consecutive searches read what is in the processor's cache."""
     if isinstance(index, faiss.IndexFlat):
         return np.arange(index.ntotal)
     cells: Any = faiss.extract_index_ivf(index).invlists
@@ -71,7 +71,7 @@ def visiting_order(index: Any) -> Array:
 
 
 def neighbours(index: Any, rows: Array, count: int) -> tuple[Array, Array, Array, Array]:
-    """(entity, rank from 1, neighbour, cosine), never with an entity as its own neighbour."""
+    """Return (entity, rank from 1, neighbour, cosine) for these rows. No entity is its own neighbour."""
     scores, found = index.search(index.reconstruct_batch(rows), count + 1)
     other = (found >= 0) & (found != rows[:, None])
     rank = np.cumsum(other, axis=1)

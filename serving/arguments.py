@@ -16,7 +16,7 @@ from slatewise.infra.text import query_key
 
 
 def instant(time: Any, zone: str) -> int:
-    """Epoch microseconds, from a `datetime`, ISO 8601 text or an epoch number."""
+    """Return epoch microseconds, from a `datetime`, ISO 8601 text or an epoch number."""
     time = str(time) if isinstance(time, np.datetime64) else time
     moment: Any = time
     if not isinstance(time, datetime):

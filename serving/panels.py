@@ -1,4 +1,4 @@
-"""A query's panel of entities: recall, rank, explore, group."""
+"""Makes a query's panel of entities: recalls, ranks, explores and groups them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from slatewise.serving.ranking import Network, falling
 
 MOST_CONCEPTS = 3
 LEAST_RECALLED = 10
-PRIOR_SHOWINGS = 4
+PRIOR_IMPRESSIONS = 4
 _SOURCE_NAMES = list(SOURCES)
 
 
@@ -28,18 +28,21 @@ class Item(NamedTuple):
 
 
 def padded(entities: Ragged, features: Array, cosines: Array) -> Arrays:
+    """Return the panel ranker's inputs, padded to (queries, candidates, …)."""
     at = entities.having(np.arange(len(entities.values))).padded(int(entities.lengths.max()), -1)
     return {"features": features[at], "cosines": cosines[at], "mask": at >= 0}
 
 
 def thompson(expected: Array, clicks: Array, exposure: Array, random: np.random.Generator) -> int:
-    """Which candidate's click rate is highest in one draw from the Beta posteriors."""
-    wins = 1 + PRIOR_SHOWINGS * expected + clicks
-    return int(random.beta(wins, PRIOR_SHOWINGS + np.maximum(exposure - clicks, 0)).argmax())
+    """Return the candidate whose click rate is highest in one draw from the Beta posteriors."""
+    wins = 1 + PRIOR_IMPRESSIONS * expected + clicks
+    return int(random.beta(wins, PRIOR_IMPRESSIONS + np.maximum(exposure - clicks, 0)).argmax())
 
 
 @dataclass(frozen=True)
 class Panels:
+    """Makes the panels of one release, from its recall, vector index and networks."""
+
     recall: Recall
     index: Any  # FAISS
     buckets: int
@@ -54,6 +57,7 @@ class Panels:
         return self.encoder(texts.encoder_inputs(self.buckets))
 
     def candidates(self, queries: Sequence[str], least: int) -> tuple[Recalled, Array]:
+        """Return the recalled entities, and the matcher's cosine of each with its query."""
         texts = Texts(queries)
         vectors = self.vectors(texts)
         recalled = self.recall(queries, texts, self.index.search(vectors, least)[1], least, self.features)
@@ -61,7 +65,7 @@ class Panels:
         return recalled, np.einsum("ij,ij->i", vectors[entities.owner], self.index.reconstruct_batch(entities.values))
 
     def __call__(self, queries: Sequence[str], top: int) -> list[list[Item]]:
-        """`queries` are query keys."""
+        """Return the best `top` entities for each query. `queries` are query keys."""
         recalled, cosines = self.candidates(queries, max(top, self.slots, LEAST_RECALLED))
         entities = recalled.entities
         inputs = padded(entities, recalled.features, cosines)
@@ -74,11 +78,11 @@ class Panels:
         ]
 
     def _panel(self, query: str, order: Array, scores: Array, recalled: Recalled) -> list[Item]:
-        falls, last = scores[order], self.slots - 1
+        sorted_scores, last = scores[order], self.slots - 1
         sources = [_SOURCE_NAMES[source] for source in recalled.source[order].tolist()]
         seed = key_of(f"{self.release} {query}") % 2**63
         if 0 < last < len(order) - 1 and seed % 1000 < 1000 * self.explore:
-            rest, odds = order[last:], np.exp(falls - falls[0])
+            rest, odds = order[last:], np.exp(sorted_scores - sorted_scores[0])
             drawn = thompson(
                 odds[last:] / odds.sum(), recalled.clicks[rest], recalled.exposure[rest], np.random.default_rng(seed)
             )
@@ -86,11 +90,11 @@ class Panels:
                 order = np.insert(np.delete(order, last + drawn), last, rest[drawn])
                 sources.pop(last + drawn)
                 sources.insert(last, "explore")
-        return list(map(Item, recalled.entities.values[order].tolist(), falls.tolist(), sources))
+        return list(map(Item, recalled.entities.values[order].tolist(), sorted_scores.tolist(), sources))
 
 
 def group(concepts: list[list[str]]) -> list[str | None]:
-    """A concept for each entity of a panel, from the few that cover it best; None outside those."""
+    """Return a concept for each entity of a panel, from the few that cover it best, or None if it has none of them."""
     chosen: list[str | None] = [None] * len(concepts)
     for _ in range(MOST_CONCEPTS):
         left = Counter(c for own, given in zip(concepts, chosen, strict=True) if not given for c in dict.fromkeys(own))

@@ -1,4 +1,4 @@
-"""From described lists to scores, whatever runs the networks: Torch in Spark, or ONNX when serving."""
+"""Turns featurized lists into scores, whatever runs the networks: Torch in Spark, or ONNX when serving."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ Network = Callable[[Arrays], Array]
 
 
 def logged(lists: Arrays) -> Array:
+    """Return scores that keep the engine's order."""
     return -np.log1p(Ragged.load(lists, "docs").place)
 
 
@@ -26,6 +27,7 @@ def borda(lists: Arrays, preference: Array) -> Array:
 
 
 def pclick(lists: Arrays, names: list[str]) -> Array:
+    """Return P-Click's scores: the engine's order merged with the user's clicks under this query."""
     return borda(lists, lists["features"][:, names.index("own_query_doc_clicks_share")])
 
 
@@ -39,7 +41,7 @@ def network_scores(lists: Arrays, catalogue: Catalogue, network: Network) -> Arr
 
 
 def heads(lists: Arrays, scores: Array, size: int) -> tuple[Arrays, Ragged]:
-    """The top of each list in the order of `scores`; and where in the flat arrays each item stood."""
+    """Return the top `size` of each list in the order of `scores`, and where in the flat arrays each item stood."""
     docs = Ragged.load(lists, "docs")
     at = docs.having(np.lexsort((-scores, docs.owner))).head(size)
     kept: Arrays = {name: lists[name][at.values] for name in ("labels", "shown_at") if name in lists}
@@ -48,7 +50,7 @@ def heads(lists: Arrays, scores: Array, size: int) -> tuple[Arrays, Ragged]:
 
 
 def slate_scores(lists: Arrays, scores: Array, catalogue: Catalogue, slate: Network, size: int) -> Array:
-    """The same scores, dealt out again in the slate's order."""
+    """Return the same scores, reassigned within each list's head so that they follow the slate's order."""
     scores = falling(Ragged.load(lists, "docs"), scores)
     top, at = heads(lists, scores, size)
     inputs = batches.slate_inputs(top, catalogue, size)
@@ -58,19 +60,19 @@ def slate_scores(lists: Arrays, scores: Array, catalogue: Catalogue, slate: Netw
 
 
 def falling(rows: Ragged, scores: Array) -> Array:
-    """The same order with no ties."""
+    """Return scores in the same order with no ties. Of equal scores, the earlier wins."""
     return scores.astype(np.float64) - 1e-5 * rows.ranks(scores)
 
 
 @dataclass(frozen=True)
 class RankingChoices:
-    """What validation chose for a release."""
+    """The choices that validation made for a release's ranking."""
 
     features: list[str]
     ranker: str = "logged"  # or `pclick`, or `personal`
-    trees: float = 0  # their weight beside the network
-    propensity: tuple[float, ...] = (1,)  # the chance that each position is seen
-    prior: float = 0  # how much of that goes back into the score
+    trees: float = 0  # the trees' weight beside the network
+    propensity: tuple[float, ...] = (1,)  # of each position
+    prior: float = 0  # how much of the log propensity goes back into the score
     position_weight: float = 1  # of ln(position), against a dot product of the published vectors
     slate_head: int = 0  # 0 where the slate stage passes its input through
 
@@ -84,11 +86,14 @@ class RankingChoices:
 
 @dataclass(frozen=True)
 class Ranking:
+    """The ranking stages of one release: the personal ranker, then Seq2Slate."""
+
     choices: RankingChoices
     catalogue: Catalogue
     networks: Callable[[str], Network]  # `ranker`, `trees` or `slate`
 
     def blend(self, lists: Arrays) -> Array:
+        """Return the network's scores plus the trees' and the log propensity, each by its chosen weight."""
         choices = self.choices
         scores = network_scores(lists, self.catalogue, self.networks("ranker"))
         if choices.trees:
@@ -106,7 +111,7 @@ class Ranking:
 
 
 def apply_slate(results: list[str], slate: list[str] | None) -> list[str]:
-    """Those results that are in the slate are re-ordered within the places that they hold."""
+    """Reorder the results that are in the slate within the places that they hold, and leave the others in theirs."""
     rank = {doc: at for at, doc in enumerate(slate or ())}
     ordered = iter(sorted((doc for doc in results if doc in rank), key=rank.__getitem__))
     return [next(ordered) if doc in rank else doc for doc in results]

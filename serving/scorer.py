@@ -28,6 +28,8 @@ from slatewise.serving.ranking import Network, Ranking, RankingChoices
 
 
 class Scorer:
+    """Reranks results and recommends entities, one request at a time, from an exported release."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.facts = json.loads((self.folder / "scorer.json").read_text())
@@ -86,8 +88,9 @@ class Scorer:
         session: Sequence[Mapping[str, Any]] = (),
         **columns: Any,
     ) -> list[str]:
-        """`results`, best first. A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
+        """Return `results` reordered, best first.
 
+        A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
         `state` is the user's from `user_profiles`. `session` holds their searches since the release:
         `time`, `query`, `results`, and `clicks` with `doc_id`, `time` and optionally `dwell_seconds` and `grade`.
         `columns` are any further columns that a request to `slatewise rerank` may have.
@@ -123,7 +126,7 @@ class Scorer:
         )
 
     def recommend(self, query: str, top: int = 10) -> list[str]:
-        """Entity ids, best first."""
+        """Return the ids of the entities for this query, best first."""
         if "panel" not in self.facts:
             return []
         return [

@@ -1,4 +1,4 @@
-"""`report.html`: one file, with no scripts and nothing fetched."""
+"""Renders `report.html`: one file, with no scripts and nothing fetched."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _TREND = {"map_live": "live", "map_as_published": "as published", "map_logged": 
 
 def render(metrics: dict[str, Any], releases: list[dict[str, Any]]) -> str:
     ranking, days = metrics["ranking"] or {"systems": {}, "slices": {}}, metrics["data"]["days"]
-    systems, seen = ranking["systems"], (metrics["bias"] or {}).get("seen", [])
+    systems, propensity = ranking["systems"], (metrics["bias"] or {}).get("seen", [])
     curves = {
         name: record["curve"]
         for name, record in (metrics["training"] or {}).items()
@@ -31,7 +31,9 @@ def render(metrics: dict[str, Any], releases: list[dict[str, Any]]) -> str:
         ),
         "slices": plots.intervals({name: table["slate"]["gain"] for name, table in ranking["slices"].items()}),
         "bias": plots.lines(
-            [f"position {at + 1}" for at in range(len(seen))], {"chance of being seen": seen}, from_zero=True
+            [f"position {at + 1}" for at in range(len(propensity))],
+            {"chance of being seen": propensity},
+            from_zero=True,
         ),
         "trend": plots.lines(
             [r["date"] for r in releases],

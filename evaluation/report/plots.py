@@ -1,4 +1,4 @@
-"""Where the marks of the report's plots go. The template draws them, so all text is escaped there."""
+"""Computes where the marks of the report's plots go. The template draws them, so all text is escaped there."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ WIDTH, HEIGHT, LEFT, TOP, BOTTOM, RIGHT = 440, 200, 62, 10, 28, 12
 
 
 def intervals(figures: Mapping[str, dict[str, Any] | None]) -> dict[str, Any]:
-    """Each figure's point and whiskers, in per cent of one shared axis that includes zero."""
+    """Lay out each figure's point and whiskers, in per cent of one shared axis that includes zero."""
     known = {name: figure for name, figure in figures.items() if figure}
     low, high = (min([0, *(f["low"] for f in known.values())]), max([1e-6, *(f["high"] for f in known.values())]))
 
@@ -33,6 +33,7 @@ def intervals(figures: Mapping[str, dict[str, Any] | None]) -> dict[str, Any]:
 def lines(
     labels: Sequence[object], series: Mapping[str, Sequence[float | None]], from_zero: bool = False
 ) -> dict[str, Any] | None:
+    """Lay out a line chart of these series, or return None if they have no values."""
     values = [value for each in series.values() for value in each if value is not None]
     if not values:
         return None

@@ -49,6 +49,7 @@ def slice_rows(part: dict[str, Any], metric: str) -> Rows:
 
 
 def comparison(metrics: dict[str, Any]) -> str:
+    """Return the tables that compare all rankers and all entity systems, overall and by slice."""
     tables = []
     for part, rows, metric in (("ranking", ranking_rows, "map"), ("entities", entity_rows, "mrr")):
         if metrics[part] and metrics[part]["searches"]:
@@ -63,6 +64,7 @@ def comparison(metrics: dict[str, Any]) -> str:
 
 
 def summary(metrics: dict[str, Any], lake: str) -> str:
+    """Return the few lines that sum up a night in the terminal."""
     rows = [["release", f"{metrics['release']}: {metrics['status']}" + " (simulated data)" * metrics["simulated"]]]
     ranking, entities = metrics["ranking"], metrics["entities"]
     if ranking and ranking["systems"]:
