@@ -24,7 +24,7 @@ from slatewise.infra.text import keys_of, query_key, tokens
 
 CORPUS_WORDS = 1_500_000
 MOST_NUMBERS = 16
-LEAST_SHOWINGS = 10
+LEAST_IMPRESSIONS = 10
 
 
 def _sentences(searches: DataFrame, documents: DataFrame) -> DataFrame:
@@ -117,7 +117,7 @@ def _word_vectors(sentences: DataFrame, settings: Settings, dim: int) -> tuple[l
     return vocabulary, np.pad(vectors, ((1, 0), (0, 0))), idf.astype(np.float32)
 
 
-def showings(searches: DataFrame) -> DataFrame:
+def impressions(searches: DataFrame) -> DataFrame:
     """Return (doc_id, shown), each document's impressions. Choosing documents by clicks would leak the label."""
     return (
         searches.select(F.explode(activity.engine_order()).alias("doc_id"))
@@ -130,7 +130,9 @@ def most_shown(documents: DataFrame, pipeline: FeaturePipeline, most: int) -> Da
     """Return the documents, or of a larger catalogue those that were shown most often."""
     if documents.count() <= most:
         return documents
-    return documents.join(showings(pipeline.searches), "doc_id", "left").orderBy(F.desc("shown"), "doc_id").limit(most)
+    return (
+        documents.join(impressions(pipeline.searches), "doc_id", "left").orderBy(F.desc("shown"), "doc_id").limit(most)
+    )
 
 
 def make_space(
@@ -154,7 +156,7 @@ def make_space(
     )
     numbers = quantiles.orderBy(F.desc("count"), "name").limit(MOST_NUMBERS).collect()
     with_content = documents.where("title is not null or text is not null or vector is not null")
-    bare = showings(searches).where(F.col("shown") >= LEAST_SHOWINGS).join(with_content, "doc_id", "left_anti")
+    bare = impressions(searches).where(F.col("shown") >= LEAST_IMPRESSIONS).join(with_content, "doc_id", "left_anti")
     embedded = bare.orderBy(F.desc("shown"), "doc_id").limit(settings.vectors.max_ids).toArrow()["doc_id"].to_pylist()
     levels = np.array([row["quantiles"] for row in numbers], np.float64).reshape(len(numbers), 17)
     space = VectorSpace(
