@@ -25,7 +25,7 @@ from slatewise.infra.lake import Lake
 from slatewise.infra.releases import Staged
 from slatewise.jobs.context import Context
 from slatewise.jobs.night import pipelines
-from slatewise.jobs.night.score import score_people
+from slatewise.jobs.night.score import score_users
 from slatewise.jobs.project import Project
 from slatewise.scoring import personal_tables, rerank
 
@@ -83,7 +83,7 @@ def score_against_memory(lake: Path, scratch: Path) -> tuple[Work, Work]:
 
     def ours() -> None:
         with run.caches:
-            score_people(run, plan, model, staged)
+            score_users(run, plan, model, staged)
 
     def saved() -> DataFrame:
         return personal_tables.map_users(pipelines.open_for(run, plan), model, _saved, "batch binary")

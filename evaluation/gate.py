@@ -17,7 +17,7 @@ from slatewise.evaluation.results import (
 )
 from slatewise.infra.plan import Plan
 from slatewise.infra.schemas import TABLES
-from slatewise.ingest.traffic import FOR_GOOD
+from slatewise.ingest.traffic import USUAL_FROM_HINT
 
 # A comparison on fewer searches or users than this says nothing.
 LEAST_SEARCHES, LEAST_USERS = 30, 5
@@ -89,7 +89,7 @@ def missing_figures(ours: Evaluation, plan: Plan, theirs: Evaluation, live: Plan
         ("entity_mrr", "entity MRR", ours.entities, theirs.entities),
     )
     return [
-        f"there is no {label} to judge it by, though the live release has one ({FOR_GOOD})"
+        f"there is no {label} to judge it by, though the live release has one ({USUAL_FROM_HINT})"
         for figure, label, part, live_part in figures
         if live_part
         and figure in theirs.headline().keys() - ours.headline().keys()
@@ -105,7 +105,7 @@ def sizes(read: Callable[[str], DataFrame]) -> dict[str, int]:
     return {name: count for name, count in every.groupBy("name").count().collect()}
 
 
-def halved(ours: dict[str, int], plan: Plan, theirs: dict[str, int], live: Plan) -> list[str]:
+def shrunk_tables(ours: dict[str, int], plan: Plan, theirs: dict[str, int], live: Plan) -> list[str]:
     """Name the tables with under half of the live release's rows, allowing for settings that ask for fewer."""
     limits = plan.limits | live.limits
     days = len(live.days.keys() & plan.days.keys()) / len(live.days) if live.days else 1
@@ -121,7 +121,7 @@ def halved(ours: dict[str, int], plan: Plan, theirs: dict[str, int], live: Plan)
         "query_entities": share("panel") * as_common,
     }
     return [
-        f"{name} has shrunk from {before:,} to {ours.get(name, 0):,} rows ({FOR_GOOD})"
+        f"{name} has shrunk from {before:,} to {ours.get(name, 0):,} rows ({USUAL_FROM_HINT})"
         for name, before in sorted(theirs.items())
         if before >= LEAST_ROWS_TO_COMPARE and ours.get(name, 0) < before * days * expected[name] / 2
     ]

@@ -21,7 +21,7 @@ from slatewise.evaluation.results import (
     SystemFigures,
 )
 from slatewise.evaluation.rival import Rival
-from slatewise.features.entities.spark.entity_tables import typed_by
+from slatewise.features.entities.spark.entity_tables import query_counts
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.shards import list_offsets
 from slatewise.infra import clock
@@ -155,5 +155,5 @@ def evaluate(
     result.period = [
         clock.moment(end, pipeline.zone).isoformat() for end in (min(plan.test_from, plan.last), plan.last)
     ]
-    common = keep(typed_by(pipeline.searches).where(F.col("people") >= settings.min_users))
+    common = keep(query_counts(pipeline.searches).where(F.col("people") >= settings.min_users))
     return result, explain.examples(scored, measured, common, documents)

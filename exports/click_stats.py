@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features import activity
-from slatewise.features.entities.spark.entity_tables import typed_by
+from slatewise.features.entities.spark.entity_tables import query_counts
 from slatewise.features.ranking import click_stats
 from slatewise.features.ranking.spark import counters, shards
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
@@ -49,7 +49,7 @@ def _largest(totals: DataFrame) -> Arrays:
 
 def shared_click_stats(pipeline: FeaturePipeline) -> Arrays:
     """Compute the click statistics of the pipeline's window, without the queries that few people typed."""
-    common = typed_by(pipeline.searches).where(F.col("people") >= pipeline.window.settings.min_users)
+    common = query_counts(pipeline.searches).where(F.col("people") >= pipeline.window.settings.min_users)
     searches, no_requests = (
         _without_rare_queries(pipeline.searches, common),
         activity.as_requests(pipeline.searches.limit(0)),

@@ -33,7 +33,7 @@ def from_bytes(payload: bytes) -> pa.Table:
 
 
 def _size(table: pa.Table) -> int:
-    """Return a table's size in bytes. `nbytes` crashes in pyarrow 14 on the empty nested lists that Spark sends."""
+    """Return the bytes that a table takes in Arrow's stream format."""
     return sum(map(pa.ipc.get_record_batch_size, table.to_batches()))
 
 

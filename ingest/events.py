@@ -42,7 +42,7 @@ def wrapped(batches: Iterable[pa.RecordBatch], zone: ZoneInfo) -> Iterator[Packe
     for table in record_batches.gathered(pa.Table.from_batches([batch]) for batch in batches):
         for _, rows in record_batches.by_label(table, hashed_together([table["file"], table["kind"]])):
             labels = {name: rows[name][0].as_py() for name in ("file", "kind")}
-            if labels["kind"] == "account":
+            if labels["kind"] == "file_stats":
                 yield from (labels | {"payload": raw.encode()} for raw in as_list(rows["raw"].combine_chunks()))
                 continue
             rows = keyed(rows) if "search_id" in rows.column_names else rows

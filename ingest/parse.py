@@ -55,7 +55,7 @@ class Parser:
     def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
         """Yield a file's parsed and rejected rows, and then its statistics.
 
-        The statistics are a last row of kind `account`, whose `raw` is `FileStats` as JSON. A fatal error is reported
+        They end with a row of kind `file_stats`, whose `raw` is `FileStats` as JSON. A fatal error is reported
         there, and not raised.
         """
         tally, cells = Tally(), None
@@ -79,7 +79,7 @@ class Parser:
         if isinstance(blocks, Records) and blocks.header:
             stats.columns = list(blocks.header)
         stats.columns = list(map(_printable, stats.columns))
-        yield self._batch(1, {"kind": "account", "file": file, "raw": stats.model_dump_json()})
+        yield self._batch(1, {"kind": "file_stats", "file": file, "raw": stats.model_dump_json()})
 
     def _columns(self, block: Block, stats: FileStats) -> Mapping[str, Values]:
         """Return a block's columns under our names. The rows of a JSON file may each spell a name their own way."""

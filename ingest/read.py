@@ -43,7 +43,7 @@ class Parsed:
     @property
     def packed(self) -> DataFrame:
         """The record batches of rows, without those that hold file statistics."""
-        return self.cache.where("kind != 'account'")
+        return self.cache.where("kind != 'file_stats'")
 
     @property
     def rows(self) -> DataFrame:
@@ -92,7 +92,7 @@ def _parse_frame(rows: DataFrame, parser: Parser, name: str) -> DataFrame:
 def _collected(packed: DataFrame, parser: Parser, known_columns: Iterable[str] = ()) -> Parsed:
     """Run the parsing, cache its rows, and bring each file's statistics to the driver."""
     cache = packed.persist()
-    stats_json = F.when(F.col("kind") == "account", F.col("payload"))
+    stats_json = F.when(F.col("kind") == "file_stats", F.col("payload"))
     timed = F.when(F.col("kind").isin(*TIMED), F.col("day"))
     file_stats = {
         file: reduce(merged, map(FileStats.model_validate_json, each)).model_copy(update={"days": sorted(days)})

@@ -16,7 +16,7 @@ USUAL_DAYS = 14
 FEW_SEARCHES = 30
 SPILL_OVER = 3600 * SECOND  # how far past midnight the log of the day before may run
 THIN, CLICKLESS = "searches", "clicks"
-FOR_GOOD = "if traffic has changed for good, set traffic.usual_from"
+USUAL_FROM_HINT = "if traffic has changed for good, set traffic.usual_from"
 
 
 def _far_below(count: int, expected: float, share: float) -> bool:

@@ -22,7 +22,9 @@ OUTPUT = click.option(
     help="A .jsonl file, a .csv or .parquet folder, or else a Delta table.",
 )
 AS_EXPORTED = click.option(
-    "--as-exported", is_flag=True, help="Know only what `export scorer` wrote: no rare queries, and last night's crowd."
+    "--as-exported",
+    is_flag=True,
+    help="Know only what `export scorer` wrote: no rare queries, and last night's click statistics.",
 )
 OUT = click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 

@@ -81,7 +81,7 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
         ]
         for which, in_session in ((1, np.zeros(len(rows), bool)), (0, lists["steps_seen"] > 0))
     )
-    size, kept = int(users.max(initial=history.user.max(initial=0))) + 1, history.remembered()
+    size, kept = int(users.max(initial=history.user.max(initial=0))) + 1, history.truncated()
     opens = (np.diff(history.session, prepend=0) != 0) | (np.diff(history.user, prepend=-1) != 0)
     last_seen = np.maximum(
         largest(history.user, history.time, size), largest(history.click_user, history.click_time, size)
@@ -115,7 +115,7 @@ def document_vectors(documents: DataFrame, model: Model) -> DataFrame:
     def embed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         space, ranker = model.files().space, model().module("ranker")
         for batch in batches:
-            arrays = space.describe([BLANK_DOCUMENT | row for row in batch.to_pylist()])
+            arrays = space.featurize([BLANK_DOCUMENT | row for row in batch.to_pylist()])
             inputs = {"vectors": arrays["vectors"].astype(np.float32), "ids": space.embedded(arrays["keys"])}
             vectors = runner(ranker, lambda given: ranker.documents(**given))(inputs)
             yield pa.record_batch([batch["doc_id"], vectors_column(vectors)], ["doc_id", "vector"])

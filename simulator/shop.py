@@ -67,7 +67,7 @@ class Shop:
         return LAST_DAY - timedelta(self.days - 1)
 
     @cached_property
-    def seen(self) -> Array:
+    def propensity(self) -> Array:
         """The propensity of each position: the chance that it is examined."""
         return np.arange(1.0, RESULTS + 1) ** (0 if "position-bias" in self.without else -0.65)
 
@@ -141,7 +141,7 @@ class Shop:
         )
         appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - 0.2 * stock.quality[family]))
         copy = np.tril(family[:, :, None] == family[:, None, :], -1).any(axis=2) & ("near-copies" not in self.without)
-        return self.seen * appeal * np.where(copy, NEAR_COPY_CLICK_FACTOR, 1)
+        return self.propensity * appeal * np.where(copy, NEAR_COPY_CLICK_FACTOR, 1)
 
     def log(self, visits: Visits, docs: Array) -> dict[str, Any]:
         """Simulate the panels and clicks when these lists are shown, and return the columns of `SCHEMA`."""
@@ -158,7 +158,7 @@ class Shop:
             0.4,
             np.where(departments == (visits.kind // KINDS_EACH)[:, None], 0.05, 0.005),
         )
-        chances = np.hstack([self.click_chances(visits, docs), panel_appeal * self.seen[:PANEL]])
+        chances = np.hstack([self.click_chances(visits, docs), panel_appeal * self.propensity[:PANEL]])
         row, slot = np.nonzero(self._uniform(visits.number, "click", RESULTS + PANEL) < chances)
         in_panel, item = slot >= RESULTS, np.hstack([docs, panel])[row, slot]
         outcome = self._uniform(mix(visits.number[row], slot), "pleased")

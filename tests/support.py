@@ -117,7 +117,7 @@ def catalogue_of(titles, dim=8, encoder=WordVectors):
 
 
 def describe_documents(space, titles):
-    return space.describe([BLANK_DOCUMENT, *({"doc_id": doc, "title": title} for doc, title in titles.items())])
+    return space.featurize([BLANK_DOCUMENT, *({"doc_id": doc, "title": title} for doc, title in titles.items())])
 
 
 def requests_of(searches, cutoffs=None):
@@ -131,8 +131,8 @@ def counted(events, key, time):
     return totals
 
 
-def describe(searches, requests, catalogue, history=None):
-    """One user's requests, with the crowd counted from their own searches."""
+def featurize(searches, requests, catalogue, history=None):
+    """One user's requests, with click statistics from their own searches."""
     whole = History.of(searches)
     key, asked = click_stats.lookups(requests)
     totals = counted(click_stats.events(whole), key, requests.cutoff[asked])

@@ -27,7 +27,7 @@ TRAIN_SLICES = (0.47, 0.65, 0.82)
 LEAST_DAYS = 14
 
 
-def outline(ledger: Ledger, settings: Settings, until: int | None, forgotten: int, live: date | None) -> Plan:
+def initial_plan(ledger: Ledger, settings: Settings, until: int | None, forgotten: int, live: date | None) -> Plan:
     """Return the plan of a full retrain, named after all its inputs so that the same night makes the same release."""
     if until:  # a mistyped year must not outrank every later night
         until = min(until, ledger.until, clock.end_of(max(ledger.days), settings.zone))
@@ -160,7 +160,7 @@ def _note_days(plan: Plan, window: LogWindow) -> None:
             if fault == traffic.THIN
             else "under a third of the usual clicks: they are missing, or a crawler flooded the day"
         )
-        plan.problems.append(f"{plan.date} has {lack} ({traffic.FOR_GOOD})")
+        plan.problems.append(f"{plan.date} has {lack} ({traffic.USUAL_FROM_HINT})")
 
 
 def _note_traffic(plan: Plan, window: LogWindow, odd: list[OddTraffic]) -> None:

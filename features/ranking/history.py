@@ -159,7 +159,7 @@ class History:
         first, stop = np.searchsorted(self.user, self.user), np.searchsorted(self.user, self.user, "right")
         return self.time >= self.time[np.maximum(first, stop - count)]
 
-    def remembered(self) -> History:
+    def truncated(self) -> History:
         """Return the history cut to a bounded size, keeping all that a later request needs of each user."""
         kept = self.take(np.flatnonzero(self._among_last(HISTORY_SEARCHES)))
         shown = kept.shown.head(HISTORY_RESULTS)

@@ -55,7 +55,7 @@ class VectorSpace:
         """Encode queries, given the keys of their words."""
         return self.encoder.queries(terms.having(self.words(terms.values)))
 
-    def describe(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
+    def featurize(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
         """Featurize rows of `clean/documents` as the arrays of a `Catalogue`."""
         words = [words_of(document) for document in documents]
         traits = [traits_of(document) for document in documents]
@@ -95,7 +95,7 @@ class Catalogue:
     """Each document's vector, terms and attributes, as features read them. Row 0 stands for any unknown document."""
 
     def __init__(self, space: VectorSpace, arrays: Arrays) -> None:
-        """Wrap the arrays from `VectorSpace.describe`, whose first document must be the blank one."""
+        """Wrap the arrays from `VectorSpace.featurize`, whose first document must be the blank one."""
         self.space = space
         self.rows = IdMap(arrays["keys"][1:])
         self.vectors = arrays["vectors"].astype(np.float32)
@@ -111,7 +111,7 @@ class Catalogue:
         space = VectorSpace(
             IdMap(none), idf, WordVectors(np.zeros((1, 2), np.float32), idf), IdMap(none), none, np.zeros((0, 2))
         )
-        return cls(space, space.describe([BLANK_DOCUMENT]))
+        return cls(space, space.featurize([BLANK_DOCUMENT]))
 
     @cached_property
     def term_idf(self) -> Ragged:

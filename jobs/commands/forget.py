@@ -95,7 +95,7 @@ def erase(run: Context) -> int:
 def _logged_queries(run: Context) -> DataFrame:
     """Return (query, common) for each query still in the log; `common` if enough people typed it to share it."""
     searches, clicks = (run.read(f"clean/{name}").select("user_id", "query") for name in ("searches", "clicks"))
-    people = entity_tables.typed_by(searches.union(clicks).fillna({"query": ""}))
+    people = entity_tables.query_counts(searches.union(clicks).fillna({"query": ""}))
     return people.select("query", (F.col("people") >= run.settings.min_users).alias("common"))
 
 

@@ -41,9 +41,9 @@ def _section(path: str, config: Path) -> str:
     if not (files := discover(place)):
         raise BadInput(f"{path} does not exist, or holds no data.")
     url, fingerprint = next(iter(files.items()))
-    kind, chosen, missing, columns = guess(
-        Table(Place(url)).files()[0] if fingerprint.startswith("delta") else Place(url)
-    )
+    if not (samples := Table(Place(url)).files() if fingerprint.startswith("delta") else [Place(url)]):
+        raise BadInput(f"{url} is a Delta table with no rows, so its format cannot be guessed.")
+    kind, chosen, missing, columns = guess(samples[0])
     lines = ["", "[[logs]]" if kind == "logs" else f"[{kind}]"]
     lines += [f'format = "{chosen["format"]}"'] if "format" in chosen else []
     relative = "://" not in place.url and not os.path.isabs(path)

@@ -61,7 +61,7 @@ def _evaluation(run: Context, plan: Plan) -> Evaluation:
     if live and live.date >= (run.settings.traffic.usual_from or date.min):
         found.objections += gate.missing_figures(found, plan, reporting.evaluation_of(run, live.release), live)
         live_sizes = gate.sizes(partial(Staged(run.lake, live.release).read, run.spark))
-        found.objections += gate.halved(plan.facts.sizes or {}, plan, live_sizes, live)
+        found.objections += gate.shrunk_tables(plan.facts.sizes or {}, plan, live_sizes, live)
     return found
 
 

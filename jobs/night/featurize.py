@@ -28,7 +28,7 @@ def featurize(run: Context, until: int | None = None) -> Plan:
             "`clean/` holds nothing from before that time. Run `slatewise ingest`, or choose a later --date or --until."
         )
     live_date = releases.live.date if releases.live else None
-    plan = planning.outline(ledger, run.settings, until, Forgotten.load(run.forgotten_file).times, live_date)
+    plan = planning.initial_plan(ledger, run.settings, until, Forgotten.load(run.forgotten_file).times, live_date)
     if current and current.release == plan.release and "featurize" in current.done:
         return current
     if (known := releases.find(plan.release)) and known.versions:  # published once, so never made again

@@ -19,14 +19,14 @@ def score(run: Context) -> None:
     with run.job("score", plan):
         staged, model = Staged(run.lake, plan.release), Model.of(run.models(plan.release), run.settings)
         if plan.has_ranking:
-            score_people(run, plan, model, staged)
+            score_users(run, plan, model, staged)
             staged.write("document_vectors", personal_tables.document_vectors(run.read("clean/documents"), model))
         if plan.entities:
             _score_entities(run, plan, model, staged)
         staged.commit()
 
 
-def score_people(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
+def score_users(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
     """Stage the `user_profiles` and `slates` tables."""
     per_batch, pipeline = partial(personal_tables.profiles_and_slates, model), pipelines.open_for(run, plan)
     rows = run.keep(personal_tables.map_users(pipeline, model, per_batch, personal_tables.SCHEMA))

@@ -82,7 +82,7 @@ def test_the_gate_refuses_tables_with_repeated_keys_nulls_or_wild_numbers(spark)
 def test_a_table_may_halve_only_as_far_as_the_settings_ask(change, refused):
     limits = {"min_users": 5, "per_user": 50, "shared": 100, "panel": 100}
     live, plan = (Plan.model_construct(limits=each, days={}) for each in (limits, limits | change))
-    assert bool(gate.halved({"personal slates": 125}, plan, {"personal slates": 1000}, live)) == refused
+    assert bool(gate.shrunk_tables({"personal slates": 125}, plan, {"personal slates": 1000}, live)) == refused
 
 
 @pytest.mark.parametrize("differing", [4, 5, 8, 50])

@@ -13,7 +13,7 @@ from slatewise.scoring.release import runner
 from slatewise.serving.scorer import Scorer
 from tests.features.test_featurizer import CATALOGUE, NAMES, random_log
 from tests.models.test_seq2slate import FORMS, lists, scrambled
-from tests.support import describe, requests_of, search
+from tests.support import requests_of, search
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_the_ranker_with_any_length_of_history_and_of_list(agree):
     def inputs(count, results):
         log = random_log(0, count)
         asked = search(log[-1]["time"] // 10**6 + 9 if log else 1, "red hat", [f"d{n}" for n in range(results)])
-        return batches.inputs(describe(log, requests_of([asked]), CATALOGUE), CATALOGUE)
+        return batches.inputs(featurize(log, requests_of([asked]), CATALOGUE), CATALOGUE)
 
     agree(PersonalRanker(RankerConfig(NAMES, 8, 1)), inputs(5, 3), [inputs(0, 2), inputs(1, 9), inputs(90, 50)])
 

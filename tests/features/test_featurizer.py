@@ -14,7 +14,7 @@ from slatewise.infra.store import pack, unpack
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.scoring.release import runner
 from slatewise.serving import ranking
-from tests.support import catalogue_of, counted, describe, describe_documents, requests_of, search
+from tests.support import catalogue_of, counted, describe_documents, requests_of, search
 
 WORDS = ["red", "blue", "shoe", "hat", "bag"]
 TITLES = {f"d{n}": f"{WORDS[n % 2]} {WORDS[2 + n % 3]}" for n in range(12)}
@@ -52,10 +52,10 @@ def scores(lists):
 def test_later_events_never_change_a_searchs_features_or_scores(staleness):
     log = random_log(1, 150)
     cutoffs = [each["time"] - staleness * SECOND for each in log]
-    together = describe(log, requests_of(log, cutoffs), CATALOGUE)
+    together = featurize(log, requests_of(log, cutoffs), CATALOGUE)
     rows, together_scores = Ragged.load(together, "docs"), scores(together)
     for at in range(len(log)):
-        alone = describe(before(log, cutoffs[at]), requests_of([log[at]], [cutoffs[at]]), CATALOGUE)
+        alone = featurize(before(log, cutoffs[at]), requests_of([log[at]], [cutoffs[at]]), CATALOGUE)
         np.testing.assert_allclose(alone["features"], rows.having(together["features"])[at], atol=2e-3)
         np.testing.assert_allclose(scores(alone), rows.having(together_scores)[at], atol=2e-3)
 
@@ -64,16 +64,16 @@ def test_a_published_state_and_todays_searches_stand_for_the_whole_history():
     old = random_log(2, 700)
     today = random_log(3, 5, start=old[-1]["time"] // SECOND + 200)
     asked = requests_of([search(today[-1]["time"] // SECOND + 10, "red shoe", ["d1", "d2", "d3"])])
-    (state,) = History.of(old).remembered().of_each(np.array([0]))
-    served = describe(old + today, asked, CATALOGUE, History.load(state).followed_by(History.of(today)))
-    whole = describe(old + today, asked, CATALOGUE)
+    (state,) = History.of(old).truncated().of_each(np.array([0]))
+    served = featurize(old + today, asked, CATALOGUE, History.load(state).followed_by(History.of(today)))
+    whole = featurize(old + today, asked, CATALOGUE)
     np.testing.assert_array_equal(served["features"], whole["features"])
     np.testing.assert_allclose(scores(served), scores(whole), atol=1e-6)
 
 
 def test_clicks_and_skips_are_counted_for_each_candidate():
     log = [search(10, "hat", "abc", ["b"]), search(20, "bag", "bc", ["b"])]
-    features = describe(log, requests_of([search(30, "hat", "abc")]), CATALOGUE)["features"].astype(float)
+    features = featurize(log, requests_of([search(30, "hat", "abc")]), CATALOGUE)["features"].astype(float)
     found = {name: features[:, NAMES.index(name)] for name in NAMES}
     assert np.expm1(found["own_clicks"]).round().tolist() == [0, 2, 0]
     assert np.expm1(found["own_query_doc_clicks"]).round().tolist() == [0, 1, 0]
@@ -120,7 +120,7 @@ def test_another_text_encoder_is_stored_with_the_space_and_makes_its_vectors(mon
     monkeypatch.setitem(ENCODERS, Lengths.name, Lengths)
     titles = {"a": "red shoe", "b": "hat", "c": "blue bag"}
     space = VectorSpace.load(unpack(pack(catalogue_of(titles, encoder=Lengths).space.dump())))
-    lists = describe(
+    lists = featurize(
         [search(1)], requests_of([search(9, "any words")]), Catalogue(space, describe_documents(space, titles))
     )
     assert lists["features"][:, NAMES.index("query_cosine")].tolist() == [1, 0, 1]

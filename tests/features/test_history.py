@@ -26,5 +26,5 @@ def test_a_click_is_satisfied_from_when_that_could_be_known(searches, known_at):
 
 
 def test_the_state_of_a_user_with_100_000_searches_is_bounded():
-    kept = History.of([search(60 * n, clicks=["a"]) for n in range(100_000)]).remembered()
+    kept = History.of([search(60 * n, clicks=["a"]) for n in range(100_000)]).truncated()
     assert (len(kept), len(kept.shown.values), kept.ordinal[-1]) == (512, 128 * 3, 99_999)

@@ -13,7 +13,7 @@ def estimate(searches):
 
 def test_the_estimate_is_within_a_tenth_of_the_planted_bias(spark):
     shop = Shop(120_000, without=frozenset({"near-copies"}))
-    np.testing.assert_allclose(estimate(formats.searches(spark, shop)).propensity, shop.seen, rtol=0.1)
+    np.testing.assert_allclose(estimate(formats.searches(spark, shop)).propensity, shop.propensity, rtol=0.1)
 
 
 def test_a_log_whose_order_never_varies_cannot_tell(spark):

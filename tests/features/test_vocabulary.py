@@ -32,6 +32,6 @@ def test_a_team_can_bring_its_own_word_and_document_vectors(make, tmp_path):
     (tmp_path / "words.txt").write_text("2 2\nHat 3 4\nred 1 0\n")
     space, _ = make([0.0, 2.0], words=str(tmp_path / "words.txt"))
     np.testing.assert_allclose(space.embed(query_terms(["hat"])), [[0.6, 0.8]])
-    assert space.describe([{"doc_id": "a", "title": "red", "vector": [0, 2]}])["vectors"].tolist() == [[0, 1]]
+    assert space.featurize([{"doc_id": "a", "title": "red", "vector": [0, 2]}])["vectors"].tolist() == [[0, 1]]
     with pytest.raises(BadInput, match="one width"):
         make([1.0, 2.0, 3.0], words=str(tmp_path / "words.txt"))

@@ -8,7 +8,7 @@ from slatewise.models import files, losses, recurrent
 from slatewise.models.base import tensors
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.training.loop import Schedule, fit
-from tests.support import catalogue_of, describe, requests_of, search
+from tests.support import catalogue_of, requests_of, search
 
 TOPICS = ["jazz", "golf", "cats", "cars"]
 CATALOGUE = catalogue_of({f"{topic}{n}": topic for topic in TOPICS for n in range(500)})
@@ -25,7 +25,7 @@ def users(seed, count, with_taste):
             log.append(search(5000 * (n + 1), "", results, [clicked]))
             labels.append([doc == clicked for doc in results])
         described.append(
-            describe(log, requests_of(log[1:]), CATALOGUE) | {"labels": np.ravel(labels[1:]).astype(np.int8)}
+            featurize(log, requests_of(log[1:]), CATALOGUE) | {"labels": np.ravel(labels[1:]).astype(np.int8)}
         )
     inputs = batches.inputs(batches.join(described), CATALOGUE)
     return inputs | {"gains": inputs.pop("labels").astype(np.float32)}

@@ -21,7 +21,7 @@ def test_clicks_follow_the_papers_three_users(kind, clicks):
 
 def test_the_benchmark_runs_on_sparse_files_with_comments(tmp_path, monkeypatch):
     monkeypatch.setattr(benchmark, "LEAST_TRAIN", 300)
-    monkeypatch.setattr(benchmark, "LEAST_VALID", 100)
+    monkeypatch.setattr(benchmark, "LEAST_VALIDATION", 100)
     random, files = np.random.default_rng(0), []
     for name in ("train", "valid", "test"):
         lines = [

@@ -28,7 +28,7 @@ from slatewise.training.experiment import lists, rivals
 from slatewise.training.experiment.lists import Shown
 from slatewise.training.loop import Schedule, fit
 
-LEAST_TRAIN, LEAST_VALID, MOST_INFORMED = 12_000, 2_000, 2_000
+LEAST_TRAIN, LEAST_VALIDATION, MOST_INFORMED = 12_000, 2_000, 2_000
 VARIANTS: dict[str, dict[str, Any]] = {
     "seq2slate": {},
     "beam": {"beam": 4},
@@ -137,7 +137,7 @@ def _trial(
             random = np.random.default_rng(seed) if shuffled else None
             return [
                 stream.write_file(Place(folder) / f"{which}{shuffled}", _packs(made(which, least), kind, random))
-                for which, least in enumerate((LEAST_TRAIN, LEAST_VALID))
+                for which, least in enumerate((LEAST_TRAIN, LEAST_VALIDATION))
             ]
 
         def tuned_mmr() -> rivals.Orderer:

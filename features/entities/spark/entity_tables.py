@@ -59,7 +59,7 @@ def entity_table(
     return entities.dump() | {"clicks": rows["clicks"].to_numpy()}
 
 
-def typed_by(searches: DataFrame) -> DataFrame:
+def query_counts(searches: DataFrame) -> DataFrame:
     """Return (query, people, searches). All visitors with no id count as one person, since they may be one."""
     return searches.groupBy("query").agg(
         F.countDistinct(F.xxhash64("user_id")).alias("people"), F.count("*").alias("searches")

@@ -177,13 +177,13 @@ def make_catalogue(documents: DataFrame, space: Callable[[], VectorSpace]) -> tu
         for batch in batches:
             rows = batch.to_pylist()
             yield pa.RecordBatch.from_pydict(
-                {"ids": [json.dumps([row["doc_id"] for row in rows])], "arrays": [pack(space().describe(rows))]}
+                {"ids": [json.dumps([row["doc_id"] for row in rows])], "arrays": [pack(space().featurize(rows))]}
             )
 
     cores = documents.sparkSession.sparkContext.defaultParallelism
     featurized = (
         documents.repartition(cores, "doc_id").mapInArrow(featurize, "ids string, arrays binary").toArrow().to_pylist()
     )
-    parts = [space().describe([BLANK_DOCUMENT]), *(unpack(row["arrays"]) for row in featurized)]
+    parts = [space().featurize([BLANK_DOCUMENT]), *(unpack(row["arrays"]) for row in featurized)]
     ids = ["", *(doc for row in featurized for doc in json.loads(row["ids"]))]
     return stacked(parts), ids
