@@ -55,7 +55,7 @@ class Parser:
     def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
         """Yield a file's parsed and rejected rows, and then its statistics.
 
-        They end with a row of kind `file_stats`, whose `raw` is `FileStats` as JSON. A fatal error is reported
+        The statistics are one row of kind `file_stats`, whose `raw` is `FileStats` as JSON. A fatal error is reported
         there, and not raised.
         """
         tally, cells = Tally(), None
