@@ -13,7 +13,7 @@ from slatewise.scoring.release import runner
 from slatewise.serving.scorer import Scorer
 from tests.features.test_featurizer import CATALOGUE, NAMES, random_log
 from tests.models.test_seq2slate import FORMS, lists, scrambled
-from tests.support import requests_of, search
+from tests.support import featurize, requests_of, search
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from slatewise.infra.store import pack, unpack
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.scoring.release import runner
 from slatewise.serving import ranking
-from tests.support import catalogue_of, counted, describe_documents, requests_of, search
+from tests.support import catalogue_of, counted, describe_documents, featurize, requests_of, search
 
 WORDS = ["red", "blue", "shoe", "hat", "bag"]
 TITLES = {f"d{n}": f"{WORDS[n % 2]} {WORDS[2 + n % 3]}" for n in range(12)}

@@ -8,7 +8,7 @@ from slatewise.models import files, losses, recurrent
 from slatewise.models.base import tensors
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.training.loop import Schedule, fit
-from tests.support import catalogue_of, requests_of, search
+from tests.support import catalogue_of, featurize, requests_of, search
 
 TOPICS = ["jazz", "golf", "cats", "cars"]
 CATALOGUE = catalogue_of({f"{topic}{n}": topic for topic in TOPICS for n in range(500)})
