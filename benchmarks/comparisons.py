@@ -31,9 +31,10 @@ from slatewise.models.matcher import Matcher, MatcherConfig
 from slatewise.models.seq2slate import Seq2Slate, SlateConfig
 from slatewise.scoring import vector_index
 from slatewise.scoring.release import Model, runner
+from slatewise.serving.click_model import ClickModel
 from slatewise.training.loop import Schedule, _epoch, fit
 from slatewise.training.optimiser import Optimiser
-from slatewise.training.ranker import weighted
+from slatewise.training.ranker import with_targets
 
 sys.path.append(str(Path(__file__).parents[1] / ".peers"))
 STEPS_BETWEEN_CHECKS = 25
@@ -102,7 +103,7 @@ def _hrnn(lake: Path) -> tuple[list[dict], Callable[[list[dict]], Work]]:
         return lambda: (
             fit(
                 network,
-                lambda _: (weighted(batches.inputs(each, catalogue), (1.0,)) for each in some),
+                lambda _: (with_targets(batches.inputs(each, catalogue), ClickModel()) for each in some),
                 None,
                 Schedule(1),
             )

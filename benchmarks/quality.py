@@ -1,6 +1,6 @@
-"""A back-test through the command line: learn from the first 85% of a log, and score the rest.
+"""`slatewise backtest` on a log, and then the figures to set beside published ones: logged MAP and entity MRR.
 
-python -m benchmarks.quality CONFIG --work DIR [--ranker NAME ...] [--hold-out-queries]
+python -m benchmarks.quality CONFIG --work DIR [--compare] [--hold-out-queries]
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from slatewise.ingest.files import discover
 from slatewise.ingest.input_format import InputFormat
 from slatewise.ingest.parse import Parser
 from slatewise.ingest.read import LOGS
-from slatewise.scoring.rankers import COMPARED
+from slatewise.jobs.commands.backtest import LEARNED
 
-LEARNED = 0.85
+RANKERS = ("slate", "own_clicks")
 
 
 def rows_of(input_format: InputFormat, source: settings.Source, chosen: settings.Settings) -> list[dict]:
@@ -88,16 +88,10 @@ def judge_ranking(log: list[dict], cut: int, work: Path, where: list[object], ra
     ]
     new = [is_new for _, _, is_new in tests]
     report("logged order, MAP", [average_precision(row["results"], clicked) for row, clicked, _ in tests], new)
-    for view in ("frozen", "live"):
-        if view == "live":
-            slatewise("ingest", *where)
-        for ranker in rankers if view == "live" else rankers[:1]:
-            answers = ask("rerank", requests, work, "--ranker", ranker, *where)
-            report(
-                f"{ranker}, {view}, MAP",
-                [average_precision(a["doc_ids"], t[1]) for a, t in zip(answers, tests, strict=True)],
-                new,
-            )
+    for ranker in rankers:
+        answers = ask("rerank", requests, work, "--ranker", ranker, "--logged-clicks", *where)
+        precisions = [average_precision(a["doc_ids"], test[1]) for a, test in zip(answers, tests, strict=True)]
+        report(f"{ranker}, knowing all before each search, MAP", precisions, new)
 
 
 def judge_entities(
@@ -124,13 +118,13 @@ def judge_entities(
 @click.command(help=__doc__)
 @click.argument("config", type=Path)
 @click.option("--work", type=Path, required=True, help="An empty folder for the lake.")
-@click.option("--ranker", "rankers", multiple=True, default=["slate"])
+@click.option("--compare", is_flag=True, help="Also train LambdaMART and the other baselines.")
 @click.option(
     "--hold-out-queries",
     is_flag=True,
     help="For a click log: hold out a third of the queries whole, not the latest rows.",
 )
-def main(config: Path, work: Path, rankers: tuple[str, ...], hold_out_queries: bool) -> None:
+def main(config: Path, work: Path, compare: bool, hold_out_queries: bool) -> None:
     chosen, where = settings.load(config), options(config, work / "lake")
     log = searches_of(chosen)
     cut = log[int(LEARNED * len(log))]["time"]
@@ -140,14 +134,13 @@ def main(config: Path, work: Path, rankers: tuple[str, ...], hold_out_queries: b
     if hold_out_queries:
         clicks = [{name: row[name] for name in ("user_id", "time", "query")} | row["clicks"][0] for row in learned]
         where += ["--set", f"logs.0.path={write(work / 'learned.jsonl', clicks)}", "--set", "logs.0.columns={}"]
-    night = slatewise(
-        "nightly", *where, *([] if hold_out_queries else ["--until", clock.moment(cut, chosen.zone).isoformat()])
-    )
-    print(f"  nightly: {night.seconds:.0f} s, {night.peak_gb:.1f} GB")
-    if set(rankers) & set(COMPARED):
-        slatewise("evaluate", "--compare", *where)
+        night = slatewise("nightly", *where)
+    else:
+        start = clock.moment(cut, chosen.zone).isoformat()
+        night = slatewise("backtest", "--from", start, "--keep", work / "lake", *["--compare"] * compare, *where)
+    print(f"  {night.seconds:.0f} s, {night.peak_gb:.1f} GB")
     judge_entities(learned, tested, chosen, work, where)
-    judge_ranking(log, cut, work, where, rankers)
+    judge_ranking(log, cut, work, where, (*RANKERS, *["sltb_ptm"] * compare))
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ import pyarrow.json
 import pyarrow.parquet
 
 import slatewise
-from benchmarks.closed_loop import as_numbers
+from benchmarks.served import as_numbers
 from slatewise.infra import clock
 from slatewise.jobs.commands.simulate import simulate
-from slatewise.simulator.shop import LAST_DAY, Shop
+from slatewise.simulator.shop import LAST_DAY, Shop, Visits
 from slatewise.simulator.stock import COLOURS
 
 
@@ -27,6 +27,12 @@ def copies_last(docs: np.ndarray) -> np.ndarray:
     family = docs // len(COLOURS)
     copy = np.tril(family[:, :, None] == family[:, None, :], -1).any(axis=2)
     return np.take_along_axis(docs, np.argsort(copy, axis=1, kind="stable"), axis=1)
+
+
+def best_order(shop: Shop, visits: Visits, docs: np.ndarray) -> np.ndarray:
+    """Copies appeal equally, so the best order sorts by what each result would get if all were examined."""
+    worth = shop.click_chances(visits, docs) / shop.propensity
+    return np.take_along_axis(docs, np.argsort(-worth, axis=1), axis=1)
 
 
 @click.command(help=__doc__)
@@ -48,6 +54,7 @@ def main(work: Path, searches: int, without: tuple[str, ...]) -> None:
         project.rerank_file(str(work / "asked.parquet"), str(work / "answered.jsonl"), ranker)
         orders[ranker] = as_numbers(pyarrow.json.read_json(work / "answered.jsonl")["doc_ids"].to_pylist())
     orders["personal, with the copies put last"] = copies_last(orders["personal"])
+    orders["the best order, knowing each shopper's mind"] = best_order(shop, visits, orders["personal"])
     clicks = {name: shop.click_chances(visits, docs).sum() for name, docs in orders.items()}
     for name, count in clicks.items():
         print(f"{name}: {count / clicks['personal'] - 1:+.1%} satisfied clicks against personal")

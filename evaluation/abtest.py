@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from scipy import stats
 
+from slatewise.evaluation import interleaving
 from slatewise.evaluation.figures import GROUPS
 from slatewise.evaluation.report.tables import interval, number, text_table
 from slatewise.features.ranking.history import History
@@ -165,6 +166,11 @@ def analyse(arms: dict[str | None, tuple[Totals, Totals]], control: str, shares:
 
 
 def as_text(found: dict[str, Any]) -> str:
+    drafted = [interleaving.as_text(found["interleaving"])] if "interleaving" in found else []
+    return "\n\n".join([_arms_as_text(found), *drafted] if "arms" in found else drafted)
+
+
+def _arms_as_text(found: dict[str, Any]) -> str:
     adjusted = "adjusted for the period before" if found["adjusted"] else "with no earlier period to adjust for"
     lines = [
         f"Since {found['since']}, {adjusted}. Users: "

@@ -35,13 +35,13 @@ def attended_queries(candidates: Candidates) -> list[list[str] | None]:
 
 def examples(scored: DataFrame, judged: DataFrame, common: DataFrame, documents: DataFrame) -> dict[str, Any]:
     """Return lists before and after, and the queries that got worse. `common` has the queries that may be shown."""
-    test = judged.where(F.array_contains("slices", "all") & ~F.isnan("map")).join(common, "query", "left_semi")
-    signed = F.when(F.col("system") == "slate", F.col("map")).when(F.col("system") == "logged", -F.col("map"))
+    test = judged.where(F.array_contains("slices", "all") & ~F.isnan("merit")).join(common, "query", "left_semi")
+    signed = F.when(F.col("system") == "slate", F.col("merit")).when(F.col("system") == "logged", -F.col("merit"))
     gains = test.groupBy("search_key", "query").agg(F.sum(signed).alias("gain"))
     by_query = gains.groupBy("query").agg(F.round(F.avg("gain"), 6).alias("gain"), F.count("*").alias("searches"))
     worse = by_query.where("gain < 0").orderBy(F.col("gain") * F.col("searches"), "query").limit(SHOWN)
 
-    live = scored.where("role = 'live'")
+    live = scored.where("role = 'scorer'")
     after = live.where("system = 'slate'").select("search_key", "ranks", "labels", "attended")
     before = live.where("system = 'logged' and size(doc_ids) <= 50").select("search_key", "doc_ids")
     improved = gains.where("gain > 0").join(after, "search_key", "inner").join(before, "search_key", "inner")

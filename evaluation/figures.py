@@ -25,19 +25,17 @@ def user_group() -> Column:
     return F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(GROUPS))
 
 
-def resampled(sums: np.ndarray, counts: np.ndarray) -> Figure | None:
-    """Return a ratio of totals over groups, with its 95% bootstrap interval."""
-    sums, counts = sums[counts > 0], counts[counts > 0]
-    if not len(counts):
+def resampled(sums: np.ndarray, counts: np.ndarray, base: np.ndarray | None = None) -> Figure | None:
+    """Return the ratio of `sums` to `base`, or else to `counts`, over groups, with its 95% bootstrap interval."""
+    sums, base, counts = sums[counts > 0], (counts if base is None else base)[counts > 0], counts[counts > 0]
+    if base.sum() <= 0:
         return None
-    draws = np.random.default_rng(0).integers(len(counts), size=(DRAWS, len(counts)))
-    value, ends = (
-        sums.sum() / counts.sum(),
-        np.quantile(sums[draws].sum(axis=1) / counts[draws].sum(axis=1), [0.025, 0.975]),
-    )
+    draws, value = np.random.default_rng(0).integers(len(counts), size=(DRAWS, len(counts))), sums.sum() / base.sum()
+    ends = np.quantile(sums[draws].sum(axis=1) / np.maximum(base[draws].sum(axis=1), base.sum() / 100), [0.025, 0.975])
     # Resampling is too sure where few groups differ at all, so the interval widens as Student's t does for that many.
-    low, high = value + (ends - value) * stdtrit(max(np.count_nonzero(sums) - 1, 1), 0.975) / ndtri(0.975)
-    return Figure(value=value, low=low, high=high, count=int(counts.sum()), groups=len(counts))
+    differing = int(np.count_nonzero(sums))
+    low, high = value + (ends - value) * stdtrit(max(differing - 1, 1), 0.975) / ndtri(0.975)
+    return Figure(value=value, low=low, high=high, count=int(counts.sum()), groups=len(counts), differing=differing)
 
 
 class Figures:
@@ -74,11 +72,17 @@ class Figures:
         ours, theirs = self.totals(system, within, metric), self.totals(over, within, metric)
         return resampled(ours[0] - theirs[0], np.minimum(ours[1], theirs[1]))
 
+    def relative_gain(self, system: str, over: str, within: str, metric: str) -> Figure | None:
+        """Return the same gain as a share of the other system's total."""
+        ours, theirs = self.totals(system, within, metric), self.totals(over, within, metric)
+        return resampled(ours[0] - theirs[0], np.minimum(ours[1], theirs[1]), theirs[0])
+
     def table(self, within: str, over: str, metric: str) -> dict[str, SystemFigures]:
         """Return each system's means, and its gain in one metric over one of them."""
         return {
             system: SystemFigures(
                 gain=self.gain(system, over, within, metric),
+                clicks_gain=None,
                 **{name: self.mean(system, within, name) for name in self.metrics},
             )
             for system in self.systems

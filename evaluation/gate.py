@@ -23,7 +23,9 @@ from slatewise.ingest.traffic import USUAL_FROM_HINT
 LEAST_SEARCHES, LEAST_USERS = 30, 5
 LEAST_ROWS_TO_COMPARE = 100
 LEAST_EXPECTED = 5  # searches to judge; where fewer are expected, there may be none by chance
-NEGLIGIBLE = 0.01  # two models that have learned from the same searches differ by this much MAP or MRR by chance
+SKEW = 4.0
+TOLERATED = 0.005  # a release is refused when it surely loses more than this share of clicks
+NEGLIGIBLE = 0.01  # two models that have learned from the same searches differ by this share of clicks, or this MRR
 
 
 def check_table(name: str, rows: DataFrame) -> TableCheck:
@@ -44,33 +46,48 @@ def check_table(name: str, rows: DataFrame) -> TableCheck:
     return TableCheck(rows=count, repeated_keys=count - keys, nulls=nulls, not_finite=bad_numbers)
 
 
-def _comparisons(found: Evaluation) -> Iterator[tuple[str, Figure | None, float]]:
-    """Yield each claim of a loss, its figure, and the loss that is let pass even where it is significant."""
+def _comparisons(found: Evaluation) -> Iterator[tuple[str, Figure | None, bool, str]]:
+    """Yield each claim of a loss, its figure, whether the figure bears it out, and the figure's format."""
     ranking, entities = found.ranking or RankingResult(), found.entities or EntityResult()
+    for name, paths in (("engine's order", ranking.against_engine), ("live release", ranking.against_live_release)):
+        for path, gain in paths:
+            yield f"the {path} would get fewer clicks than the {name}", gain, loses_clicks(gain), ".1%"
+    popularity, live = entities.against_popularity, entities.against_live_release
+    yield "entity MRR is below popularity's", popularity, is_loss(popularity), ".4f"
     allowed = NEGLIGIBLE if found.same_searches_as_live else 0
-    yield "live MAP is below the logged order's", ranking.gain("slate"), 0
-    yield "MAP as published is below the logged order's", ranking.gain("published"), 0
-    yield "live MAP is below the live release's", ranking.against_live_release.live, allowed
-    yield "MAP as published is below the live release's", ranking.against_live_release.as_published, allowed
-    yield "entity MRR is below popularity's", entities.against_popularity, 0
-    yield "entity MRR is below the live release's", entities.against_live_release, allowed
-    for figure, gain in (ranking.last_step | entities.last_step).items():
-        yield f"the last step of training lowered {figure}", gain, NEGLIGIBLE
+    yield "entity MRR is below the live release's", live, is_loss(live, allowed), ".4f"
+    # These are many, and each moves by chance. A step that has gone wrong loses far more.
+    for part, form in ((ranking, ".1%"), (entities, ".4f")):
+        for figure, gain in part.last_step.items():
+            yield f"the last step of training lowered {figure}", gain, is_loss(gain, beyond=NEGLIGIBLE), form
 
 
-def is_loss(gain: Figure | None, allowed: float = 0) -> bool:
-    """Return whether a gain is significantly negative and worse than `-allowed`, on enough searches and users."""
+def is_loss(gain: Figure | None, allowed: float = 0, beyond: float = 0) -> bool:
+    """Return whether a gain is below `-allowed` and its whole interval below `-beyond`, on enough searches."""
     if not gain or gain.count < LEAST_SEARCHES or gain.groups < LEAST_USERS:
         return False
-    return not (gain.high >= -1e-9 or gain.value >= -allowed)  # so NaN is a loss
+    return not (gain.high >= -beyond - 1e-9 or gain.value >= -allowed)  # so NaN is a loss
+
+
+def loses_clicks(gain: Figure | None) -> bool:
+    """Return whether a relative gain in clicks is surely a loss of more than is tolerated.
+
+    On a log of the other order, most searches show a small loss and a rare one a large gain. A small sample may hold
+    none of those, so the interval's upper side is widened, by less as more users saw a difference.
+    """
+    if not gain:
+        return False
+    wider = 1 + SKEW / max(gain.differing or gain.groups, 1) ** 0.5
+    return is_loss(gain.model_copy(update={"high": gain.value + wider * (gain.high - gain.value)}), beyond=TOLERATED)
 
 
 def objections(found: Evaluation) -> list[str]:
     """Return the significant losses, and the faults in the weights and the tables."""
     losses = [
-        f"{claim} by {-gain.value:.4f} (95% interval {-gain.high:.4f} to {-gain.low:.4f}, on {gain.count:,} searches)"
-        for claim, gain, allowed in _comparisons(found)
-        if gain and is_loss(gain, allowed)
+        f"{claim}, by {-gain.value:{form}} (95% interval {-gain.high:{form}} to {-gain.low:{form}}, on {gain.count:,}"
+        " searches)"
+        for claim, gain, is_true, form in _comparisons(found)
+        if gain and is_true
     ]
     faults = [
         f"{name} has {count:,} {fault}"
@@ -85,7 +102,7 @@ def missing_figures(ours: Evaluation, plan: Plan, theirs: Evaluation, live: Plan
     """Name the figures that the live release has and the candidate lacks, unless too few searches were held out."""
     scale = plan.test_searches / live.test_searches if live.test_searches else 1
     figures = (
-        ("map_live", "MAP", ours.ranking, theirs.ranking),
+        ("map_live", "ranking figure", ours.ranking, theirs.ranking),
         ("entity_mrr", "entity MRR", ours.entities, theirs.entities),
     )
     return [

@@ -1,4 +1,4 @@
-"""Ranks the held-out searches under each system: live, and as last night's tables would have served them."""
+"""Ranks the held-out searches under each system, as the exported scorer and as last night's tables would."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.evaluation.explain import attended_queries
+from slatewise.evaluation.results import SHUFFLED
 from slatewise.features import activity
 from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.features.ranking.spark.slate_requests import slate_requests
@@ -25,13 +26,18 @@ from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import Model
 from slatewise.serving.ranking import apply_slate
 
-MOST_JUDGED = 50_000
+MOST_JUDGED, MOST_NIGHTS = 50_000, 16
 # Judged before and after the last step. The trees that the network is blended with can hide a fault in it.
-LAST_STEP = {"slate": "live MAP", "network": "the network's own MAP", "dot": "the MAP of the dot product"}
+LAST_STEP = {"slate": "the scorer's clicks", "network": "the network's own clicks", "dot": "the dot product's clicks"}
 SCORED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
-    "ranks array<int>, labels array<byte>, shown_at array<int>, slices array<string>, attended array<string>"
+    "ranks array<int>, labels array<byte>, slots array<int>, docs array<int>, blend array<float>, "
+    "slices array<string>, attended array<string>"
 )
+
+
+def in_test_period() -> Column:
+    return F.arrays_overlap("slices", F.array(F.lit("all"), F.lit(SHUFFLED)))
 
 
 def nights(plan: Plan, settings: Settings) -> list[int]:
@@ -42,9 +48,21 @@ def nights(plan: Plan, settings: Settings) -> list[int]:
         for n in range((clock.day_of(plan.last, settings.zone) - first).days + 1)
     ]
     later = [night for night in midnights if night > plan.first]
+    later = later[:: len(later) // MOST_NIGHTS + 1]
     return sorted(
         {*later, *(start for start in (plan.validation_from, plan.test_from) if not later or start < later[0])}
     )
+
+
+def night_of_test(plan: Plan, settings: Settings) -> int:
+    """Return the night that the test period follows."""
+    return max(night for night in nights(plan, settings) if night <= plan.test_from)
+
+
+def last_night(plan: Plan, settings: Settings) -> Column:
+    """Return the column `night`: the last one before a held-out search."""
+    every = F.array(*(F.lit(night).cast("long") for night in nights(plan, settings)))
+    return F.array_max(F.filter(every, lambda night: night <= F.col("time"))).alias("night")
 
 
 def searches_of(searches: DataFrame, plan: Plan, settings: Settings, live_until: int) -> DataFrame:
@@ -53,31 +71,34 @@ def searches_of(searches: DataFrame, plan: Plan, settings: Settings, live_until:
     chosen = searches.where(
         (F.col("time") >= plan.validation_from) & activity.rankable() & activity.sampled(share, settings.seed)
     )
-    night = F.array_max(
-        F.filter(F.array(*(F.lit(n).cast("long") for n in nights(plan, settings))), lambda n: n <= F.col("time"))
-    )
     in_test = F.col("time") >= plan.test_from
     slices = [
-        F.when(in_test, "all").otherwise("validation"),
+        F.when(in_test & F.col("shuffled"), SHUFFLED)
+        .when(in_test, "all")
+        .when(~F.col("shuffled").eqNullSafe(True), "validation"),
         F.when(in_test & (F.col("variant") == settings.traffic.control), "control arm"),
         F.when(in_test & (F.col("time") >= live_until), "since live"),
     ]
-    return activity.as_requests(chosen, night.alias("night"), F.array_compact(F.array(*slices)).alias("slices"))
+    return activity.as_requests(chosen, last_night(plan, settings), F.array_compact(F.array(*slices)).alias("slices"))
+
+
+def as_scorer(held: DataFrame) -> DataFrame:
+    """Return the requests with what the exported scorer knows of others: last night, without rare queries."""
+    return held.withColumns({"counted_until": F.col("night"), "as_exported": F.lit(True)})
 
 
 def requests(held: DataFrame, history: DataFrame, plan: Plan, settings: Settings) -> DataFrame:
     """Return the requests to score, each with a `role`.
 
-    The held-out searches are `live`, the test searches come again as `stale` with last night as their cutoff, and
-    each `slate` is one that they would look up.
+    The held-out searches go to the `scorer`. The test searches come again as `stale`, with last night as their cutoff.
+    Each `slate` is one that they would look up.
     """
-    stale = held.where(F.array_contains("slices", "all")).withColumns(
-        {"role": F.lit("stale"), "cutoff": F.col("night")}
-    )
+    stale = held.where(in_test_period()).withColumns({"role": F.lit("stale"), "cutoff": F.col("night")})
     slates = slate_requests(history, settings, nights(plan, settings), held.select("night", "user_id", "query"))
     return (
-        held.withColumn("role", F.lit("live"))
-        .unionByName(stale)
+        as_scorer(held)
+        .withColumn("role", F.lit("scorer"))
+        .unionByName(stale, True)
         .unionByName(slates.withColumn("role", F.lit("slate")), True)
     )
 
@@ -115,9 +136,9 @@ class HeldOutScorer:
     def _role(self, role: str, batch: RequestBatch) -> Iterator[dict[str, Any]]:
         candidates, docs, count = Candidates(self.candidate(), batch), batch.requests.docs, len(batch.requests)
         common = {name: batch.request_rows[name] for name in ("role", "search_key", "user_id", "query", "cutoff")}
-        names = {"live": self.systems, "stale": ("dot",), "slate": ("slate",)}[role]
+        names = {"scorer": self.systems, "stale": ("dot",), "slate": ("slate",)}[role]
         systems = {name: RANKERS[name](candidates) for name in names}
-        if role == "live":
+        if role == "scorer" and self.candidate.judged:
             shipped, used = candidates.as_shipped(), candidates.release.ranking.choices.ranker == "personal"
             # A network that validation did not choose has no gain to lose, and its figures move by chance.
             for name in LAST_STEP if used else ("slate",):
@@ -126,14 +147,14 @@ class HeldOutScorer:
         if self.live and role != "stale":
             systems["live release"] = RANKERS["slate"](Candidates(self.live(), batch))
         if role != "slate":
-            outcomes = batch.outcomes()
+            outcomes = batch.outcomes() | {"docs": candidates.lists["docs"], "blend": candidates.blend}
             common |= {name: as_lists(docs, values) for name, values in outcomes.items()}
-            common["slices"] = _slices(candidates) if role == "live" else batch.request_rows["slices"]
+            common["slices"] = _slices(candidates) if role == "scorer" else batch.request_rows["slices"]
         for system, values in systems.items():
             columns = common | {"system": [system] * count, "ranks": as_lists(docs, docs.ranks(values))}
             if role == "slate" or system == "logged":
                 columns["doc_ids"] = candidates.ordered(values)["doc_ids"]
-            if role == "live" and system == "slate":
+            if role == "scorer" and system == "slate":
                 columns["attended"] = attended_queries(candidates)
             yield columns
 
@@ -147,7 +168,7 @@ def as_published(scored: DataFrame, held: DataFrame, served: dict[str, bool], mo
     shared = slates.where(F.col("user_id").isNull() & F.lit(served["shared"])).select(
         "night", "query", F.col("doc_ids").alias("shared")
     )
-    logged = scored.where("role = 'live' and system = 'logged'").join(
+    logged = scored.where("role = 'scorer' and system = 'logged'").join(
         held.select("search_key", "night"), "search_key", "inner"
     )
     found = logged.join(own, ["night", "user_id", "query"], "left").join(shared, ["night", "query"], "left")
@@ -156,7 +177,7 @@ def as_published(scored: DataFrame, held: DataFrame, served: dict[str, bool], mo
         .when(F.col("shared").isNotNull(), "shared slate")
         .otherwise("no slate")
     )
-    period = F.when(F.array_contains("slices", "all"), "").otherwise("validation, ")
+    period = F.when(F.array_contains("slices", "all"), "").otherwise(F.concat(F.get("slices", 0), F.lit(", ")))
     found = found.withColumns(
         {
             "slate": F.coalesce("own", "shared"),

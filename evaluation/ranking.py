@@ -11,17 +11,18 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.evaluation import explain, gate, held_out
+from slatewise.evaluation.counterfactual import REPORTING_FLOOR, Estimator
 from slatewise.evaluation.figures import Figures
 from slatewise.evaluation.held_out import LAST_STEP, SCORED, HeldOutScorer, as_published
 from slatewise.evaluation.metrics import METRICS, measure
 from slatewise.evaluation.results import (
-    AgainstLiveRelease,
     Figure,
+    Paths,
     RankingResult,
     SystemFigures,
 )
 from slatewise.evaluation.rival import Rival
-from slatewise.features.entities.spark.entity_tables import query_counts
+from slatewise.features.activity import query_counts
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.shards import list_offsets
 from slatewise.infra import clock
@@ -30,61 +31,83 @@ from slatewise.infra.frames import map_columns
 from slatewise.infra.plan import Plan
 from slatewise.scoring.release import Model
 
-LEAST_CONTROL = 200  # searches of the control arm, with which it alone is used
-LEAST_SERVED, NEGLIGIBLE = 20, 0.003
+LEAST_SERVED = 20
+# Estimates of a list's clicks: to report, the same under more position bias, for the gate, and for close choices.
+ESTIMATES = ("clicks", "clicks_if_steeper", "gate_merit", "merit")
 _JUDGED = "system string, search_key long, user_id string, query string, slices array<string>"
 
 
-def judged(rows: DataFrame) -> DataFrame:
-    """Return the metrics of each row of `SCORED` that has `ranks` and `labels`."""
+def judged(rows: DataFrame, model: Model) -> DataFrame:
+    """Return the metrics on logged clicks, and the estimated clicks, of each row of `SCORED` that has labels."""
 
     def work(batch: pa.RecordBatch) -> dict[str, Any]:
-        ranks, labels, shown = (batch[name].flatten().to_numpy() for name in ("ranks", "labels", "shown_at"))
-        docs = Ragged(ranks, list_offsets(pa.chunked_array([batch["ranks"]])))
+        names = ("ranks", "labels", "slots", "docs", "blend")
+        ranks, labels, slots, catalogue_rows, blend = (batch[name].flatten().to_numpy() for name in names)
+        docs, stages = Ragged(catalogue_rows, list_offsets(pa.chunked_array([batch["ranks"]]))), model().ranking
+        estimator = Estimator(stages.choices.click_model, stages.catalogue, docs, slots, labels > 0, blend)
+        # Bias that the model misses favours the order that was shown, so the gate gives a new one the benefit of doubt.
+        steeper = estimator.under(estimator.model.steeper())
+        estimates = (
+            estimator.clicks(ranks),
+            steeper.clicks(ranks),
+            steeper.merit(ranks, REPORTING_FLOOR),
+            estimator.merit(ranks),
+        )
         return (
             dict(zip(batch.schema.names, batch.columns, strict=True))
-            | measure(docs, ranks, labels, shown)
+            | measure(docs, ranks, labels, docs.ranks(-slots))
+            | dict(zip(ESTIMATES, estimates, strict=True))
             | {"hit": np.sign(docs.sum(labels))}
         )
 
-    return map_columns(
-        rows.drop("doc_ids", "attended"), work, ", ".join([_JUDGED, *(f"{name} double" for name in (*METRICS, "hit"))])
-    )
+    measured = (f"{name} double" for name in (*METRICS, *ESTIMATES, "hit"))
+    return map_columns(rows.drop("doc_ids", "attended"), work, ", ".join([_JUDGED, *measured]))
 
 
-def choose_served(scored: DataFrame, held: DataFrame) -> dict[str, bool]:
-    """Choose the kinds of slate to publish: each that did no harm on the validation searches it would have served."""
+def choose_served(scored: DataFrame, held: DataFrame, model: Model) -> dict[str, bool]:
+    """Return whether to publish each kind of slate: yes, unless it would have lost clicks on validation."""
     validation = held.where(F.array_contains("slices", "validation"))
     both = as_published(scored, validation, {"personal": True, "shared": True}, "slate", "published")
     unchanged: Column = F.transform("ranks", lambda _, place: place)
-    figures = Figures(
-        judged(both.union(both.withColumns({"system": F.lit("logged"), "ranks": unchanged}))), ["map_any_click"]
-    )
+    rows = both.union(both.withColumns({"system": F.lit("logged"), "ranks": unchanged}))
+    figures = Figures(judged(rows, model), ["merit"])
     gains = {
-        kind: figures.gain("published", "logged", f"validation, {kind} slate", "map_any_click")
+        kind: figures.relative_gain("published", "logged", f"validation, {kind} slate", "merit")
         for kind in ("personal", "shared")
     }
     return {kind: not (gain and gain.count >= LEAST_SERVED and _harmful(gain)) for kind, gain in gains.items()}
 
 
+def _harmful(gain: Figure) -> bool:
+    """Say whether a loss is over one standard error. The order that slates hold has already won on validation."""
+    return gain.value + (gain.high - gain.value) / 2 < 0
+
+
 def of_last_step() -> Column:
-    """Return the condition that a row is scored only to compare the weights before and after the last step."""
     return F.col("system").rlike("^(judged|shipped) ")
 
 
-def last_step(scored: DataFrame) -> dict[str, Figure | None]:
-    """Return what the last step of training gained, on the validation and test searches together."""
-    figures = Figures(judged(scored.where(of_last_step()).withColumn("slices", F.array(F.lit("all")))), ["map"])
-    return {label: figures.gain(f"shipped {name}", f"judged {name}", "all", "map") for name, label in LAST_STEP.items()}
+def last_step(scored: DataFrame, model: Model) -> dict[str, Figure | None]:
+    """Return the shipped weights' gain over the judged ones, on the validation and test searches together."""
+    rows = scored.where(of_last_step()).withColumn("slices", F.array(F.lit("all")))
+    figures = Figures(judged(rows, model), ["gate_merit"])
+    return {
+        label: figures.relative_gain(f"shipped {name}", f"judged {name}", "all", "gate_merit")
+        for name, label in LAST_STEP.items()
+    }
 
 
-def _harmful(gain: Figure) -> bool:
-    return gain.high < 0 or gain.value < -NEGLIGIBLE
+def clicks_gain(figures: Figures, system: str, within: str = "all") -> Figure | None:
+    """Return a system's gain in clicks over the engine, with an interval that allows for the error in position bias."""
+    gain, steeper = (figures.relative_gain(system, "logged", within, name) for name in ESTIMATES[:2])
+    if not gain or not steeper:
+        return None
+    below, above = np.hypot([gain.value - gain.low, gain.high - gain.value], 1.96 * (steeper.value - gain.value))
+    return gain.model_copy(update={"low": gain.value - float(below), "high": gain.value + float(above)})
 
 
-def summarise(figures: Figures) -> RankingResult:
-    control = figures.totals("logged", "control arm", "map")[1].sum() >= LEAST_CONTROL
-    within = "control arm" if control else "all"
+def summarise(figures: Figures, has_lists: bool) -> RankingResult:
+    """Collect the ranking figures. With no logged lists there is no engine's order to gain clicks over."""
 
     def table(name: str) -> dict[str, SystemFigures]:
         """Return each system's figures in one slice, with inverse pairs as totals rather than as means."""
@@ -94,28 +117,34 @@ def summarise(figures: Figures) -> RankingResult:
             means = {metric: row.mean(metric) for metric in METRICS if metric != "pairs"}
             means |= {"better": round(better * searches), "worse": round(worse * searches)}
             rows[system] = SystemFigures(
-                gain=row.gain, **means | {"p_improve": (better - worse) / pairs if pairs else None}
+                gain=row.gain,
+                clicks_gain=clicks_gain(figures, system, name) if has_lists else None,
+                **means | {"p_improve": (better - worse) / pairs if pairs else None},
             )
         return {system: row for system, row in rows.items() if not system.startswith("live release")}
 
+    def paths(over_scorer: str, over_tables: str, within: str) -> Paths:
+        return Paths(
+            scorer=figures.relative_gain("slate", over_scorer, within, "gate_merit"),
+            tables=figures.relative_gain("published", over_tables, within, "gate_merit"),
+        )
+
     count = figures.totals("logged", "all", "hit")[1].sum()
-    hidden = ("all", "since live", "personal slate", "shared slate", "no slate")
+    hidden = ("all", "since live", "validation")
     return RankingResult(
-        judged_on=within,
         searches=int(count),
         click_among_candidates=figures.mean("logged", "all", "hit"),
         served={
             kind: float(figures.totals("published", f"{kind} slate", "hit")[1].sum() / max(count, 1))
             for kind in ("personal", "shared")
         },
-        systems=table(within),
-        slices={
-            name: table(name) for name in figures.slices if name not in hidden and not name.startswith("validation")
-        },
-        against_live_release=AgainstLiveRelease(
-            live=figures.gain("slate", "live release", "since live", "map"),
-            as_published=figures.gain("published", "live release, published", "since live", "map"),
-        ),
+        systems=table("all"),
+        slices={name: table(name) for name in figures.slices if name not in hidden and not name.endswith(" slate")},
+        clicks=Paths(scorer=clicks_gain(figures, "slate"), tables=clicks_gain(figures, "published"))
+        if has_lists
+        else Paths(),
+        against_engine=paths("logged", "logged", "all"),
+        against_live_release=paths("live release", "live release, published", "since live"),
     )
 
 
@@ -135,7 +164,11 @@ def evaluate(
         min(plan.validation_from, *held_out.nights(plan, settings)),
         HeldOutScorer(candidate, rankers, rival.model if rival else None),
     )
-    scored = keep(pipeline.map_requests(requests, earliest, scorer, SCORED, lambda: candidate.files().engine))
+    exported = pipeline.without_rare_queries(held_out.night_of_test(plan, settings))
+    has_lists = bool(plan.facts.bias and plan.facts.bias.source != "no lists")
+    scored = keep(
+        pipeline.map_requests(requests, earliest, scorer, SCORED, lambda: candidate.files().engine, exported=exported)
+    )
 
     def publishing(kinds: dict[str, bool]) -> tuple[DataFrame, RankingResult]:
         rows = scored.where((F.col("role") != "slate") & ~of_last_step())
@@ -144,14 +177,15 @@ def evaluate(
             rows = rows.union(
                 as_published(scored, held, rival.plan.facts.served, "live release", "live release, published")
             )
-        measured = keep(judged(rows.where(F.array_contains("slices", "all"))))
-        return measured, summarise(Figures(measured, (*METRICS, "hit"))).model_copy(update={"published_kinds": kinds})
+        measured = keep(judged(rows.where(held_out.in_test_period()), candidate))
+        result = summarise(Figures(measured, (*METRICS, *ESTIMATES, "hit")), has_lists)
+        return measured, result.model_copy(update={"published_kinds": kinds})
 
-    measured, result = publishing(plan.facts.served or choose_served(scored, held))
-    if not plan.facts.served and not live and gate.is_loss(result.gain("published")):
+    measured, result = publishing(plan.facts.served or choose_served(scored, held, candidate))
+    if not plan.facts.served and not live and gate.loses_clicks(result.against_engine.tables):
         # With nothing live to keep, a release without slates serves better than none.
         measured, result = publishing(dict.fromkeys(result.published_kinds, False))
-    result.last_step = last_step(scored)
+    result.last_step = last_step(scored, candidate) if candidate.judged else {}
     result.period = [
         clock.moment(end, pipeline.zone).isoformat() for end in (min(plan.test_from, plan.last), plan.last)
     ]

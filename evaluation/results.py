@@ -6,15 +6,18 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+SHUFFLED = "shuffled lists"  # their logged order is not the engine's, so they make a slice apart
+
 
 class Figure(BaseModel):
-    """A mean difference between two systems, with its 95% interval."""
+    """A difference between two systems, with its 95% interval."""
 
     value: float
     low: float
     high: float
     count: int  # of searches
     groups: int  # of users
+    differing: int | None = None  # the groups of users for whom the two systems differed at all
 
 
 class SystemFigures(BaseModel):
@@ -23,6 +26,7 @@ class SystemFigures(BaseModel):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, int | float | None] = Field(init=False)
     gain: Figure | None = None
+    clicks_gain: Figure | None = None  # the estimated share of clicks that it would add to the engine's order
 
     def mean(self, metric: str) -> float | None:
         return self.__pydantic_extra__.get(metric)
@@ -43,20 +47,22 @@ class Comparison(BaseModel):
         return self.systems[system].mean(metric) if system in self.systems else None
 
 
-class AgainstLiveRelease(BaseModel):
-    """The candidate's gain in MAP over the live release, when scoring live and when serving published slates."""
+class Paths(BaseModel):
+    """One relative gain for each way of serving a release, from only what that way knows."""
 
-    live: Figure | None = None
-    as_published: Figure | None = None
+    tables: Figure | None = None
+    scorer: Figure | None = None
 
 
 class RankingResult(Comparison):
-    judged_on: str = "all"  # or `control arm`
     period: list[str] = []
     click_among_candidates: float | None = None
     published_kinds: dict[str, bool] = {}  # whether `personal` and `shared` slates are published
     served: dict[str, float] = {}  # the share of searches that found a slate of each kind
-    against_live_release: AgainstLiveRelease = AgainstLiveRelease()
+    clicks: Paths = Paths()  # the estimated gain in clicks over the engine's order
+    # The gate's figures are the same estimate, for readers who tire at least as fast as 1 / √position.
+    against_engine: Paths = Paths()
+    against_live_release: Paths = Paths()
 
 
 class EntityResult(Comparison):
@@ -97,4 +103,7 @@ class Evaluation(BaseModel):
             "map_logged": ranking.mean("logged", "map"),
             "entity_mrr": entities.mean("panel", "mrr"),
         }
+        for path, gain in ranking.clicks:
+            for end, name in (("value", ""), ("low", "_low"), ("high", "_high")):
+                figures[f"gain_clicks_{path}{name}"] = gain and getattr(gain, end)
         return {name: value for name, value in figures.items() if value is not None}

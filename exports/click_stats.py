@@ -9,22 +9,14 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from slatewise.features import activity
-from slatewise.features.entities.spark.entity_tables import query_counts
 from slatewise.features.ranking import click_stats
-from slatewise.features.ranking.spark import counters, shards
+from slatewise.features.ranking.spark import counters
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra.arrays import Arrays
 from slatewise.infra.frames import map_columns
 from slatewise.infra.store import unpack
 
 MOST_COUNTERS = 5_000_000
-
-
-def _without_rare_queries(searches: DataFrame, common: DataFrame) -> DataFrame:
-    """Replace each rare query with a key that no real query has, and that holds no words."""
-    marked = searches.join(common.select("query", F.lit(True).alias("common")), "query", "left")
-    return marked.withColumn("query", F.when(F.col("common"), F.col("query")).otherwise(" ")).drop("common")
 
 
 def _largest(totals: DataFrame) -> Arrays:
@@ -49,10 +41,5 @@ def _largest(totals: DataFrame) -> Arrays:
 
 def shared_click_stats(pipeline: FeaturePipeline) -> Arrays:
     """Compute the click statistics of the pipeline's window, without the queries that few people typed."""
-    common = query_counts(pipeline.searches).where(F.col("people") >= pipeline.window.settings.min_users)
-    searches, no_requests = (
-        _without_rare_queries(pipeline.searches, common),
-        activity.as_requests(pipeline.searches.limit(0)),
-    )
-    encoded = shards.encode(searches, no_requests, shards.shard_count(pipeline.size, pipeline.cores))
+    encoded = pipeline.without_rare_queries(pipeline.window.until)
     return _largest(counters.daily_totals(encoded, {pipeline.window.start: 0}, pipeline.buckets))

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from slatewise.evaluation import held_out
 from slatewise.features import activity
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.request_batches import RequestBatch
@@ -79,11 +80,14 @@ class JudgmentWriter:
 
 def lines(pipeline: FeaturePipeline, plan: Plan, model: Model, kind: str) -> DataFrame:
     """Return the lines of each file of this kind, for the searches of the test period."""
-    ids = pipeline.log.searches.select("search_key", "search_id")
+    ids, settings = pipeline.log.searches.select("search_key", "search_id"), pipeline.window.settings
     test_searches = pipeline.since(plan.test_from).where(activity.rankable()).join(ids, "search_key", "left")
-    requests = activity.as_requests(
-        test_searches, F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id")
+    named = F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id")
+    requests = held_out.as_scorer(activity.as_requests(test_searches, named, held_out.last_night(plan, settings)))
+    exported, writer = (
+        pipeline.without_rare_queries(held_out.night_of_test(plan, settings)),
+        JudgmentWriter(model, kind),
     )
     return pipeline.map_requests(
-        requests, plan.test_from, JudgmentWriter(model, kind), SCHEMA, lambda: model.files().engine
+        requests, plan.test_from, writer, SCHEMA, lambda: model.files().engine, exported=exported
     )

@@ -22,7 +22,7 @@ from slatewise.infra.arrays import Arrays
 from slatewise.infra.plan import Plan
 from slatewise.infra.store import pack
 from slatewise.scoring.release import INDEX, SHARED_CLICK_STATS, Model
-from slatewise.serving import panels, ranking
+from slatewise.serving import panels, ranking, signals
 
 
 class _Positional(torch.nn.Module):
@@ -94,12 +94,12 @@ def _ranking_files(model: Model) -> dict[str, bytes]:
         "click_stats.safetensors": model.weights(SHARED_CLICK_STATS).read(),
         "ranker.onnx": to_onnx(loaded.module("ranker"), batches.inputs(lists, catalogue)),
     }
-    if choices.trees:
+    if choices.blend.get("trees"):
         files["trees.onnx"] = _trees_to_onnx((folder / "trees.txt").read().decode())
     if size := choices.slate_head:
         files["slate.onnx"] = to_onnx(
             loaded.module("slate"),
-            batches.slate_inputs(ranking.heads(lists, ranking.logged(lists), size)[0], catalogue, size),
+            batches.slate_inputs(ranking.heads(lists, signals.logged(lists), size)[0], catalogue, size),
             False,
         )
     return files

@@ -94,6 +94,20 @@ class CleanLog:
         return rows.unionByName(made, allowMissingColumns=True)
 
 
+def query_counts(searches: DataFrame) -> DataFrame:
+    """Return (query, people, searches). All visitors with no id count as one person, since they may be one."""
+    return searches.groupBy("query").agg(
+        F.countDistinct(F.xxhash64("user_id")).alias("people"), F.count("*").alias("searches")
+    )
+
+
+def without_rare_queries(searches: DataFrame, until: int, min_users: int) -> DataFrame:
+    """Replace each query that too few people had typed before `until` with one that is no query and has no words."""
+    common = query_counts(searches.where(F.col("time") < until)).where(F.col("people") >= min_users)
+    marked = searches.join(common.select("query", F.lit(True).alias("common")), "query", "left")
+    return marked.withColumn("query", F.when(F.col("common"), F.col("query")).otherwise(" ")).drop("common")
+
+
 def engine_order() -> Column:
     """Return the results in the engine's order: `engine_results` where logged, else as they were shown."""
     return F.coalesce("engine_results", "results")
@@ -120,7 +134,7 @@ def as_requests(searches: DataFrame, *extra: Column | str) -> DataFrame:
     `shown` is the order that the user saw, where the log has the engine's order apart from it.
     """
     shown = F.when(F.col("engine_results").isNotNull(), F.col("results")).alias("shown")
-    return searches.select(
+    return searches.withColumn("shuffled", F.col("shuffled") & F.isnull("engine_results")).select(
         "search_key",
         "user_id",
         "time",

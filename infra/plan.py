@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from datetime import date as Date
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -37,9 +37,13 @@ class PositionBias(BaseModel):
     """The position bias estimated from the log."""
 
     model_config = _STORED_NAMES
-    # The chance that each position is examined, relative to the first; empty when the log cannot tell.
+    # The chance that each position is examined, relative to the first; empty when no lists were logged.
     propensity: Annotated[list[float], Field(alias="seen")] = []
+    slope_error: float = 0  # the standard error of the exponent with which it falls
+    displaced: list[float] = []  # by position: the later clicks that are lost, for each unit of appeal put there
+    only_clicked: bool = False  # the log seems to leave out the searches that got no click
     evidence: float = 0  # the clicks that the estimate rests on
+    source: Literal["randomised", "natural", "assumed", "no lists"] = "natural"
 
 
 class Facts(BaseModel):
@@ -50,7 +54,7 @@ class Facts(BaseModel):
     bias: PositionBias | None = None
     buckets: int = 0  # the rows of the matcher's table of hashed words
     training: dict[str, dict[str, Any]] = {}  # each training run's progress, by label
-    validation: dict[str, float] = {}  # the MAP of each option for the ranker
+    validation: dict[str, float] = {}  # the estimated gain of each option for the ranker
     position_weight: float | None = None
     slate_gain: float | None = None
     fell_back: bool = False  # a model had too little to learn from, or did not help

@@ -140,7 +140,9 @@ RELEASES = TableSchema(
         "trained_until": ("timestamp", "It has learned from events before this instant."),
         "figures": (
             "map<string,double>",
-            "Its held-out figures: map_live, map_as_published, map_logged and entity_mrr.",
+            "Its held-out figures. gain_clicks_tables and gain_clicks_scorer are the estimated share of clicks gained"
+            " over the engine's order, each with a 95% interval in _low and _high. map_live, map_as_published and"
+            " map_logged are MAP on logged clicks for the scorer, the tables and the engine. Also entity_mrr.",
         ),
     },
 )

@@ -32,5 +32,8 @@ SEARCH_COLUMNS = (
     SearchColumn("entities", "ids", only_in="searches"),  # the panel that was shown
     SearchColumn("engine_results", "ids"),  # the engine's own order, where what was shown had been re-ranked
     SearchColumn("variant", "id"),  # the arm of an A/B test
+    SearchColumn("shuffled", "flag", in_requests=True),  # the whole list was shown in random order
+    SearchColumn("swap_seed", "id"),  # of a random swap near the top
+    SearchColumn("interleaved", "ids"),  # in an interleaved list, the results that Slatewise's team drafted
 )
 REQUEST_COLUMNS = tuple(column for column in SEARCH_COLUMNS if column.in_requests)

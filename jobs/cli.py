@@ -121,6 +121,11 @@ def publish(project: Project) -> None:
 @OUTPUT
 @click.option("--ranker", cls=RankerOption, default="slate", show_default=True, metavar="NAME")
 @AS_EXPORTED
+@click.option(
+    "--logged-clicks",
+    is_flag=True,
+    help="Order by the chance of a click where each result stood. For MAP on logged clicks, and never for serving.",
+)
 @with_project
 def rerank(project: Project, **options: Any) -> None:
     """Order given candidates with the live release."""
@@ -136,6 +141,19 @@ def rerank(project: Project, **options: Any) -> None:
 def recommend(project: Project, **options: Any) -> None:
     """Give entities for any queries, seen or not."""
     project.recommend_file(**options)
+
+
+@cli.command()
+@click.option("--from", "start", metavar="TIME", help="Replay from this instant. Default: after 85% of the searches.")
+@click.option("--compare", is_flag=True, help="Also train and replay every baseline and variant.")
+@click.option("--keep", metavar="DIR", help="Keep the scratch lake in this new folder.")
+@JSON
+@with_project
+def backtest(project: Project, as_json: bool, **options: Any) -> None:
+    """Estimate the gain on your own log, without changing the lake."""
+    from slatewise.evaluation.report import text
+
+    _emit(project.backtest(**options), as_json, text.backtest)
 
 
 @cli.command()

@@ -35,13 +35,13 @@ class Context:
         self.ledger_file, self.plan_file = self.lake / "state/ledger.json", self.lake / "features/plan.json"
         self.forgotten_file, self.forgetting = (self.lake / "state/forgotten.json", self.lake / "state/forgetting")
         self.caches = ExitStack()
-        self.ingest_seconds, self._given_spark = 0.0, spark
+        self.ingest_seconds, self.given_spark = 0.0, spark
 
     @cached_property
     def spark(self) -> SparkSession:
         from slatewise.infra import session
 
-        return session.start(self.settings, self._given_spark)
+        return session.start(self.settings, self.given_spark)
 
     def keep(self, frame: DataFrame) -> DataFrame:
         """Cache a frame until the job ends."""

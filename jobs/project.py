@@ -98,7 +98,9 @@ class Project:
             raise Refused(release.release, release.reason)
         return release
 
-    def rerank(self, requests: Frame, ranker: str = "slate", as_exported: bool = False) -> Frame:
+    def rerank(
+        self, requests: Frame, ranker: str = "slate", as_exported: bool = False, logged_clicks: bool = False
+    ) -> Frame:
         """Order each request's `results` with the live release, and return `request_id`, `doc_ids` and `scores`.
 
         `requests` is a Spark or pandas DataFrame with the columns of `slatewise rerank`, and the answer is of its kind.
@@ -106,7 +108,9 @@ class Project:
         from slatewise.infra.outputs import RANKED
         from slatewise.jobs.commands.answer import ranked
 
-        return self._answer(requests, partial(ranked, ranker=ranker, as_exported=as_exported), RANKED)
+        return self._answer(
+            requests, partial(ranked, ranker=ranker, as_exported=as_exported, logged_clicks=logged_clicks), RANKED
+        )
 
     def recommend(self, queries: Frame, top: int = 10, as_exported: bool = False) -> Frame:
         """Return `query`, `entity_ids`, `scores` and `sources` for each `query` of a Spark or pandas DataFrame."""
@@ -115,12 +119,16 @@ class Project:
 
         return self._answer(queries, partial(recommended, top=top, as_exported=as_exported), PANELS)
 
-    def rerank_file(self, source: str, target: str, ranker: str = "slate", as_exported: bool = False) -> None:
+    def rerank_file(
+        self, source: str, target: str, ranker: str = "slate", as_exported: bool = False, logged_clicks: bool = False
+    ) -> None:
         """Do as `rerank` does, from one file, folder or table to another."""
         from slatewise.infra.outputs import RANKED
         from slatewise.jobs.commands.answer import ranked
 
-        self._answer_file(source, target, partial(ranked, ranker=ranker, as_exported=as_exported), RANKED)
+        self._answer_file(
+            source, target, partial(ranked, ranker=ranker, as_exported=as_exported, logged_clicks=logged_clicks), RANKED
+        )
 
     def recommend_file(self, source: str, target: str, top: int = 10, as_exported: bool = False) -> None:
         """Do as `recommend` does, from one file, folder or table to another."""
@@ -128,6 +136,17 @@ class Project:
         from slatewise.jobs.commands.answer import recommended
 
         self._answer_file(source, target, partial(recommended, top=top, as_exported=as_exported), PANELS)
+
+    def backtest(
+        self, start: datetime | str | None = None, compare: bool = False, keep: str | None = None
+    ) -> dict[str, Any]:
+        """Learn from the log before `start` in a scratch lake, replay the rest, and return each path's estimated gain.
+
+        By default it learns from the first 85% of the searches. `keep` names a new folder in which to keep that lake.
+        """
+        from slatewise.jobs.commands.backtest import backtest
+
+        return backtest(self.context, self._cutoff(None, start, "--from"), compare, keep)
 
     def releases(self) -> list[Release]:
         """Return every release, the oldest first."""
@@ -183,7 +202,7 @@ class Project:
         with self._writing():
             return job(self.context, *arguments)
 
-    def _cutoff(self, date: Date | str | None, until: datetime | str | None) -> int | None:
+    def _cutoff(self, date: Date | str | None, until: datetime | str | None, option: str = "--until") -> int | None:
         """Return the instant that `date` or `until` names, or None if neither is given."""
         from slatewise.ingest.cells import CellParser, Reject
 
@@ -192,7 +211,7 @@ class Project:
         try:
             if date:
                 return clock.end_of(Date.fromisoformat(date) if isinstance(date, str) else date, self.settings.zone)
-            return CellParser("--until", self.settings.logs[0], self.settings.zone).instant(until) if until else None
+            return CellParser(option, self.settings.logs[0], self.settings.zone).instant(until) if until else None
         except (Reject, ValueError, OverflowError):
             raise BadInput(
                 f"{date or until}: write a day such as 2026-03-04, or a time such as 2026-03-04T10:00:00Z."

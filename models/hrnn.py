@@ -133,17 +133,20 @@ class PersonalRanker(TrainableModel):
         return self._scores(batch)[0].mean(0)
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return each list's loss. The scores need not explain what `log_examination` does, so they learn appeal."""
         scores, affinity = self._scores(batch)
+        scores = scores + batch["log_examination"]
         if not self.full:
             return losses.lambda_rank(scores[0], batch["gains"], batch["mask"])
         # Consumers use the profile's dot product alone, so it must rank beside the position alone.
         position = batch["features"][..., self.config.features.index("position")].float()
-        plain = 3 * (self.plain[0].exp() * affinity - self.plain[1] * position)
+        plain = 3 * (self.plain[0].exp() * affinity - self.plain[1] * position) + batch["log_examination"]
         gains, mask = batch["gains"], batch["mask"]
         return losses.listwise(scores, gains, mask).mean(0) + 0.2 * losses.listwise(plain, gains, mask)
 
     def validation_score(self, batch: Batch) -> Tensor:
+        scores = self(batch) + batch["log_examination"]
         if self.full:
-            return -losses.listwise(self(batch), batch["gains"], batch["mask"])
-        order = self(batch).masked_fill(~batch["mask"], losses.ABSENT).argsort(dim=1, descending=True, stable=True)
+            return -losses.listwise(scores, batch["gains"], batch["mask"])
+        order = scores.masked_fill(~batch["mask"], losses.ABSENT).argsort(dim=1, descending=True, stable=True)
         return losses.average_precision((batch["gains"] > 0).gather(1, order))

@@ -20,11 +20,14 @@ def average_precision(relevant: Tensor) -> Tensor:
     return (relevant * relevant.cumsum(1) / places).sum(1) / relevant.sum(1).clamp(min=1)
 
 
+def dcg(gains: Tensor, depth: int = 10) -> Tensor:
+    """Return the discounted cumulative gain of lists that are already in ranked order."""
+    return (gains / torch.log2(torch.arange(2, gains.shape[1] + 2, device=gains.device)))[:, :depth].sum(1)
+
+
 def ndcg(gains: Tensor, depth: int = 10) -> Tensor:
     """Return the NDCG of lists that are already in ranked order."""
-    discount = 1 / torch.log2(torch.arange(2, gains.shape[1] + 2, device=gains.device))
-    ideal = gains.sort(1, descending=True).values
-    return (gains * discount)[:, :depth].sum(1) / (ideal * discount)[:, :depth].sum(1).clamp(min=1e-9)
+    return dcg(gains, depth) / dcg(gains.sort(1, descending=True).values, depth).clamp(min=1e-9)
 
 
 def lambda_rank(scores: Tensor, gains: Tensor, mask: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 Shapes: B lists, C candidates, F features, H width, K kinds of nearness. A batch has `features` (B, C, F),
 `base` scores (B, C) in falling order, `nearness` (B, C, C, K), `mask`, and for training `gains` (B, C).
+With `config.items` it also has `items` (B, C, D), and the `overlap` (B, C, C) of their words. Where the gains come from
+a click model, `discount` (B, C, C) is the factor on an item's gain when the other is the most similar one above it.
 """
 
 from __future__ import annotations
@@ -29,6 +31,8 @@ class SlateConfig:
     first_steps: int | None = None
     beam: int = 1
     width: int = 32
+    items: int = 0  # the width of each item's own vector; 0 where it is given none
+    from_encoder_state: bool = False  # whether the decoder starts from the encoder's state, or from zeros
 
 
 class State(NamedTuple):
@@ -51,6 +55,14 @@ class Encoded(NamedTuple):
     nearness: Tensor
 
 
+def _discounts(batch: Batch, above: Tensor) -> Tensor | float:
+    """Return the factor (B, C) on each item's gain, given which items stand above it as (B, C or 1, C)."""
+    if "discount" not in batch:
+        return 1.0
+    overlap, nearest = (batch["overlap"] * above).max(2, keepdim=True)
+    return torch.where(overlap > 0, batch["discount"].gather(2, nearest), 1.0)[..., 0]
+
+
 class Seq2Slate(TrainableModel):
     def __init__(self, config: SlateConfig) -> None:
         super().__init__()
@@ -61,6 +73,10 @@ class Seq2Slate(TrainableModel):
             if config.encoder == "lstm"
             else nn.TransformerEncoderLayer(width, 2, 2 * width, 0.0, batch_first=True, norm_first=True)
         )
+        if config.items:
+            self.embed_item = nn.Linear(config.items + 2, width, bias=False)
+        if config.from_encoder_state:
+            self.bridge = nn.Linear(width, 2 * width)
         self.go = nn.Parameter(torch.zeros(4 * width))
         self.to_gates, self.recur = nn.Linear(width, 4 * width), nn.Linear(width, 4 * width, bias=False)
         self.from_encoder, self.from_decoder = (nn.Linear(2 * width, width), nn.Linear(width, width, bias=False))
@@ -73,7 +89,11 @@ class Seq2Slate(TrainableModel):
         self.baseline: float | None = None
 
     def _encode(self, batch: Batch) -> tuple[Encoded, State]:
-        items, mask = self.embed(batch["features"]).tanh(), batch["mask"]
+        items, mask = self.embed(batch["features"]), batch["mask"]
+        if self.config.items:
+            alike = torch.stack([(batch["overlap"] ** power).sum(2).log1p() for power in (4, 16)], 2)
+            items = items + self.embed_item(torch.cat([batch["items"], alike], 2))
+        items = items.tanh()
         # Padding comes last, so the LSTM reads none of it before a real item.
         read = (
             self.encoder(items)[0] if self.config.encoder == "lstm" else self.encoder(items, src_key_padding_mask=~mask)
@@ -86,8 +106,11 @@ class Seq2Slate(TrainableModel):
             self.appeal(items).sigmoid(),
             batch["nearness"],
         )
-        zeros, none = torch.zeros_like(items[:, 0]), torch.zeros_like(batch["nearness"][:, 0])
-        return encoded, self._read(State(zeros, zeros, mask, none, none), self.go)
+        hidden, cell, none = *[torch.zeros_like(items[:, 0])] * 2, torch.zeros_like(batch["nearness"][:, 0])
+        if self.config.from_encoder_state:
+            last = mask & ~F.pad(mask[:, 1:], (0, 1))
+            hidden, cell = self.bridge((read * last[..., None]).sum(1)).tanh().chunk(2, 1)
+        return encoded, self._read(State(hidden, cell, mask, none, none), self.go)
 
     def _read(self, state: State, gates: Tensor) -> State:
         admit, forget, new, emit = (gates + self.recur(state.hidden)).chunk(4, 1)
@@ -140,11 +163,12 @@ class Seq2Slate(TrainableModel):
             state = self._place(encoded, state, item)
         return order[::beam]
 
-    def _step_loss(self, scores: Tensor, gains: Tensor, free: Tensor) -> Tensor:
+    def _step_loss(self, scores: Tensor, gains: Tensor, free: Tensor, graded: bool) -> Tensor:
         wanted = gains > 0
         weight = gains.sum(1) / wanted.sum(1).clamp(min=1)
         if self.config.loss == "cross_entropy":
             return -(scores.log_softmax(1) * gains).sum(1) / wanted.sum(1).clamp(min=1)
+        wanted = wanted & (gains == gains.max(1, keepdim=True).values) if graded else wanted
         lowest_clicked = -(-scores).masked_fill(~wanted, losses.ABSENT).logsumexp(1)
         highest_other = scores.masked_fill(wanted | ~free, losses.ABSENT).logsumexp(1)
         return weight * (1 - lowest_clicked + highest_other).relu()
@@ -157,7 +181,7 @@ class Seq2Slate(TrainableModel):
         discounts = 1 / torch.log2(torch.arange(2, gains.shape[1] + 2, device=gains.device))
         ideal = (gains.sort(1, descending=True).values * discounts).sum(1).clamp(min=1e-9)
         for step in range(min(first or gains.shape[1], gains.shape[1])):
-            left = gains * state.free
+            left = gains * state.free * _discounts(batch, (batch["mask"] & ~state.free)[:, None])
             going = left.sum(1) > 0
             if step and not going.any():
                 break
@@ -167,7 +191,7 @@ class Seq2Slate(TrainableModel):
             if self.config.policy == "reinforce":
                 cost = cost - weight * left.gather(1, item[:, None])[:, 0] / ideal
             else:
-                cost = cost + weight * going * self._step_loss(scores, left, state.free)
+                cost = cost + weight * going * self._step_loss(scores, left, state.free, "discount" in batch)
             state = self._place(encoded, state, item)
         return cost, log_prob
 
@@ -186,4 +210,7 @@ class Seq2Slate(TrainableModel):
         return loss
 
     def validation_score(self, batch: Batch) -> Tensor:
-        return losses.ndcg(batch["gains"].gather(1, self(batch)))
+        order = self(batch)
+        ranks = order.argsort(1)
+        gains = (batch["gains"] * _discounts(batch, ranks[:, None] < ranks[..., None])).gather(1, order)
+        return losses.dcg(gains) if "discount" in batch else losses.ndcg(gains)

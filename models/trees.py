@@ -12,6 +12,7 @@ class Lists(NamedTuple):
     features: np.ndarray  # (candidates, features)
     labels: np.ndarray  # whole numbers from 0
     lengths: np.ndarray
+    offsets: np.ndarray | None = None  # added to the scores while training, such as the log propensity
 
 
 def lambda_mart(
@@ -34,7 +35,9 @@ def lambda_mart(
         "verbose": -1,
     }
     training, *check = (
-        lightgbm.Dataset(d.features.astype(np.float32, copy=False), d.labels, group=d.lengths, params=options)
+        lightgbm.Dataset(
+            d.features.astype(np.float32, copy=False), d.labels, group=d.lengths, init_score=d.offsets, params=options
+        )
         for d in (train, validation)
         if d
     )

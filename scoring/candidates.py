@@ -36,10 +36,15 @@ class Candidates:
 
     @cached_property
     def personal_scores(self) -> Array:
-        return self.release.ranking.personal(self.lists)
+        stages = self.release.ranking
+        return self.blend if stages.choices.ranker == "personal" else stages.personal(self.lists)
+
+    @cached_property
+    def blend(self) -> Array:
+        return self.release.ranking.blend(self.lists)
 
     def feature(self, name: str) -> Array:
-        return self.lists["features"][:, self.release.ranking.choices.features.index(name)].astype(np.float64)
+        return self.release.ranking.feature(self.lists, name)
 
     def scored_by(self, network: ranking.Network) -> Array:
         return ranking.network_scores(self.lists, self.release.files.catalogue, network)

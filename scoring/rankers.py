@@ -14,7 +14,7 @@ from slatewise.infra.arrays import Array
 from slatewise.models.variants import PAPER_VARIANTS
 from slatewise.scoring.candidates import Candidates
 from slatewise.scoring.release import TOPICS, runner
-from slatewise.serving import ranking
+from slatewise.serving import ranking, signals
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Ranker(ABC):
 
     name: str
     label: str  # in the report
-    nightly: bool = True  # whether every night's report has it, with the session so far
+    nightly: bool = True  # whether every night's report has it
 
     @property
     def file(self) -> str | None:
@@ -34,16 +34,20 @@ class Ranker(ABC):
     def score(self, candidates: Candidates) -> Array:
         """Return one score for each candidate of each list, higher for better."""
 
-    def __call__(self, candidates: Candidates) -> Array:
+    def logged_clicks(self, candidates: Candidates) -> Array:
+        """Return scores for the chance of a click where each result stands, position bias and all."""
+        return self.score(candidates)
+
+    def __call__(self, candidates: Candidates, logged_clicks: bool = False) -> Array:
         """Return the scores, moved apart so that no two of a list are equal. Ties go to the engine's order."""
-        return ranking.falling(candidates.docs, self.score(candidates))
+        return ranking.falling(candidates.docs, (self.logged_clicks if logged_clicks else self.score)(candidates))
 
 
 class Logged(Ranker):
     """Keeps the engine's order."""
 
     def score(self, candidates: Candidates) -> Array:
-        return ranking.logged(candidates.lists)
+        return signals.logged(candidates.lists)
 
 
 class Popularity(Ranker):
@@ -53,11 +57,18 @@ class Popularity(Ranker):
         return 100 * candidates.feature("pair_clicks") + candidates.feature("doc_clicks")
 
 
-class PClick(Ranker):
-    """Merges the engine's order with this user's clicks under this query, by Borda count."""
+class Rival(Ranker):
+    """One of the simple orders of `signals.RIVALS`, which `name` picks. Validation may choose it for a release."""
 
     def score(self, candidates: Candidates) -> Array:
-        return ranking.pclick(candidates.lists, candidates.release.ranking.choices.features)
+        return candidates.release.ranking.signal(candidates.lists, self.name)
+
+
+class Learned(Ranker):
+    """A ranker that was trained to give appeal, apart from position bias."""
+
+    def logged_clicks(self, candidates: Candidates) -> Array:
+        return candidates.release.ranking.where_shown(candidates.lists, self.score(candidates))
 
 
 class TopicProfile(Ranker):
@@ -68,11 +79,11 @@ class TopicProfile(Ranker):
         return TOPICS
 
     def score(self, candidates: Candidates) -> Array:
-        return ranking.borda(candidates.lists, candidates.wide[:, candidates.release.wide_features.index("ptm")])
+        return signals.borda(candidates.lists, candidates.wide[:, candidates.release.wide_features.index("ptm")])
 
 
 @dataclass(frozen=True)
-class TreeBaseline(Ranker):
+class TreeBaseline(Learned):
     """LambdaMART on SLTB's features and on all of the personal ranker's, apart from those named in `without`."""
 
     without: tuple[str, ...] = ()
@@ -89,7 +100,7 @@ class TreeBaseline(Ranker):
         return candidates.release.trees(f"compare/{self.name}")({"features": features})
 
 
-class PaperNetwork(Ranker):
+class PaperNetwork(Learned):
     """One of the variants of the hierarchical RNN in its paper, which `name` picks."""
 
     @property
@@ -100,7 +111,7 @@ class PaperNetwork(Ranker):
         return candidates.scored_by(candidates.release.network(f"compare/{self.name}"))
 
 
-class NetworkAlone(Ranker):
+class NetworkAlone(Learned):
     """The personal ranker's network, without the trees that it is blended with."""
 
     def score(self, candidates: Candidates) -> Array:
@@ -113,8 +124,12 @@ class Personal(Ranker):
     def score(self, candidates: Candidates) -> Array:
         return candidates.personal_scores
 
+    def logged_clicks(self, candidates: Candidates) -> Array:
+        stages = candidates.release.ranking
+        return stages.where_shown(candidates.lists) if stages.choices.blend else self.score(candidates)
 
-class PersonalSlate(Ranker):
+
+class PersonalSlate(Personal):
     """The personal ranker and then Seq2Slate. This is what slates and the exported scorer give."""
 
     def score(self, candidates: Candidates) -> Array:
@@ -127,7 +142,7 @@ class DotProduct(Ranker):
     def score(self, candidates: Candidates) -> Array:
         network, weight = candidates.release.module("ranker"), candidates.release.ranking.choices.position_weight
         return np.asarray(
-            candidates.scored_by(runner(network, network.affinity)) + weight * ranking.logged(candidates.lists)
+            candidates.scored_by(runner(network, network.affinity)) + weight * signals.logged(candidates.lists)
         )
 
 
@@ -135,15 +150,18 @@ RANKERS = {
     ranker.name: ranker
     for ranker in (
         Logged("logged", "logged order"),
-        Popularity("popularity", "popularity"),
-        PClick("pclick", "P-Click"),
+        Popularity("popularity", "popularity", nightly=False),
+        Rival("click_rate", "click rate"),
+        Rival("corrected_click_rate", "position-corrected click rate"),
+        Rival("own_clicks", "the user's own clicks first"),
+        Rival("pclick", "P-Click"),
         TopicProfile("ptm", "PTM", nightly=False),
         TreeBaseline("sltb", "SLTB", nightly=False, without=("ptm",)),
         TreeBaseline("sltb_ptm", "SLTB+PTM", nightly=False),
         *(PaperNetwork(name, variant.label, nightly=False) for name, variant in PAPER_VARIANTS.items()),
         NetworkAlone("network", "personal ranker, network alone", nightly=False),
         Personal("personal", "personal ranker"),
-        PersonalSlate("slate", "Slatewise, live"),
+        PersonalSlate("slate", "Slatewise, scorer"),
         DotProduct("dot", "dot product + logged", nightly=False),
     )
 }

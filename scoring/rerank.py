@@ -59,13 +59,14 @@ class Reranker:
 
     model: Model
     ranker: str
+    logged_clicks: bool = False
 
     def __call__(self, batch: RequestBatch) -> Iterator[dict[str, Any]]:
         if self.model.shared:
             batch = replace(batch, totals=_snapshot(self.model)(batch.requests))
         candidates = Candidates(self.model(), batch)
         identity = {name: batch.request_rows[name] for name in ("file", "line", "request_id")}
-        yield identity | candidates.ordered(RANKERS[self.ranker](candidates))
+        yield identity | candidates.ordered(RANKERS[self.ranker](candidates, self.logged_clicks))
 
 
 def ranked(pipeline: FeaturePipeline, rows: DataFrame, count: int, reranker: Reranker) -> DataFrame:

@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from slatewise.features.ranking import batches
+from slatewise.features.ranking import batches, overlap
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, spans
+from slatewise.serving import signals
+from slatewise.serving.click_model import ClickModel
 
 Network = Callable[[Arrays], Array]
-
-
-def logged(lists: Arrays) -> Array:
-    """Return scores that keep the engine's order."""
-    return -np.log1p(Ragged.load(lists, "docs").place)
-
-
-def borda(lists: Arrays, preference: Array) -> Array:
-    """Merge an order with the logged one; the new order wins ties."""
-    docs = Ragged.load(lists, "docs")
-    return -np.log1p(docs.ranks(-1.001 * docs.ranks(preference) - docs.place))
-
-
-def pclick(lists: Arrays, names: list[str]) -> Array:
-    """Return P-Click's scores: the engine's order merged with the user's clicks under this query."""
-    return borda(lists, lists["features"][:, names.index("own_query_doc_clicks_share")])
 
 
 def network_scores(lists: Arrays, catalogue: Catalogue, network: Network) -> Array:
@@ -44,7 +30,7 @@ def heads(lists: Arrays, scores: Array, size: int) -> tuple[Arrays, Ragged]:
     """Return the top `size` of each list in the order of `scores`, and where in the flat arrays each item stood."""
     docs = Ragged.load(lists, "docs")
     at = docs.having(np.lexsort((-scores, docs.owner))).head(size)
-    kept: Arrays = {name: lists[name][at.values] for name in ("labels", "shown_at") if name in lists}
+    kept: Arrays = {name: lists[name][at.values] for name in ("labels", "slots") if name in lists}
     features = np.stack([scores[at.values], docs.place[at.values]], axis=1).astype(np.float32)
     return {**at.having(docs.values[at.values]).dump("docs"), **kept, "features": features}, at
 
@@ -69,19 +55,23 @@ class RankingChoices:
     """The choices that validation made for a release's ranking."""
 
     features: list[str]
-    ranker: str = "logged"  # or `pclick`, or `personal`
-    trees: float = 0  # the trees' weight beside the network
-    propensity: tuple[float, ...] = (1,)  # of each position
-    prior: float = 0  # how much of the log propensity goes back into the score
+    ranker: str = "logged"  # or `personal`, or one of `signals.RIVALS`
+    blend: dict[str, float] = field(default_factory=dict)  # the weight of each signal in the personal ranker's score
+    click_model: ClickModel = field(default_factory=ClickModel)
     position_weight: float = 1  # of ln(position), against a dot product of the published vectors
     slate_head: int = 0  # 0 where the slate stage passes its input through
 
     def dump(self) -> dict[str, Any]:
-        return {"seen" if name == "propensity" else name: value for name, value in asdict(self).items()}
+        return asdict(self)
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> RankingChoices:
-        return cls(**{"propensity" if name == "seen" else name: value for name, value in stored.items()})
+        stored = dict(stored)
+        if "seen" in stored:  # lake format 2
+            stored["blend"] = {"network": 1, "trees": stored.pop("trees"), "propensity": stored.pop("prior")}
+            stored["click_model"] = {"propensity": stored.pop("seen")}
+        model: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.pop("click_model").items()}
+        return cls(**stored, click_model=ClickModel(**model))
 
 
 @dataclass(frozen=True)
@@ -92,18 +82,42 @@ class Ranking:
     catalogue: Catalogue
     networks: Callable[[str], Network]  # `ranker`, `trees` or `slate`
 
+    def feature(self, lists: Arrays, name: str) -> Array:
+        return lists["features"][:, self.choices.features.index(name)].astype(np.float64)
+
+    def signal(self, lists: Arrays, name: str) -> Array:
+        """Return one of the scores that a blend is made of, or a simple rival's."""
+        docs, model = Ragged.load(lists, "docs"), self.choices.click_model
+        if name == "network":
+            return network_scores(lists, self.catalogue, self.networks("ranker"))
+        if name == "trees":
+            return self.networks("trees")({"features": lists["features"]}).ravel()
+        if name == "propensity":
+            return np.log(model.propensity).take(docs.place, mode="clip")
+        if name == "logged":
+            return -self.feature(lists, "position")
+        return signals.RIVALS[name](lists, lambda feature: self.feature(lists, feature), model.propensity)
+
     def blend(self, lists: Arrays) -> Array:
-        """Return the network's scores plus the trees' and the log propensity, each by its chosen weight."""
-        choices = self.choices
-        scores = network_scores(lists, self.catalogue, self.networks("ranker"))
-        if choices.trees:
-            scores += choices.trees * self.networks("trees")({"features": lists["features"]}).ravel()
-        return scores + choices.prior * np.log(choices.propensity).take(Ragged.load(lists, "docs").place, mode="clip")
+        """Return the personal ranker's score: each candidate's log appeal, up to a constant for each list."""
+        parts = (weight * self.signal(lists, name) for name, weight in self.choices.blend.items() if weight)
+        return sum(parts, np.zeros(len(lists["docs"])))
 
     def personal(self, lists: Arrays) -> Array:
-        if self.choices.ranker == "personal":
-            return self.blend(lists)
-        return pclick(lists, self.choices.features) if self.choices.ranker == "pclick" else logged(lists)
+        """Return the scores of the order that validation chose."""
+        if self.choices.ranker == "logged":
+            return signals.logged(lists)
+        return self.blend(lists) if self.choices.ranker == "personal" else self.signal(lists, self.choices.ranker)
+
+    def where_shown(self, lists: Arrays, scores: Array | None = None) -> Array:
+        """Return the log chance of a click on each candidate where it stands, by these scores or else by the blend."""
+        docs, model = Ragged.load(lists, "docs"), self.choices.click_model
+        slots = docs.place.clip(0, batches.NOT_SHOWN - 1)
+        if scores is not None:
+            return scores + np.log(model.of_slots(slots))
+        overlaps = overlap.others(docs, self.catalogue) if model.interaction else None
+        examined = model.examination(docs, docs.place, slots, overlaps)
+        return model.log_appeal(self.blend(lists), overlaps) + np.log(examined)
 
     def slate(self, lists: Arrays, personal: Array) -> Array:
         size = self.choices.slate_head

@@ -121,14 +121,13 @@ class Shop:
         )
         scores = self.stock.match[families] + 0.7 * self._uniform(visits.number, "noise", 2 * POOL)
         scores[meanings[:, 0] == meanings[:, 1], POOL:] = -100
-        # A product's colours come together, always in the same order; it is made in one to all of them.
+        # A product's colours come together, in any order; it is made in one to all of them.
         colours = self._uniform(families.ravel(), "colour", len(COLOURS))
+        ties = self._uniform(mix(np.repeat(visits.number, 2 * POOL), families.ravel()), "ties", len(COLOURS))
         lacking = (-colours).argsort(axis=1).argsort(axis=1) > self._choice(families.ravel(), "range", len(COLOURS))[
             :, None
         ]
-        copies = np.repeat(scores, len(COLOURS), axis=1) + (0.001 * colours - 50 * lacking).reshape(
-            len(first_family), -1
-        )
+        copies = np.repeat(scores, len(COLOURS), axis=1) + (0.001 * ties - 50 * lacking).reshape(len(first_family), -1)
         family, colour = np.divmod(np.argsort(-copies, axis=1)[:, :RESULTS], len(COLOURS))
         return np.take_along_axis(families, family, axis=1) * len(COLOURS) + colour
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import runpy
 import shutil
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ def slatewise(*arguments):
             main(list(map(str, arguments)))
         except SystemExit as stop:
             return Outcome(stop.code, out.getvalue(), err.getvalue())
+
+
+def example(name):
+    """The names that a program in `examples/` defines."""
+    return runpy.run_path(str(Path(__file__).parents[1] / f"examples/{name}.py"))
 
 
 def write_lines(file, rows):

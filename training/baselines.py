@@ -19,7 +19,7 @@ TABLES = {"compared", "wide"}  # under `features/`: lists with the ranker's feat
 def _write_rows(trainer: Trainer, pipeline: FeaturePipeline, table: str, packer: training_rows.RowPacker) -> None:
     plan, files = trainer.plan, trainer.model().files
     earliest = clock.midnight(clock.day_of(plan.since, pipeline.zone), pipeline.zone)
-    requests = training_rows.targets(pipeline.since(plan.since), plan, earliest, trainer.settings.seed)
+    requests = training_rows.targets(pipeline.since(plan.since), plan, earliest, trainer.settings)
     rows = pipeline.map_requests(requests, earliest, packer, stream.SCHEMA, lambda: files().engine)
     plan.versions[table] = stream.write(trainer.lake.table(f"features/{table}"), rows, pipeline.cores)
 
@@ -47,7 +47,9 @@ def train_baselines(trainer: Trainer, pipeline: FeaturePipeline, reuse_rows: boo
     train, validation = trainer.rows("wide", "train"), trainer.rows("wide", "stacking", "validation")
     for baseline in RANKERS.values():
         if isinstance(baseline, TreeBaseline):
-            trees = ranker.fit_trees(train, validation, seed, baseline.columns(names), rounds=500)
+            trees = ranker.fit_trees(
+                train, validation, seed, model().ranking.choices.click_model, baseline.columns(names), rounds=500
+            )
             (trainer.folder / baseline.file).write(trees)
     networks = [name for name, each in RANKERS.items() if isinstance(each, PaperNetwork)]
     trainer.run([run for name in networks for run in ranker.training_runs(trainer, f"compare/{name}", name, table)])

@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 import torch
 
-from slatewise.evaluation.metrics import average_precision
 from slatewise.features.artefacts import Artefacts
 from slatewise.features.ranking import batches
-from slatewise.features.ranking.spark import position_bias
-from slatewise.infra.arrays import Array, Arrays, Ragged, stacked
+from slatewise.infra.arrays import Arrays, stacked
+from slatewise.infra.plan import Plan, PositionBias
 from slatewise.infra.stream import Stream
 from slatewise.models import files, trees
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
-from slatewise.scoring.release import RANKING_CHOICES, runner, tree_runner
-from slatewise.serving import ranking
+from slatewise.scoring.rankers import RANKERS
+from slatewise.scoring.release import RANKING_CHOICES, runner
+from slatewise.serving import ranking, signals
+from slatewise.serving.click_model import ClickModel
 from slatewise.serving.ranking import RankingChoices
+from slatewise.training.choices import Validation, choose_ranker, fit_blend
 from slatewise.training.loop import Schedule
-from slatewise.training.trainer import Collate, Trainer, TrainingRun, gain_and_error
+from slatewise.training.trainer import Collate, Trainer, TrainingRun
 
 LEAST_TO_TRAIN, LEAST_TO_VALIDATE = 200, 30
 MOST_FOR_TREES, MOST_TO_VALIDATE = 50_000, 20_000
 
 
-def weighted(inputs: Arrays, propensity: tuple[float, ...]) -> Arrays:
-    """Replace the labels with gains, each divided by the propensity of its position."""
-    shown_propensity = np.take(propensity, inputs.pop("shown_at"), mode="clip")
-    return inputs | {"gains": batches.gains(inputs.pop("labels"), np.mean(propensity[:5]) / shown_propensity)}
+def with_targets(inputs: Arrays, click_model: ClickModel) -> Arrays:
+    """Replace labels and slots with what the loss needs: gains, and the log propensity of where each was shown."""
+    examination = np.log(click_model.of_slots(inputs.pop("slots"))).astype(np.float32)
+    return inputs | {"gains": batches.gains(inputs.pop("labels")), "log_examination": examination}
+
+
+def position_model(plan: Plan) -> ClickModel:
+    bias = plan.facts.bias or PositionBias()
+    return ClickModel(tuple(bias.propensity) or (1.0,), slope_error=bias.slope_error, displaced=tuple(bias.displaced))
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,10 @@ class RankerBatches:
     """Makes the personal ranker's collate function in each training process."""
 
     files: Artefacts
-    propensity: tuple[float, ...]
+    click_model: ClickModel
 
     def __call__(self) -> Collate:
-        return lambda packs: weighted(batches.inputs(batches.join(packs), self.files().catalogue), self.propensity)
+        return lambda packs: with_targets(batches.inputs(batches.join(packs), self.files().catalogue), self.click_model)
 
 
 def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
@@ -53,13 +60,19 @@ def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
 
 
 def fit_trees(
-    train: Stream, validation: Stream, seed: int, columns: list[int] | slice = slice(None), rounds: int = 150
+    train: Stream,
+    validation: Stream,
+    seed: int,
+    click_model: ClickModel,
+    columns: list[int] | slice = slice(None),
+    rounds: int = 150,
 ) -> bytes:
     """Train LambdaMART on these columns of a sample of the lists, and return it as LightGBM text."""
 
     def lists(rows: Stream, most: int) -> trees.Lists:
-        some = sample(rows, most, ("features", "labels", "docs_lengths"))
-        return trees.Lists(some["features"][:, columns], some["labels"], some["docs_lengths"])
+        drawn = sample(rows, most, ("features", "labels", "slots", "docs_lengths"))
+        examination = np.log(click_model.of_slots(drawn["slots"]))
+        return trees.Lists(drawn["features"][:, columns], drawn["labels"], drawn["docs_lengths"], examination)
 
     booster = trees.lambda_mart(
         lists(train, MOST_FOR_TREES), lists(validation, MOST_TO_VALIDATE), batches.GAINS.tolist(), seed, rounds
@@ -84,7 +97,7 @@ def training_runs(trainer: Trainer, name: str, variant: str, table: str = "lists
         trainer.rows(table, "stacking", "validation"),
         trainer.rows(table, "stacking", "validation", "test"),
     )
-    collate = RankerBatches(artefacts, position_bias.clipped(trainer.plan.facts.bias))
+    collate = RankerBatches(artefacts, position_model(trainer.plan))
     schedule = Schedule(trainer.settings.train.epochs, rate=4e-3, table_rate=0.02, weight_decay=0.05)
     return trainer.training_runs(name, network, streams, collate, (32, 256), schedule)
 
@@ -99,66 +112,34 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
     else:
         choices = _choose(trainer, first.train, first.validation or Stream(()))
     trainer.plan.facts.position_weight = float(choices.position_weight)
-    if choices.ranker != "personal":
+    if choices.ranker == "logged" or "network" not in choices.blend:
         trainer.plan.facts.fell_back = True
     (trainer.folder / RANKING_CHOICES).write_json(choices.dump())
     return choices
 
 
-def _choose(trainer: Trainer, training: Stream, validation: Stream) -> RankingChoices:
-    """Choose on validation the ranker to use and the weights of its blend."""
-    loaded, notes = trainer.model(judged=True)(), trainer.plan.notes
-    choices = RankingChoices(trainer.plan.facts.features, propensity=position_bias.clipped(trainer.plan.facts.bias))
-    if len(validation) < LEAST_TO_VALIDATE:
+def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoices:
+    """Fit the blend and the click model on the held-out lists, and choose there what the release ranks by."""
+    loaded, notes, catalogue = trainer.model(judged=True)(), trainer.plan.notes, trainer.model().files().catalogue
+    choices = RankingChoices(trainer.plan.facts.features, click_model=position_model(trainer.plan))
+    if len(held_out) < LEAST_TO_VALIDATE:
         notes["ranker"] = (
-            f"Too little to learn from ({len(training) + len(validation):,} lists with a click), so the logged"
+            f"Too little to learn from ({len(training) + len(held_out):,} lists with a click), so the logged"
             " order is kept."
         )
         return choices
-    lists = sample(validation, MOST_TO_VALIDATE)
-    docs = Ragged.load(lists, "docs")
-
-    def precision(scores: Array) -> Array:
-        return average_precision(docs, docs.ranks(scores), lists["labels"] > 0)
-
-    ranker = loaded.module("ranker")
-    dot = ranking.network_scores(lists, loaded.files.catalogue, runner(ranker, ranker.affinity))
-    position_weight = max(
-        (3, 1, 0.5, 0.2, 0.1, 0), key=lambda weight: precision(dot + weight * ranking.logged(lists)).mean()
-    )
-    choices = replace(choices, position_weight=position_weight)
-    options = {"pclick": precision(ranking.pclick(lists, choices.features))}
-    if len(training) >= LEAST_TO_TRAIN:
-        (trainer.folder / "trees.txt").write(fit_trees(training, validation, trainer.settings.seed))
-        network = ranking.network_scores(lists, loaded.files.catalogue, loaded.network("ranker"))
-        boosted, position = (
-            tree_runner(trainer.folder / "trees.txt", 0)(lists),
-            np.log(choices.propensity).take(docs.place, mode="clip"),
-        )
-        blends = {
-            (t, p): precision(network + t * boosted + p * position) for t, p in product((0, 0.3, 0.6, 1.2), (0, 0.5, 1))
-        }
-        weight, prior = max(blends, key=lambda blend: blends[blend].mean())
-        choices, options["personal"] = replace(choices, trees=weight, prior=prior), blends[weight, prior]
-        trainer.plan.facts.validation = {
-            "network alone": float(max(blends[0, p].mean() for p in (0, 0.5, 1))),
-            "trees alone": float(precision(boosted).mean()),
-        }
-    logged = precision(ranking.logged(lists))
-    trainer.plan.facts.validation.update(
-        {name: float(each.mean()) for name, each in (options | {"logged": logged}).items()}
-    )
-    best = max(options, key=lambda name: options[name].mean())
-    gain, error = gain_and_error(options[best], logged)
-    chosen = best if gain > 2 * error else "logged"
+    if trained := len(training) >= LEAST_TO_TRAIN:
+        (trainer.folder / "trees.txt").write(fit_trees(training, held_out, trainer.settings.seed, choices.click_model))
+    lists, stages = sample(held_out, MOST_TO_VALIDATE), ranking.Ranking(choices, catalogue, loaded.network)
+    stages = replace(stages, choices=fit_blend(lists, stages, trained))
+    validation = Validation.of(lists, stages)
+    chosen, trainer.plan.facts.validation = choose_ranker(lists, stages, validation, trained)
     if chosen != "personal":
-        cause = (
-            "did not clearly beat simpler orders on validation"
-            if "personal" in options
-            else f"has too little to learn from ({len(training):,} lists)"
-        )
-        notes["ranker"] = (
-            f"The personal ranker {cause}, so"
-            f" {'the logged order is kept' if chosen == 'logged' else 'P-Click ranks instead'}."
-        )
-    return replace(choices, ranker=chosen)
+        cause = "did not win on validation" if trained else f"has too little to learn from ({len(training):,} lists)"
+        instead = "the logged order is kept" if chosen == "logged" else f"a simple order ranks: {RANKERS[chosen].label}"
+        notes["ranker"] = f"The personal ranker {cause}, so {instead}."
+
+    network, engine = loaded.module("ranker"), signals.logged(lists)
+    dot = ranking.network_scores(lists, catalogue, runner(network, network.affinity))
+    weight = max((3, 1, 0.5, 0.2, 0.1, 0), key=lambda weight: validation.gain(dot + weight * engine, engine)[0])
+    return replace(stages.choices, ranker=chosen, position_weight=weight)

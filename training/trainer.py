@@ -137,8 +137,3 @@ class Trainer:
 
     def run(self, runs: Sequence[TrainingRun]) -> None:
         self.plan.facts.training.update(launch(self.spark, self.settings.train, train_in_turn, runs))
-
-
-def gain_and_error(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
-    """Return the mean of paired differences, and its standard error."""
-    return float(np.mean(ours - theirs)), float(np.std(ours - theirs) / np.sqrt(len(ours)))

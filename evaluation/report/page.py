@@ -8,14 +8,18 @@ from typing import Any
 import jinja2
 
 from slatewise.evaluation.report import plots, text
-from slatewise.evaluation.report.tables import interval, number
+from slatewise.evaluation.report.tables import interval, is_thin, number, percent
+from slatewise.evaluation.results import Evaluation
 
-_TREND = {"map_live": "live", "map_as_published": "as published", "map_logged": "logged", "entity_mrr": "entity MRR"}
+_GAINS = {"gain_clicks_scorer": "scorer", "gain_clicks_tables": "tables"}
+_TREND = {"map_live": "scorer", "map_as_published": "tables", "map_logged": "engine", "entity_mrr": "entity MRR"}
+_POSITIONS = 15
 
 
 def render(metrics: dict[str, Any], releases: list[dict[str, Any]]) -> str:
+    metrics = metrics | Evaluation.model_validate(metrics).as_json()
     ranking, days = metrics["ranking"] or {"systems": {}, "slices": {}}, metrics["data"]["days"]
-    systems, propensity = ranking["systems"], (metrics["bias"] or {}).get("seen", [])
+    systems, propensity = ranking["systems"], (metrics["bias"] or {}).get("seen", [])[:_POSITIONS]
     curves = {
         name: record["curve"]
         for name, record in (metrics["training"] or {}).items()
@@ -24,20 +28,24 @@ def render(metrics: dict[str, Any], releases: list[dict[str, Any]]) -> str:
     drawn = {
         "gains": plots.intervals(
             {
-                label: systems[name]["gain"]
+                label: systems[name]["clicks_gain"]
                 for name, label in text.SYSTEMS.items()
                 if name in systems and name != "logged"
             }
         ),
-        "slices": plots.intervals({name: table["slate"]["gain"] for name, table in ranking["slices"].items()}),
+        "slices": plots.intervals({name: table["slate"]["clicks_gain"] for name, table in ranking["slices"].items()}),
         "bias": plots.lines(
             [f"position {at + 1}" for at in range(len(propensity))],
-            {"chance of being seen": propensity},
+            {"propensity": propensity},
             from_zero=True,
         ),
         "trend": plots.lines(
             [r["date"] for r in releases],
             {label: [r["figures"].get(name) for r in releases] for name, label in _TREND.items()},
+        ),
+        "gain_trend": plots.lines(
+            [r["date"] for r in releases],
+            {label: [r["figures"].get(name) for r in releases] for name, label in _GAINS.items()},
         ),
         "days": plots.lines(
             list(days), {name: [day[name] for day in days.values()] for name in ("searches", "clicks")}, from_zero=True
@@ -52,5 +60,5 @@ def render(metrics: dict[str, Any], releases: list[dict[str, Any]]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"number": number, "interval": interval}
+    environment.filters |= {"number": number, "interval": interval, "percent": percent, "is_thin": is_thin}
     return environment.get_template("report.html").render(m=metrics, plots=drawn, text=text, releases=releases)

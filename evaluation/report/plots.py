@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from slatewise.evaluation.report.tables import interval
+from slatewise.evaluation.report.tables import percent
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM, RIGHT = 440, 200, 62, 10, 28, 12
 
@@ -21,7 +21,7 @@ def intervals(figures: Mapping[str, dict[str, Any] | None]) -> dict[str, Any]:
     rows = [
         {
             "name": name,
-            "text": interval(f),
+            "text": percent(f),
             "sign": (f["low"] > 0) - (f["high"] < 0),
             **{k: at(f[k]) for k in ("low", "value", "high")},
         }

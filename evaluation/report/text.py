@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from slatewise.evaluation.report.tables import interval, number, text_table
+from slatewise.evaluation.report.tables import interval, number, percent, text_table
+from slatewise.evaluation.results import SHUFFLED, Evaluation
 from slatewise.scoring.rankers import RANKERS
+from slatewise.serving.signals import RIVALS
 
-SYSTEMS = {name: ranker.label for name, ranker in RANKERS.items()} | {"published": "Slatewise, as published"}
+SYSTEMS = {name: ranker.label for name, ranker in RANKERS.items()} | {"published": "Slatewise, tables"}
 _RANKING = {
     "map": "MAP",
     "mrr": "MRR",
@@ -23,9 +25,14 @@ Rows = list[list[str]]
 
 
 def ranking_rows(systems: dict[str, Any]) -> Rows:
-    head = ["ranker", *_RANKING.values(), "MAP over logged [95%]"]
+    head = ["ranker", "estimated clicks [95%]", *_RANKING.values(), "MAP over logged [95%]"]
     return [head] + [
-        [label, *(number(systems[name][m]) for m in _RANKING), interval(systems[name]["gain"])]
+        [
+            label,
+            percent(systems[name].get("clicks_gain")),
+            *(number(systems[name][m]) for m in _RANKING),
+            interval(systems[name]["gain"]),
+        ]
         for name, label in SYSTEMS.items()
         if name in systems
     ]
@@ -63,27 +70,57 @@ def comparison(metrics: dict[str, Any]) -> str:
     return "\n\n".join(tables) or "No held-out search has a click, so there is nothing to compare."
 
 
+def _gains(ranking: dict[str, Any]) -> Rows:
+    """Return the lines about clicks: each path's gain, the best simple rival's, and MAP on the logged clicks."""
+    systems, served, rows = ranking["systems"], ranking["served"], []
+    if ranking["clicks"]["scorer"]:
+        rival = max(RIVALS, key=lambda name: systems[name]["clicks_gain"]["value"])
+        rows += [
+            [
+                "clicks, scorer",
+                f"{percent(ranking['clicks']['scorer'])} over the engine, estimated on {ranking['searches']:,} held-out"
+                " searches with a click",
+            ],
+            ["clicks, tables", f"{percent(ranking['clicks']['tables'])}; {sum(served.values()):.0%} found a slate"],
+            ["best simple rival", f"{percent(systems[rival]['clicks_gain'])}: {SYSTEMS[rival]}"],
+        ]
+    maps = (number(systems[name]["map"]) for name in ("logged", "slate", "published"))
+    rows.append(["logged MAP", "engine {}, scorer {}, tables {}".format(*maps)])
+    if (found := ranking["click_among_candidates"]) < 1:
+        rows.append(["misses", f"{1 - found:.0%} of the held-out searches had no click among their candidates"])
+    return rows
+
+
+def backtest(found: dict[str, Any]) -> str:
+    """Return the result of a back-test: each path and each rival, and then the notes of its night."""
+    ranking = found["ranking"]
+    if not ranking["systems"]:
+        return f"No search since {found['from']} has a click on one of its results, so there is nothing to judge."
+    head = f"Learned from before {found['from']}, and replayed {ranking['searches']:,} later searches with a click"
+    names = ["slate", "published", *(name for name in SYSTEMS if name not in ("slate", "published", "personal"))]
+    tables = [("", ranking["systems"]), (f"{SHUFFLED}, over their order", ranking["slices"].get(SHUFFLED))]
+    parts = [
+        text_table(
+            [[title, "estimated clicks [95%]", "logged MAP"]]
+            + [
+                [SYSTEMS[n], percent(systems[n]["clicks_gain"]), number(systems[n]["map"])]
+                for n in names
+                if n in systems
+            ]
+        )
+        for title, systems in tables
+        if systems
+    ]
+    notes = [text_table(list(found["notes"].items()))] if found["notes"] else []
+    return "\n\n".join([head + " (simulated data)" * found["simulated"] + ".", *parts, *notes])
+
+
 def summary(metrics: dict[str, Any], lake: str) -> str:
     """Return the few lines that sum up a night in the terminal."""
     rows = [["release", f"{metrics['release']}: {metrics['status']}" + " (simulated data)" * metrics["simulated"]]]
+    metrics = metrics | Evaluation.model_validate(metrics).as_json()
     ranking, entities = metrics["ranking"], metrics["entities"]
-    if ranking and ranking["systems"]:
-        systems, served = ranking["systems"], ranking["served"]
-        rows += [
-            ["MAP, logged", f"{number(systems['logged']['map'])} on {ranking['searches']:,} held-out searches"],
-            ["MAP, live", f"{number(systems['slate']['map'])}  {interval(systems['slate']['gain'])}"],
-            [
-                "as published",
-                (
-                    f"{number(systems['published']['map'])}  {interval(systems['published']['gain'])};"
-                    f" {served['personal']:.0%} found a personal slate"
-                ),
-            ],
-        ]
-        if ranking["click_among_candidates"] < 1:
-            rows.append(
-                ["misses", f"{1 - ranking['click_among_candidates']:.0%} of those had no click among their candidates"]
-            )
+    rows += _gains(ranking) if ranking and ranking["systems"] else []
     if entities and entities["systems"]:
         rows.append(
             [

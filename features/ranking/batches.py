@@ -7,15 +7,17 @@ from itertools import pairwise
 
 import numpy as np
 
+from slatewise.features.ranking.overlap import word_overlap
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit, weighted_sum
 
-PER_CANDIDATE = ("docs", "features", "ids", "labels", "shown_at")
+PER_CANDIDATE = ("docs", "features", "ids", "labels", "slots")
 _PER_STEP = ("step_opens", "step_words_lengths", "step_docs_lengths")
 CELLS = 1 << 14
 # By label: not clicked, clicked, satisfied, put in the cart, purchased.
 GAINS = np.array([0, 0.5, 1, 2, 3])
 SATISFIED = 2
+NOT_SHOWN = 255  # the slot of a candidate that the engine returned and the page did not show
 
 
 def take(lists: Arrays, rows: Array) -> Arrays:
@@ -105,10 +107,10 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     }
 
 
-def gains(labels: Array, weights: Array | float = 1) -> Array:
+def gains(labels: Array) -> Array:
     """Return each label's gain, scaled so that a list with many clicks counts no more than a list with one."""
     clicks = np.maximum((labels > 0).sum(axis=1, keepdims=True), 1)
-    return (GAINS[labels] * weights / clicks).astype(np.float32)
+    return (GAINS[labels] / clicks).astype(np.float32)
 
 
 def slate_inputs(heads: Arrays, catalogue: Catalogue, width: int) -> Arrays:
@@ -117,13 +119,12 @@ def slate_inputs(heads: Arrays, catalogue: Catalogue, width: int) -> Arrays:
     mask, vectors = padded["mask"], padded.pop("doc_vectors")
     base, engine = np.moveaxis(padded["features"] * mask[..., None], 2, 0)
     base = (base - base[:, :1]) * mask
-    words = catalogue.terms.take(Ragged.load(heads, "docs").padded(width).ravel())
-    bags = np.zeros((mask.size, 256), np.float32)
-    bags[words.owner, words.values % 256] = 1
-    bags = unit(bags).reshape(*mask.shape, 256)
-    cosine, overlap = vectors @ vectors.transpose(0, 2, 1), bags @ bags.transpose(0, 2, 1)
+    cosine = vectors @ vectors.transpose(0, 2, 1)
+    overlap = word_overlap(Ragged.load(heads, "docs").padded(width), catalogue)
     place = np.broadcast_to(np.log1p(np.arange(width)), mask.shape)
     return padded | {
+        "items": vectors,
+        "overlap": overlap * (1 - np.eye(width, dtype=np.float32)) * mask[:, None],
         "base": base.astype(np.float32),
         "features": np.dstack([base / 3, place / 2, np.log1p(engine) / 2]).astype(np.float32),
         "nearness": np.stack([np.maximum(cosine, 0) ** 8, overlap**4], axis=3),

@@ -86,11 +86,27 @@ def add_up(key: Array, add: Array) -> Arrays:
     return {"key": key[order[first]], "add": np.add.reduceat(add.take(order, axis=0), first, dtype=np.int64)}
 
 
+def _split(requests: Requests, totals: Array) -> list[Array]:
+    """Split the answers to `lookups` into those for queries, documents, pairs, words, and words with documents."""
+    size, words = len(requests.docs.values), len(requests.terms.head(COUNTED_TERMS).values)
+    return np.split(totals, np.cumsum([len(requests), size, size, words]))
+
+
+def hiding_rare_queries(requests: Requests, totals: Array, least: Array) -> Array:
+    """Return the totals as if a request's query had never been searched, where it has under `least` searches."""
+    query, _, pair, word, term = _split(requests, totals := totals.copy())
+    rare, docs, typed = query[:, SHOWN] < least, requests.docs, requests.terms.head(COUNTED_TERMS)
+    word -= (query * rare[:, None])[typed.owner]
+    term -= (pair * rare[docs.owner, None])[typed.take(docs.owner).owner]
+    query[rare], pair[rare[docs.owner]] = 0, 0
+    return np.maximum(totals, 0)
+
+
 def features(requests: Requests, totals: Array) -> Arrays:
     """Return the click features of each candidate. `totals` has a row for each key of `lookups(requests)`."""
     docs, size = requests.docs, len(requests.docs.values)
     typed = requests.terms.head(COUNTED_TERMS)
-    query, doc, pair, word, term = np.split(totals, np.cumsum([len(requests), size, size, len(typed.values)]))
+    query, doc, pair, word, term = _split(requests, totals)
     terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
     listed = docs.sum(pair[:, CLICKS])
     clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)

@@ -30,8 +30,10 @@ class Featurizer:
 
     def columns(self, context: RequestContext, totals: Array) -> Arrays:
         """Return every ranking feature by name, with one value for each candidate."""
-        place = context.docs.place
+        shuffled = np.asarray(context.requests.columns["shuffled"])[context.asked]
+        place = np.where(shuffled, (context.docs.lengths[context.asked] - 1) / 2, context.docs.place)
         return {
+            "shuffled": shuffled,
             "position": np.log1p(place),
             "height": 1 / (1 + place),
             "list_length": np.log(context.docs.lengths[context.asked]),

@@ -114,6 +114,13 @@ class Catalogue:
         return cls(space, space.featurize([BLANK_DOCUMENT]))
 
     @cached_property
+    def word_bits(self) -> Array:
+        """Each document's words, hashed into a set of 256 bits, as (documents, 4)."""
+        bits, (part, bit) = np.zeros((len(self.terms), 4), np.uint64), np.divmod(self.terms.values % 256, 64)
+        np.bitwise_or.at(bits, (self.terms.owner, part), np.uint64(1) << bit.astype(np.uint64))
+        return bits
+
+    @cached_property
     def term_idf(self) -> Ragged:
         return self.terms.having(self.space.idf[self.space.words(self.terms.values)])
 

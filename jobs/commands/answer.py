@@ -38,7 +38,9 @@ def live_model(run: Context, shared: bool = False) -> tuple[Plan, Model]:
     return plan, Model.of(run.models(plan.release), run.settings, shared=shared, panel=plan.facts.panel)
 
 
-def ranked(run: Context, asked: str | DataFrame, ranker: str = "slate", as_exported: bool = False) -> Answers:
+def ranked(
+    run: Context, asked: str | DataFrame, ranker: str = "slate", as_exported: bool = False, logged_clicks: bool = False
+) -> Answers:
     """Re-rank the requests of a path or DataFrame with the live release."""
     plan, model = live_model(run, as_exported)
     if ranker not in RANKERS:
@@ -54,7 +56,7 @@ def ranked(run: Context, asked: str | DataFrame, ranker: str = "slate", as_expor
     days, until, traffic_settings = (ledger := run.ledger()).days, ledger.until, run.settings.traffic
     start = traffic_settings.window_start(traffic.last_ordinary_day(days, traffic_settings))
     pipeline = pipelines.open_window(run, start, until, traffic.excluded_days(days, traffic_settings))
-    return rerank.ranked(pipeline, rows, count, rerank.Reranker(model, ranker)), count
+    return rerank.ranked(pipeline, rows, count, rerank.Reranker(model, ranker, logged_clicks)), count
 
 
 def recommended(run: Context, asked: str | DataFrame, top: int = 10, as_exported: bool = False) -> Answers:

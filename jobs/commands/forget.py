@@ -10,8 +10,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from slatewise.features import activity
 from slatewise.features.artefacts import ENTITY_STATISTICS, NAMES, LoadedArtefacts
-from slatewise.features.entities.spark import entity_tables
 from slatewise.infra import record_batches
 from slatewise.infra.errors import BadInput, Busy
 from slatewise.infra.lake import FEATURE_FILES, InUse
@@ -95,7 +95,7 @@ def erase(run: Context) -> int:
 def _logged_queries(run: Context) -> DataFrame:
     """Return (query, common) for each query still in the log; `common` if enough people typed it to share it."""
     searches, clicks = (run.read(f"clean/{name}").select("user_id", "query") for name in ("searches", "clicks"))
-    people = entity_tables.query_counts(searches.union(clicks).fillna({"query": ""}))
+    people = activity.query_counts(searches.union(clicks).fillna({"query": ""}))
     return people.select("query", (F.col("people") >= run.settings.min_users).alias("common"))
 
 

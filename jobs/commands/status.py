@@ -8,12 +8,8 @@ from slatewise.evaluation.report.tables import number, text_table
 from slatewise.infra.lake import Lake
 from slatewise.infra.releases import Release, Releases, now
 
-_FIGURES = {
-    "map_live": "MAP live",
-    "map_as_published": "as published",
-    "map_logged": "logged",
-    "entity_mrr": "entity MRR",
-}
+_GAINS = {"gain_clicks_scorer": "clicks, scorer", "gain_clicks_tables": "clicks, tables"}
+_FIGURES = {"map_live": "MAP, scorer", "map_as_published": "tables", "map_logged": "engine", "entity_mrr": "entity MRR"}
 
 
 def _age_hours(release: Release) -> float:
@@ -42,11 +38,12 @@ def as_text(found: dict[str, Any]) -> str:
             r["release"],
             r["status"] + ", held" * r["held"],
             f"{r['age_hours']:.1f} h",
+            *(f"{r['figures'][name]:+.1%}" if name in r["figures"] else "–" for name in _GAINS),
             *(number(r["figures"].get(name)) for name in _FIGURES),
         ]
         for r in found["releases"]
     ]
-    lines = [text_table([["release", "status", "age", *_FIGURES.values()], *rows])]
+    lines = [text_table([["release", "status", "age", *_GAINS.values(), *_FIGURES.values()], *rows])]
     lines += [
         f"\n{r['release']} was refused: {r['reason']}." for r in found["releases"][:3] if r["status"] == "rejected"
     ]

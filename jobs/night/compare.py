@@ -14,7 +14,8 @@ from slatewise.training import baselines, entities, planning
 from slatewise.training.trainer import Trainer
 
 
-def compare(run: Context, plan: Plan) -> None:
+def compare(run: Context, plan: Plan) -> bool:
+    """Add the baselines' figures to the report, and return whether the ranking baselines had enough to learn from."""
     nightly = plan.versions.keys() - baselines.TABLES
     if any(run.lake.table(f"features/{name}").version() != plan.versions[name] for name in nightly):
         raise BadInput(
@@ -22,9 +23,10 @@ def compare(run: Context, plan: Plan) -> None:
         )
     pipeline, found = pipelines.open_for(run, plan), reporting.evaluation_of(run, plan.release)
     trainer = Trainer(run.spark, run.lake, run.settings, planning.as_full_retrain(plan, pipeline))
+    trained = False
     if found.ranking:
         say("compare: the ranking baselines")
-        if baselines.train_baselines(trainer, pipeline, reuse_rows=not plan.warm_from):
+        if trained := baselines.train_baselines(trainer, pipeline, reuse_rows=not plan.warm_from):
             names, documents = (*rankers.NIGHTLY, *rankers.COMPARED), run.read("clean/documents")
             compared, _ = ranking.evaluate(pipeline, plan, trainer.model(judged=True), names, None, documents)
             found.ranking.systems, found.ranking.slices = compared.systems, compared.slices
@@ -38,3 +40,4 @@ def compare(run: Context, plan: Plan) -> None:
     plan.facts.training = trainer.plan.facts.training
     run.save(plan)
     run.drop_checkpoints()
+    return trained

@@ -68,20 +68,29 @@ def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
         space, names = vocabulary.make_space(training, documents, run.settings)
         (folder / artefacts.SPACE).write_arrays(space.dump())
         (folder / artefacts.NAMES).write_json(names)
-        facts.bias = position_bias.of_results(training.where(F.col("time") >= plan.since), run.settings.traffic.control)
     if artefacts.CATALOGUE not in reused:
         held = vocabulary.most_shown(documents, pipeline, run.settings.vectors.max_documents)
         arrays, ids = vocabulary.make_catalogue(held, lambda: files().space)
         (folder / artefacts.CATALOGUE).write_arrays(arrays)
         (folder / artefacts.DOC_IDS).write_json(ids)
+    if not facts.bias:
+        learned = pipeline.searches.where(F.col("time").between(plan.since, plan.stacking_from - 1))
+        earlier = run.plan_of(release.release).facts.bias if (release := Releases(run.lake).live) else None
+        facts.bias = position_bias.of_results(learned, run.settings.traffic.control, files.catalogue, earlier)
     facts.features = facts.features or feature_names(files().catalogue)
     if not facts.documents:
         plan.notes["text"] = (
             "There is no document catalogue, so the ranker has clicks and learned id vectors but no text."
         )
-    if not facts.bias.propensity:
+    if facts.bias.source == "assumed":
         plan.notes["position bias"] = (
-            "Not corrected: too few documents were clicked at different positions for one query."
+            "Assumed, since the engine's order hardly varies: half of the fall in clicks down the page is put down to"
+            " position. Every estimated gain rests on that. To measure it, serve random swaps (examples/swaps.py)."
+        )
+    if facts.bias.only_clicked:
+        plan.notes["gains"] = (
+            "Nearly every logged search has a click, so the log cannot show how many more searches would get one. Read"
+            " the gains as attention moved to the results that people choose, which may overstate the clicks."
         )
 
 
@@ -89,7 +98,7 @@ def _training_rows(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
     files, since = Artefacts(run.models(plan.release)), min([clock.day_of(plan.since, run.zone), *plan.late])
     earliest = clock.midnight(since, run.zone)
     searches = pipeline.since(earliest) if plan.warm_from else pipeline.searches
-    requests = training_rows.targets(searches, plan, earliest, run.settings.seed)
+    requests = training_rows.targets(searches, plan, earliest, run.settings)
     encoded = pipeline.encode(requests, min(since, pipeline.totals_until), lambda: files().engine)
     pipelines.store_totals(run, pipeline, encoded)
     rows = pipeline.map_batches(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyspark.sql import DataFrame
 
-from slatewise.features import artefacts
+from slatewise.features import activity, artefacts
 from slatewise.features.artefacts import Artefacts
 from slatewise.features.entities.spark import entity_graph, entity_pairs, entity_tables, matcher_rows
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
@@ -42,7 +42,7 @@ def featurize_entities(run: Context, plan: Plan, pipeline: FeaturePipeline) -> N
     )
     clicks = run.keep(entity_pairs.among(entity_pairs.entity_clicks(searches, of_documents), known))
     pairs = stored("pairs", entity_pairs.among(entity_pairs.pairs(searches, clicks, of_documents, plan, files), known))
-    queries = stored("queries", entity_tables.query_counts(searches))
+    queries = stored("queries", activity.query_counts(searches))
     edges = entity_tables.edge_arrays(entities, entity_graph.edges(relations, clicks, plan.test_from), plan)
     (run.lake / artefacts.EDGES).write_arrays(edges)
     statistics = entity_tables.make_statistics(entities, pairs, queries, edges, settings)

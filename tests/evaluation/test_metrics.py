@@ -51,12 +51,12 @@ def test_an_interval_is_as_wide_as_the_number_of_users_makes_it():
 
 
 @pytest.mark.parametrize(
-    ("high", "count", "refused"), [(-0.01, 500, True), (0.01, 500, False), (-0.01, 10, False), (np.nan, 500, True)]
+    ("high", "count", "refused"), [(-0.02, 500, True), (0.01, 500, False), (-0.02, 10, False), (np.nan, 500, True)]
 )
 def test_the_gate_refuses_only_a_loss_that_is_significant(high, count, refused):
-    loss = {"value": -0.05, "low": -0.09, "high": high, "count": count, "groups": 10}
+    loss = {"value": -0.05, "low": -0.09, "high": high, "count": count, "groups": 400}
     for metrics in (
-        {"ranking": {"systems": {"published": {"gain": loss}}}},
+        {"ranking": {"against_engine": {"tables": loss}}},
         {"entities": {"against_live_release": loss}},
     ):
         assert bool(gate.objections(Evaluation.model_validate(metrics))) == refused

@@ -65,7 +65,7 @@ def test_a_day_of_three_searches_is_refused(site):
 
 def test_a_candidate_with_no_figure_is_refused(site):
     refused = night(site, 3, day(3, clicked=lambda n: "d" * (n < 300)))
-    assert refused.code == 3 and "no MAP to judge it by" in refused.err
+    assert refused.code == 3 and "no ranking figure to judge it by" in refused.err
 
 
 def test_forgetting_does_not_turn_off_the_check_on_halving(site):
@@ -98,8 +98,8 @@ def test_a_model_that_is_worse_than_the_live_release_is_refused(site, new_day):
     """It is given too few searches for the neural ranker, and so is no worse than the engine, but worse than it was."""
     options = ("--set", "train.max_searches=150", "--set", "train.full_every_days=1")
     live, refused = served(site), night(site, 3, day(3) * new_day, *options)
-    assert (refused.code, served(site)) == (3, live) and "MAP is below the live release's" in refused.err
-    assert "below the logged order" not in refused.err
+    assert (refused.code, served(site)) == (3, live) and "fewer clicks than the live release" in refused.err
+    assert "than the engine's order" not in refused.err
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tests.support import Site, read_lines, write_lines
 EDITS = {
     "infra/search_columns.py": ("SEARCH_COLUMNS = (", 'SearchColumn("hurry", "number", in_requests=True),'),
     "features/ranking/featurizer.py": (
-        "        place = context.docs.place\n        return {",
+        "context.docs.place)\n        return {",
         '"hurry": np.nan_to_num(context.requests.columns["hurry"])[context.asked] / (1 + place),',
     ),
     "features/entities/recall.py": (
@@ -67,7 +67,7 @@ assert len(scorer.rerank("bass", ["d0", "d9"], "2026-07-01", hurry=1)) == 2 and 
         assert read_lines(tmp_path / f"{command}.jsonl") == first_night.ask(command, requests, tmp_path)
     metrics, models = site.metrics(), site.lake / "models" / site.status()["live"]
     assert metrics["date"] == "2026-06-30" and not metrics["warm_from"]
-    assert metrics["ranking"]["against_live_release"]["live"] and metrics["entities"]["against_live_release"]
+    assert metrics["ranking"]["against_live_release"]["scorer"] and metrics["entities"]["against_live_release"]
     assert json.loads((models / "recipe.json").read_text())["features"][0] == "hurry"
     assert files.load((models / "panel.safetensors").read_bytes()).config.names[0] == "id_length"
     searches = site.rows("clean/searches")

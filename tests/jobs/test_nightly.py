@@ -3,12 +3,16 @@ from datetime import UTC, datetime
 
 import faiss
 import numpy as np
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
+from benchmarks.served import as_numbers
 from slatewise.features.ranking import click_stats
 from slatewise.infra.schemas import TABLES
 from slatewise.infra.store import unpack
+from slatewise.serving.ranking import apply_slate
+from tests.conftest import SHOP
 from tests.support import Site, requests_of, search, write_lines
 
 
@@ -30,14 +34,29 @@ def test_all_seven_tables_hold_the_live_release_with_a_comment_on_every_column(s
 def test_all_three_models_are_trained_and_the_shops_tastes_are_found(first_night):
     metrics = first_night.metrics()
     assert all(metrics["training"][name]["curve"] for name in ("ranker", "slate", "matcher"))
-    assert metrics["ranking"]["systems"]["slate"]["gain"]["low"] > 0
+    assert metrics["ranking"]["clicks"]["scorer"]["low"] > 0
     assert metrics["entities"]["against_popularity"]["low"] > 0
+
+
+def test_a_release_keeps_each_paths_gain_with_its_interval(shop):
+    figures = shop.status()["releases"][0]["figures"]
+    for path in ("scorer", "tables"):
+        assert figures[f"gain_clicks_{path}_low"] < figures[f"gain_clicks_{path}"] < figures[f"gain_clicks_{path}_high"]
+    assert {"map_live", "map_as_published", "map_logged", "entity_mrr"} < figures.keys()
+
+
+def test_the_shared_slates_truly_gain_clicks_on_a_day_that_they_have_not_seen(first_night):
+    visits = SHOP.visits(np.arange(SHOP.searches * 5 // 6 + 50, SHOP.searches))
+    shared = {row["query"]: row["doc_ids"] for row in first_night.rows("published/slates") if row["user_id"] is None}
+    asked = pa.table(SHOP.log(visits, engine := SHOP.engine(visits))).to_pylist()
+    served = as_numbers([apply_slate(row["results"], shared.get(row["query"])) for row in asked])
+    assert SHOP.click_chances(visits, served).sum() > SHOP.click_chances(visits, engine).sum()
 
 
 def test_the_second_night_starts_from_the_first_and_meets_it(shop, first_night):
     metrics = shop.metrics()
     assert metrics["warm_from"] == first_night.status()["live"]
-    assert metrics["ranking"]["against_live_release"]["live"]["count"] > 30
+    assert metrics["ranking"]["against_live_release"]["scorer"]["count"] > 30
     assert (
         metrics["training"]["ranker"]["curve"][0]["examples"]
         < first_night.metrics()["training"]["ranker"]["curve"][0]["examples"] / 4

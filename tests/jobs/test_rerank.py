@@ -72,7 +72,7 @@ def test_with_histories_swapped_the_personal_gain_vanishes(knowing_more, tmp_pat
         for each in users.values()
         for row, user in zip(later, each, strict=True)
     ]
-    found = knowing_more.ask("rerank", requests, tmp_path, "--ranker", "personal")
+    found = knowing_more.ask("rerank", requests, tmp_path, "--ranker", "personal", "--logged-clicks")
     own, swapped, nobody = np.reshape(
         [1 / (1 + row["doc_ids"].index(clicked[row["request_id"]])) for row in found], (3, -1)
     ).mean(axis=1)

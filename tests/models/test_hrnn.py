@@ -28,7 +28,8 @@ def users(seed, count, with_taste):
             featurize(log, requests_of(log[1:]), CATALOGUE) | {"labels": np.ravel(labels[1:]).astype(np.int8)}
         )
     inputs = batches.inputs(batches.join(described), CATALOGUE)
-    return inputs | {"gains": inputs.pop("labels").astype(np.float32)}
+    gains = inputs.pop("labels").astype(np.float32)
+    return inputs | {"gains": gains, "log_examination": 0 * gains}
 
 
 def trained(variant, with_taste):

@@ -49,15 +49,15 @@ def random_trees(width):
 def release(tmp_path_factory):
     folder, names = Place(str(tmp_path_factory.mktemp("release"))), feature_names(CATALOGUE)
     topics = np.random.default_rng(0).random((len(CATALOGUE.vectors), 4)).astype(np.float32)
-    wide = feature_names(CATALOGUE, Sltb(topics))
+    wide, blend = feature_names(CATALOGUE, Sltb(topics)), {"network": 1, "trees": 0.5, "corrected_click_rate": 0.2}
     (folder / artefacts.SPACE).write_arrays(CATALOGUE.space.dump())
     (folder / artefacts.CATALOGUE).write_arrays(describe_documents(CATALOGUE.space, TITLES))
-    (folder / stored.RANKING_CHOICES).write_json(RankingChoices(names, "personal", trees=0.5, slate_head=4).dump())
+    (folder / stored.RANKING_CHOICES).write_json(RankingChoices(names, "personal", blend, slate_head=4).dump())
     (folder / stored.TOPICS).write_arrays({"topics": topics})
     (folder / stored.WIDE_FEATURES).write_json(wide)
     torch.manual_seed(0)
     (folder / "ranker.safetensors").write(files.save(PersonalRanker(RankerConfig(names, 8, 1))))
-    (folder / "slate.safetensors").write(files.save(Seq2Slate(SlateConfig(3))))
+    (folder / "slate.safetensors").write(files.save(Seq2Slate(SlateConfig(3, items=8, from_encoder_state=True))))
     (folder / "trees.txt").write(random_trees(len(names)))
     for ranker in RANKERS.values():
         if isinstance(ranker, TreeBaseline):
@@ -124,7 +124,7 @@ def test_a_release_ranks_alike_after_features_are_added_and_reordered(ranker, re
 def test_a_feature_that_a_release_needs_and_the_code_lacks_is_named(release, monkeypatch):
     columns = Featurizer.columns
     monkeypatch.setattr(Featurizer, "columns", lambda *given: dict(list(columns(*given).items())[1:]))
-    with pytest.raises(BadInput, match="lacks: position"):
+    with pytest.raises(BadInput, match="lacks: shuffled"):
         ranked(RANKERS["slate"], release)
 
 

@@ -40,10 +40,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "transformer": {"encoder": "transformer"},
     "importance": {},
     "shuffled": {},
+    "unaided": {},
 }
 
 
-def _batch(packs: list[Arrays], eta: float = 0, noise: np.random.Generator | None = None) -> Arrays:
+def _batch(packs: list[Arrays], aided: bool, eta: float = 0, noise: np.random.Generator | None = None) -> Arrays:
     rows = stacked(packs)
     clicks = Ragged.load(rows, "clicks")
     size = int(clicks.lengths.max())
@@ -54,10 +55,11 @@ def _batch(packs: list[Arrays], eta: float = 0, noise: np.random.Generator | Non
     own *= 3  # from the range 0 to 1, to about unit spread
     if noise:  # sampled lists repeat their documents, which the network would learn by heart
         own += 0.6 * noise.standard_normal(own.shape, np.float32)
+    features[..., rivals.AIDS] *= aided
     return {
         "features": features,
         "base": features[..., 1],
-        "nearness": np.stack([np.maximum(1 - distance / 2, 0), distance < 1], axis=3),
+        "nearness": np.stack([np.maximum(1 - distance / 2, 0), distance < 1 if aided else np.exp(-distance)], axis=3),
         "mask": clicks.having(np.ones(len(clicks.values), bool)).padded(size),
         "gains": clicks.padded(size) * (1 + place) ** np.float32(eta),
     }
@@ -77,8 +79,8 @@ def _shuffle(shown: Shown, random: np.random.Generator | None) -> Array | None:
 def _seq2slate(variant: str, train: stream.Stream, validation: stream.Stream, kind: str, seed: int) -> rivals.Orderer:
     torch.manual_seed(seed)
     width = next(validation.batches(1, stacked))["features"].shape[1]
-    model = Seq2Slate(replace(SlateConfig(width), **VARIANTS[variant]))
-    collate = partial(_batch, eta=lists.ETA[kind] * (variant == "importance"))
+    model = Seq2Slate(replace(SlateConfig(width, from_encoder_state=True), **VARIANTS[variant]))
+    collate = partial(_batch, aided=variant != "unaided", eta=lists.ETA[kind] * (variant == "importance"))
     noisy = partial(collate, noise=np.random.default_rng(seed))
     schedule = Schedule(6, rate=3e-3, weight_decay=0.1, seed=seed)
     fit(
@@ -95,7 +97,7 @@ def _seq2slate(variant: str, train: stream.Stream, validation: stream.Stream, ki
             rows = [rivals.row(each, None, _shuffle(each, random)) for each in shown[start : start + 512]]
             found += [
                 row["place"][slate[: len(row["place"])]]
-                for row, slate in zip(rows, runner(model)(_batch(rows)), strict=True)
+                for row, slate in zip(rows, runner(model)(collate(rows)), strict=True)
             ]
         return list(map(rivals.with_tail, shown, found))
 

@@ -17,6 +17,8 @@ from slatewise.training.experiment.lists import Shown
 HEAD = 20
 DRAWS = 500
 ABOVE_FEATURES = 18
+# The columns of `above` that are made with the simulator's own threshold of similarity, or with its click model.
+AIDS = [4, 5, *range(11, ABOVE_FEATURES)]
 Orderer = Callable[[Sequence[Shown]], list[Array]]
 
 

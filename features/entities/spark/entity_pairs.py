@@ -92,7 +92,7 @@ def pairs(
 ) -> DataFrame:
     """Return the pairs of every kind, totalled by period, as (query, entity_id, kind, part, weight, users, recent)."""
     typed = searches.where("query != ''")
-    slot_propensity = position_bias.clipped(position_bias.of_panels(searches.where(F.col("time") < plan.stacking_from)))
+    slot_propensity = position_bias.of_panels(searches.where(F.col("time") < plan.stacking_from))
 
     def of_kind(rows: DataFrame, kind: int, entity: Column, weight: Column | None = None) -> DataFrame:
         return rows.select(

@@ -59,13 +59,6 @@ def entity_table(
     return entities.dump() | {"clicks": rows["clicks"].to_numpy()}
 
 
-def query_counts(searches: DataFrame) -> DataFrame:
-    """Return (query, people, searches). All visitors with no id count as one person, since they may be one."""
-    return searches.groupBy("query").agg(
-        F.countDistinct(F.xxhash64("user_id")).alias("people"), F.count("*").alias("searches")
-    )
-
-
 def _rows_of(ids: pa.ChunkedArray, entities: Entities) -> Array:
     return np.asarray(pc.fill_null(pc.index_in(ids, pa.array(entities.ids, pa.string())), -1).to_numpy())
 

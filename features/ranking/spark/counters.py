@@ -16,14 +16,16 @@ from pyspark.sql import DataFrame
 from slatewise.features.ranking import click_stats
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.spark.counting import count_before
-from slatewise.features.ranking.spark.shards import Shard
+from slatewise.features.ranking.spark.shards import Shard, numbers
 from slatewise.infra.arrays import Array, Arrays, grouped, stacked
-from slatewise.infra.frames import spread
+from slatewise.infra.clock import NEVER
+from slatewise.infra.frames import column_or_nulls, spread
 from slatewise.infra.store import pack, unpack
 
 TOTALS_SCHEMA = "day date, payload binary"
 _MESSAGES = "bucket int, shard int, payload binary"
 _COUNTS = -1  # in place of a shard: the message holds counts, not lookups
+_EXPORTED = 0x5BD1E9955BD1E995  # sets the keys of the exported scorer's counters apart
 SEARCHES_PER_BUCKET = 30_000
 
 
@@ -78,19 +80,33 @@ def daily_totals(shards: DataFrame, midnights: dict[date, int], buckets: int) ->
 
 
 def shard_lookups(shard: Shard) -> Iterator[tuple[Array, Array]]:
-    """Yield the (key, cutoff) of the counters that each run of requests needs, in the order of `Shard.batches`."""
+    """Yield the (key, cutoff) of the counters that each run of requests needs, in the order of `Shard.batches`.
+
+    A request with `counted_until` sees other users' clicks only up to then.
+    """
+    until, exported = (column_or_nulls(shard.request_rows, name) for name in ("counted_until", "as_exported"))
+    cutoff = np.minimum(shard.requests.cutoff, numbers(until.cast(pa.int64()), NEVER))
+    salt = _EXPORTED * numbers(exported.cast(pa.int64()))
     for _, parts in shard.batches():
         for rows in parts:
             key, request = click_stats.lookups(shard.requests.take(rows))
-            yield key, shard.requests.cutoff[rows][request]
+            yield key ^ salt[rows][request], cutoff[rows][request]
 
 
-def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: int) -> DataFrame:
+def answers(
+    shards: DataFrame, totals: DataFrame | None, since: int, buckets: int, exported: DataFrame | None = None
+) -> DataFrame:
     """Answer every shard's lookups, as rows of (shard, payload).
 
     A payload has the counters that are not zero, as `at` (which lookup) and `totals`. The argument `totals` has the
-    daily totals from before `since`; the shards hold all that happened from then on.
+    daily totals from before `since`; the shards hold all that happened from then on. `exported` holds shards of the
+    whole log as the exported scorer counts it.
     """
+
+    def send_exported(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for row in _rows(batches):
+            events = click_stats.events(History.load(unpack(row["history"])))
+            yield _messages(events | {"key": events["key"] ^ _EXPORTED}, _COUNTS, buckets)
 
     def send(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for row in _rows(batches):
@@ -127,6 +143,8 @@ def answers(shards: DataFrame, totals: DataFrame | None, since: int, buckets: in
         )
 
     messages = shards.mapInArrow(send, _MESSAGES)
+    if exported is not None:
+        messages = messages.union(exported.select("history").mapInArrow(send_exported, _MESSAGES))
     if totals is not None:
         messages = messages.union(totals.select("payload").mapInArrow(send_totals, _MESSAGES))
     return spread(messages, "bucket", buckets).applyInArrow(answer, "shard int, payload binary")

@@ -102,6 +102,12 @@ class FeaturePipeline:
         count = shards.shard_count(self.size + count, self.cores)
         return Shards(self.keep(shards.encode(searches, requests, count)), count)
 
+    def without_rare_queries(self, until: int) -> DataFrame:
+        """Return the whole window as shards, without the queries that few people had typed before `until`."""
+        searches = activity.without_rare_queries(self.searches, until, self.window.settings.min_users)
+        no_requests = activity.as_requests(self.searches.limit(0))
+        return shards.encode(searches, no_requests, shards.shard_count(self.size, self.cores))
+
     def missing_totals(self, encoded: Shards) -> DataFrame:
         """Return the click totals of each whole day from `totals_until` on, from shards that hold those days."""
         first, last = self.totals_until, self.window.last_day
@@ -111,12 +117,17 @@ class FeaturePipeline:
         )
         return totals.where(F.col("day") < last).hint("rebalance", "day")
 
-    def map_batches(self, encoded: Shards, since: date, per_batch: BatchFunction, schema: str) -> DataFrame:
-        """Run `per_batch` over encoded requests. Click totals come from the store for the days before `since`."""
+    def map_batches(
+        self, encoded: Shards, since: date, per_batch: BatchFunction, schema: str, exported: DataFrame | None = None
+    ) -> DataFrame:
+        """Run `per_batch` over encoded requests. Click totals come from the store for the days before `since`.
+
+        Requests that are marked `as_exported` get theirs from the shards `exported` instead.
+        """
         earlier = None
         if since > self.window.first_day:
             earlier = self._stored_totals().where((F.col("day") >= self.window.start) & (F.col("day") < since))
-        answers = counters.answers(encoded.rows, earlier, clock.midnight(since, self.zone), self.buckets)
+        answers = counters.answers(encoded.rows, earlier, clock.midnight(since, self.zone), self.buckets, exported)
         return request_batches.map_batches(encoded.rows, answers, encoded.count, per_batch, schema)
 
     def map_requests(
@@ -127,7 +138,8 @@ class FeaturePipeline:
         schema: str,
         engine: Engine | None = None,
         count: int = 0,
+        exported: DataFrame | None = None,
     ) -> DataFrame:
         """Run `per_batch` over requests, none of which has a cutoff before the instant `earliest`."""
         since = min(clock.day_of(earliest, self.zone), self.totals_until)
-        return self.map_batches(self.encode(requests, since, engine, count), since, per_batch, schema)
+        return self.map_batches(self.encode(requests, since, engine, count), since, per_batch, schema, exported)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from slatewise.features.ranking import click_stats
+from slatewise.features.ranking.batches import NOT_SHOWN
 from slatewise.features.ranking.featurizer import Extra, Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
@@ -67,15 +68,18 @@ class RequestBatch:
         )
 
     def outcomes(self) -> Arrays:
-        """Return each candidate's label and where it was shown, from 0. The requests must come from `as_requests`."""
+        """Return each candidate's label and slot, for requests made by `as_requests`.
+
+        A slot is the position at which it was shown, from 0, or `NOT_SHOWN`. Where no list was logged, all are 0.
+        """
         docs, rows = self.requests.docs, self.request_rows
-        shown = key_lists(rows["shown"])
+        shown, first = key_lists(rows["shown"]), numbers(rows["first_position"])[docs.owner]
         moved = IdMap(mix(shown.values, shown.owner))(mix(docs.values, docs.owner))
         place = np.where(moved > 0, np.append(0, shown.place)[moved], docs.place)
-        return {
-            "labels": self._labels(numbers(rows["search_key"])[docs.owner], docs.values),
-            "shown_at": np.minimum(place + numbers(rows["first_position"], 1)[docs.owner] - 1, 255).astype(np.uint8),
-        }
+        hidden = (moved == 0) & (shown.lengths[docs.owner] > 0)
+        slots = np.select([hidden, first > 0], [NOT_SHOWN, np.minimum(place + first - 1, NOT_SHOWN - 1)])
+        labels = self._labels(numbers(rows["search_key"])[docs.owner], docs.values)
+        return {"labels": labels, "slots": slots.astype(np.uint8)}
 
 
 def shard_batches(shard: Shard, replies: Iterable[bytes]) -> Iterator[RequestBatch]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features import activity
-from slatewise.features.ranking import batches
+from slatewise.features.ranking import batches, click_stats
 from slatewise.features.ranking.featurizer import Extra
 from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.features.ranking.spark.shards import numbers, runs
@@ -22,8 +22,9 @@ from slatewise.infra.store import pack
 
 if TYPE_CHECKING:
     from slatewise.infra.plan import Plan
+    from slatewise.infra.settings import Settings
 
-STALE_SHARE = 0.2
+STALE_SHARE, SCORER_SHARE = 0.2, 0.5
 ROW_LISTS = 16
 LONGEST_LIST = 100
 
@@ -39,11 +40,23 @@ def part_of(plan: Plan) -> Column:
     )
 
 
-def targets(searches: DataFrame, plan: Plan, earliest: int, seed: int) -> DataFrame:
-    """Return the requests to learn from. Some come twice, once with an earlier cutoff, as a published slate has."""
-    unlearned = (F.col("time") >= plan.since) | F.col("day").isin(plan.late)
+def targets(searches: DataFrame, plan: Plan, earliest: int, settings: Settings) -> DataFrame:
+    """Return the requests to learn from, each knowing what one of the ways of serving would know.
+
+    The held-out ones, and half of the rest, know other users' clicks as the exported scorer does: up to last midnight,
+    and not under rare queries. Some come twice, the second time with an earlier cutoff, as a published slate has.
+    """
+    unlearned, seed = (F.col("time") >= plan.since) | F.col("day").isin(plan.late), settings.seed
     chosen = searches.where(unlearned & activity.rankable() & activity.sampled(plan.sample, seed))
-    live = activity.as_requests(chosen, part_of(plan).alias("part"))
+    date, zero = (F.year("day"), F.month("day"), F.dayofmonth("day")), F.lit(0)
+    midnight = F.unix_micros(F.make_timestamp(*date, zero, zero, zero, F.lit(settings.timezone)))
+    as_scorer = (part_of(plan) != "train") | activity.sampled(SCORER_SHARE, seed + 2)
+    live = activity.as_requests(
+        chosen,
+        part_of(plan).alias("part"),
+        F.when(as_scorer & (midnight > plan.first), midnight).alias("counted_until"),
+        F.when(as_scorer, settings.min_users).alias("least_searches"),
+    )
     longest = min(3 * DAY, max((plan.last - plan.first) // 5, 1))
     delay = F.pmod(F.xxhash64("search_key"), F.lit(longest))
     copies = F.when(
@@ -95,4 +108,6 @@ class RowPacker:
     extra: Callable[[], Extra] | None = None
 
     def __call__(self, batch: RequestBatch) -> Iterator[dict[str, object]]:
+        least = numbers(batch.request_rows["least_searches"])
+        batch = replace(batch, totals=click_stats.hiding_rare_queries(batch.requests, batch.totals, least))
         return rows(batch, batch.lists(self.catalogue(), self.features, self.extra() if self.extra else None))
