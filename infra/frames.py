@@ -114,6 +114,11 @@ def table(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:
     return pa.table([column(field) for field in schema], schema=schema)
 
 
+def with_schema(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return the columns of this schema, with nulls for any that was declared after the rows were stored."""
+    return table(dict(zip(rows.column_names, rows.columns, strict=True)), schema)
+
+
 def map_columns(
     rows: DataFrame, work: Callable[[pa.RecordBatch], Mapping[str, Any]], schema: str, size: int = 10_000
 ) -> DataFrame:

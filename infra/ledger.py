@@ -18,6 +18,9 @@ class Day(BaseModel):
     searches: int = 0
     clicks: int = 0
     orphans: int = 0  # clicks whose search is not in the log
+    on_documents: int = 0  # clicks
+    not_in_list: int = 0  # those of them whose search has a list that lacks the document
+    without_search: int = 0  # those of them whose search is not in the log
     digest: int = 0  # a hash of the day's rows, whatever their order
     last: int = 0  # the instant of its last search or click
 
@@ -35,13 +38,26 @@ class Unfinished(BaseModel):
     origin: int
 
 
+class Coverage(BaseModel):
+    """How many of a sample of the log's document ids are not in the catalogue, with an id from each."""
+
+    ids: int
+    missing: int
+    logged: str
+    catalogued: str
+
+
 class FileStats(BaseModel):
     """The statistics of one input file. They are kept in the lake, so they quote no row."""
 
     kinds: Counter[str] = Counter()
     reasons: Counter[str] = Counter()  # rejected rows by reason
     positions: Counter[str] = Counter()  # how many logged positions are `zero`, `one` and `more`
+    actions: dict[str, Counter[str]] = {}  # the count of each action, by what it was taken for
+    queries: Counter[str] = Counter()  # how many of a sample look URL-`encoded`, and how many are `spaced`
+    left_out: int = 0  # rows that `where` did not choose, and a catalogue's rows of totals
     columns: list[str] = []
+    paths: list[str] = []  # those of the settings that led to a value
     days: list[date] = []  # the days of its searches and clicks
     longest_gap: tuple[int, int] = (0, 0)  # the longest run of rejected rows: (length, first line)
     unfinished: Unfinished | None = None
@@ -60,6 +76,7 @@ class Ledger(Saved):
     days: dict[date, Day] = {}  # the days that `clean/` holds
     until: int = 0  # `clean/` holds the events before this
     settings: str = ""  # a digest of the settings that the logs were last read with
+    coverage: Coverage | None = None
     zero_based: list[str] = []  # the logs whose top result has position 0
     # Written before each commit, so that a run which dies after it is finished by the next.
     dirty_from: date | None = None

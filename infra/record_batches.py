@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from slatewise.infra.frames import arrow_schema
+from slatewise.infra.frames import arrow_schema, with_schema
 
 COLUMNS = "rows long, bytes long, payload binary"
 MOST_BYTES = 16 << 20
@@ -82,10 +82,10 @@ def make(rows: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Iterable[Pa
 
 def expand(packed: DataFrame, fields: Sequence[tuple[str, pa.DataType]]) -> DataFrame:
     """Unpack these columns of the packed batches into ordinary Spark rows."""
-    names = [name for name, _ in fields]
+    schema = pa.schema(fields)
 
     def rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for table in gathered((table.select(names) for _, table in each(batches)), MOST_BYTES // 8):
+        for table in gathered((with_schema(table, schema) for _, table in each(batches)), MOST_BYTES // 8):
             yield from table.to_batches()
 
-    return packed.select("payload").mapInArrow(rows, from_arrow_schema(pa.schema(fields)))
+    return packed.select("payload").mapInArrow(rows, from_arrow_schema(schema))

@@ -17,6 +17,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -73,6 +74,12 @@ def nearest(word: str, known: Sequence[str]) -> str:
     return difflib.get_close_matches(word, known, 1, 0)[0]
 
 
+def _as_texts(given: Any) -> list[Any]:
+    """Write one value, or a list's, as the text that a cell would hold."""
+    values = given if isinstance(given, list) else [given]
+    return [str(value).lower() if isinstance(value, int | float) else value for value in values]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -87,7 +94,14 @@ class Section(BaseModel):
 
 class Source(Section):
     path: Location = option(..., "A file, folder, glob, Delta table or URL.")
-    columns: dict[str, str] = option({}, 'Our column names to theirs: `{ user_id = "AnonID" }`.')
+    columns: dict[str, str] = option(
+        {}, 'Our column names to theirs, or to dotted paths: `{ user_id = "AnonID", results = "hits.id" }`.'
+    )
+    where: dict[str, Annotated[list[str], BeforeValidator(_as_texts)]] = option(
+        {}, 'Keeps the rows that have one of these values in each column or path: `{ event = ["Search"] }`.'
+    )
+    sql: str | None = option(None, "A Spark SQL query over `input`, whose result is read in place of the files.")
+    compression: Literal["gz", "bz2", "xz", "zst"] | None = option(None, "For files whose names do not end with it.")
     header: list[str] | None = option(None, "Names the columns of files that have no header row.")
     encoding: str = option("utf-8", "The encoding of text files.")
     delimiter: str | None = option(
@@ -117,16 +131,20 @@ class Log(Source):
     first_position: Literal[0, 1] | None = option(
         None, "The top result's position. Default: 0 if the log holds about as many 0s as 1s, or more; else 1."
     )
+    url_encoded: bool = option(False, "Decodes queries such as `tea+pot` and `caf%C3%A9`.")
     allow_shrink: bool = option(False, "Let a changed file replace its period even where many rows are lost by it.")
     click_actions: list[str] = option(
-        ["click", "click_through", "item_click", "select"],
-        "UBI actions and Metarank interaction types that are clicks.",
+        ["click", "clicked", "click_through", "item_click", "product_click", "result_click", "search_click", "select"],
+        "Actions that are clicks. Case and separators do not matter in any of these lists.",
     )
     cart_actions: list[str] = option(
-        ["cart", "add_to_cart", "add-to-cart"], "Actions of grade 2. They are always satisfied."
+        ["cart", "add_to_cart", "added_to_cart"], "Actions of grade 2. They are always satisfied."
     )
     purchase_actions: list[str] = option(
-        ["purchase", "buy", "order", "conversion"], "Actions of grade 3. They are always satisfied."
+        ["purchase", "purchased", "buy", "order", "conversion"], "Actions of grade 3. They are always satisfied."
+    )
+    impression_actions: list[str] = option(
+        ["impression"], "Actions that say that a result was shown. They make the list of a search that has none."
     )
 
 
@@ -136,6 +154,7 @@ class CatalogueSource(Source):
 
 class Documents(CatalogueSource):
     attributes: list[str] = option([], "Numeric or categorical columns to use as features.")
+    categories: list[str] = option([], "Attributes that are categories although most of their values are numbers.")
 
 
 class Traffic(Section):

@@ -184,13 +184,35 @@ class Assembly:
         pages = np.concatenate([self.key[self.lead][self.page], 0 * self.click_rows])
         return events.append_column("page", [pages]), np.concatenate([self.page_user_query[self.page], of_clicks])
 
+    def _numbered_by_engine(self, search: Array, has_list: Array) -> Array:
+        """Flag the searches whose hits look like Lucene's own ids: bare numbers that most impressions lack."""
+        logged, size = self.logged[self.parts], self._places[1]
+        both = has_list & (np.bincount(search, ~logged, len(has_list)) > 0)
+        at = np.flatnonzero(both[search])
+        ids = self.events["results"].take(self.parts[at]).flatten()
+        owner, is_hit = np.repeat(search[at], size[at]), np.repeat(logged[at], size[at])
+        keys, named = mix(hashed(ids), owner), is_hit & ~true(pc.ascii_is_decimal(ids))
+        agreeing = np.where(np.isin(keys[~is_hit], keys[is_hit]), 1, -1)
+        return (np.bincount(owner[~is_hit], agreeing, len(both)) < 0) & (np.bincount(owner, named, len(both)) == 0)
+
+    @cached_property
+    def click_fit(self) -> dict[str, Array]:
+        """Flags for each click: it is on a document; that is not in its search's list; its search is not in the log."""
+        clicks, searches = self.clicks, self.searches
+        on_documents, joined = (np.asarray(clicks[name].is_valid()) for name in ("doc_id", "search_key"))
+        listed = searches["search_key"].filter(pc.greater(pc.list_value_length(searches["results"]), 0))
+        has_list = np.asarray(pc.is_in(clicks["search_key"], listed.combine_chunks()))
+        missed = on_documents & has_list & ~np.asarray(clicks["shown"])
+        return {"on_documents": on_documents, "not_in_list": missed, "without_search": on_documents & ~joined}
+
     @cached_property
     def searches(self) -> pa.Table:
         top, search = self._searches[0], self._searches[1][self.page]
         (place, size), logged, lead = self._places, self.logged[self.parts], self.lead[top]
         lists = np.bincount(search, logged & (size > 0), len(top)) > 0
+        lists &= ~self._numbered_by_engine(search, lists)
         used = np.flatnonzero((size > 0) & (logged == lists[search]))
-        used = used[np.argsort(search[used] << 32 | place[used], kind="stable")]
+        used = used[np.lexsort((place[used], self._span[0][self.page[used]], search[used]))]
         shown, owner = self.events["results"].take(self.parts[used]).flatten(), np.repeat(search[used], size[used])
         kept = _without_repeats(shown, owner)
 
@@ -207,13 +229,16 @@ class Assembly:
         found["query"] = given("query").fill_null("")
         found["search_key"] = hashed_together(found.values())
         found |= {column.name: given(column.name) for column in SEARCH_COLUMNS}
-        engine = found["engine_results"]
+        engine, first_listed = (
+            found["engine_results"],
+            np.append(place.clip(1), 1)[_first(search[used], used, len(top))],
+        )
         items, listed_in = engine.flatten(), pc.list_parent_indices(engine).to_numpy()
         once = _without_repeats(items, listed_in)
         found |= {
             "results": columns.listed(shown if len(kept) == len(shown) else shown.take(kept), owner[kept], len(top)),
             "listed_twice": np.bincount(np.delete(owner, kept), minlength=len(top)) > 0,
-            "first_position": np.where(lists, np.append(place.clip(1), 1)[_first(search[used], used, len(top))], 1),
+            "first_position": np.where(lists, first_listed, self._span[0][top].clip(1)),
             "engine_results": columns.listed(items.take(once), listed_in[once], len(top), null_if_empty=True),
         }
         return table(found, pa.schema(SEARCHES))

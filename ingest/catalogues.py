@@ -4,77 +4,120 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from slatewise.ingest import columns
-from slatewise.ingest.cells import CellParser, Reject, identifier, text
+from slatewise.ingest.cells import CellParser
 from slatewise.ingest.input_format import DOCUMENT, TEXTS, InputFormat, Part
-from slatewise.ingest.records import Record
+from slatewise.ingest.records import Record, plain
 from slatewise.ingest.rows import Rows
+from slatewise.ingest.values import NOTHING, NULL, Reject, text
 
 _MARKUP = re.compile(r"<(script|style)\b[^<]*</\1>|<!--[^<>]*-->|</?[a-z][a-z0-9]*(\s[^<>]*)?/?>", re.IGNORECASE)
 
 
-def prose(value: Any) -> str | None:
-    """Return a value as plain text, without its HTML."""
-    written = " ".join(filter(None, map(text, value))) if isinstance(value, list) else text(value)
+ATTRIBUTE = "@"  # before an attribute's name, in the lists of `UPDATE`
+UPDATE = [("cleared", TEXTS), ("blank", TEXTS)]  # the fields that a row gives as null, and those that it leaves empty
+_TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "totale", "totaal")
+
+
+def _is_nothing(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.strip() in ("", *NOTHING))
+
+
+def prose(row: Record, name: str) -> str | None:
+    """Return a field as plain text, without its HTML."""
+    if _is_nothing(value := row.get(name)):
+        return None
+    try:
+        written = " ".join(filter(None, map(text, value))) if isinstance(value, list) else text(value)
+    except Reject as reason:
+        raise Reject(str(reason), name) from None
     return " ".join(html.unescape(_MARKUP.sub(" ", written or "")).split()) or None
 
 
-def _id(row: Record, name: str) -> str:
-    if not (found := identifier(row.get(name))):
-        raise Reject(f"no {name}")
-    return found
+def _texts(row: Record, name: str, cells: CellParser, marks: str = "|, ") -> list[str]:
+    try:
+        return cells.texts(row.get(name), name, marks)
+    except Reject as reason:
+        raise Reject(str(reason), name) from None
+
+
+def updates(fields: Record, attributes: Record) -> Record:
+    """Return the columns of `UPDATE`."""
+    given = fields | {ATTRIBUTE + name: value for name, value in attributes.items()}
+    cleared = [name for name, value in given.items() if value in ("NULL", NULL, [])]
+    return {"cleared": cleared, "blank": [name for name, value in given.items() if value in ("", "-")]}
 
 
 def document(row: Record, cells: CellParser, attributes: Record) -> Record:
+    """Parse a document. An attribute that can be a number is given as a category too, since its column decides."""
     numbers, categories = {}, {}
     for name, value in attributes.items():
-        try:
-            if (number := cells.number(value, name)) is not None:
-                numbers[name] = number
-        except Reject:
-            categories[name] = [item.lower() for item in cells.ids(value, name, "|")]
-    vector = [cells.number(item, "vector") or 0.0 for item in cells.items(row.get("vector"), "vector") if item != ""]
+        if words := _texts(attributes, name, cells, "|"):
+            categories[name] = [each.lower() for each in words]
+            with suppress(Reject):
+                if not isinstance(value, list | bool) and (number := cells.number(value, name)) is not None:
+                    numbers[name] = number
+    vector = [
+        cells.number(item, "vector") or 0.0
+        for item in cells.items(row.get("vector"), "vector")
+        if item not in ("", None)
+    ]
     return {
-        "doc_id": _id(row, "doc_id"),
-        "title": prose(row.get("title")),
-        "text": prose(row.get("text")),
-        "entity_ids": cells.ids(row.get("entity_ids"), "entity_ids"),
+        "doc_id": row["doc_id"],
+        "title": prose(row, "title"),
+        "text": prose(row, "text"),
+        "entity_ids": _texts(row, "entity_ids", cells),
         "numbers": sorted(numbers.items()),
         "categories": sorted(categories.items()),
         "vector": vector or None,
     }
 
 
+def _updates(row: Record, title: str, attributes: Sequence[str] = ()) -> Record:
+    """Return the columns of `UPDATE`. A row whose title is empty, such as a variant's, empties nothing."""
+    if row.get(title) is not None and _is_nothing(row[title]):
+        return updates({}, {})
+    return updates(row, {name: row.get(name) for name in attributes})
+
+
 def _document(row: Record, cells: CellParser) -> Record:
-    return document(row, cells, {name: row.get(name) for name in getattr(cells.source, "attributes", ())})
+    names = getattr(cells.source, "attributes", ())
+    return document(row, cells, {name: row.get(name) for name in names}) | _updates(row, "title", names)
 
 
 def _entity(row: Record, cells: CellParser) -> Record:
-    lists = {name: cells.ids(row.get(name), name, "|,") for name in ("aliases", "concepts", "tags")}
-    return lists | {
-        "entity_id": _id(row, "entity_id"),
-        "name": prose(row.get("name")),
-        "description": prose(row.get("description")),
-    }
+    lists = {name: _texts(row, name, cells, "|,") for name in ("aliases", "concepts", "tags")}
+    texts = {name: prose(row, name) for name in ("name", "description")}
+    return lists | texts | {"entity_id": row["entity_id"]} | _updates(row, "name")
 
 
-def _relation(row: Record, _: CellParser) -> Record:
-    return {
-        "entity_id": _id(row, "entity_id"),
-        "related_id": _id(row, "related_id"),
-        "relation": identifier(row.get("relation")),
-    }
+def _relations(rows: Rows) -> Iterator[Part]:
+    found = {name: rows.identifier(name) for name in ("entity_id", "related_id", "relation")}
+    for name in ("entity_id", "related_id"):
+        rows.reject(~columns.present(found[name]), f"no {name}", name)
+    yield rows, found
 
 
-def _row_by_row(parse: Callable[[Record, CellParser], Record]) -> Callable[[Rows], Iterator[Part]]:
+def _row_by_row(
+    parse: Callable[[Record, CellParser], Record], key: str, title: str
+) -> Callable[[Rows], Iterator[Part]]:
     def parse_all(rows: Rows) -> Iterator[Part]:
-        names, values = list(rows.columns), map(columns.as_list, rows.columns.values())
-        records = [dict(zip(names, cells, strict=True)) for cells in zip(*values, strict=True)] or [{}] * len(rows)
+        ids, titles = columns.as_list(rows.as_written(key)), columns.as_list(rows[title])
+        totals = [_is_nothing(name) and plain(each or "") in _TOTALS for each, name in zip(ids, titles, strict=True)]
+        rows = rows.where(~np.array(totals, bool))
+        rows.reject(~columns.present(ids := rows.identifier(key)), f"no {key}", key)
+        cells = {
+            name: values if isinstance(values, list) else ["" if v is None else v for v in columns.as_list(values)]
+            for name, values in rows.having(**{key: ids}).columns.items()
+        }
+        records = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
         parsed = rows.convert(records, lambda record: parse(record, rows.cells))
         yield rows, {name: columns.field(parsed, name) for name in next(filter(None, parsed), {})}
 
@@ -83,7 +126,12 @@ def _row_by_row(parse: Callable[[Record, CellParser], Record]) -> Callable[[Rows
 
 CATALOGUES = {
     "documents": InputFormat(
-        "documents", DOCUMENT, _row_by_row(_document), ("doc_id", "title"), ("text", "entity_ids", "vector")
+        "documents",
+        DOCUMENT + UPDATE,
+        _row_by_row(_document, "doc_id", "title"),
+        ("doc_id", "title"),
+        ("text", "entity_ids", "vector"),
+        updates=True,
     ),
     "entities": InputFormat(
         "entities",
@@ -94,15 +142,17 @@ CATALOGUES = {
             ("concepts", TEXTS),
             ("tags", TEXTS),
             ("description", pa.string()),
+            *UPDATE,
         ],
-        _row_by_row(_entity),
+        _row_by_row(_entity, "entity_id", "name"),
         ("entity_id", "name"),
         ("aliases", "concepts", "tags", "description"),
+        updates=True,
     ),
     "relations": InputFormat(
         "relations",
         [("entity_id", pa.string()), ("related_id", pa.string()), ("relation", pa.string())],
-        _row_by_row(_relation),
+        _relations,
         ("entity_id", "related_id"),
         ("relation",),
     ),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -23,14 +23,17 @@ from slatewise.infra.settings import Settings
 from slatewise.ingest import assemble
 from slatewise.ingest.assemble import Assembly
 from slatewise.ingest.hashing import hashed, hashed_together
-from slatewise.ingest.input_format import DOCUMENT, EVENT, TIMED
+from slatewise.ingest.input_format import EVENT, TIMED
 
 BUCKET_BYTES = 64 << 20
 FEW_POSITIONS = 20  # among more positions than this, a single 0 is an outlier
 TABLES = {"searches": assemble.SEARCHES, "clicks": assemble.CLICKS}
-_ASSEMBLED = pa.schema([("kind", pa.string()), ("key", pa.int64()), *(each for each in EVENT if each[0] != "document")])
+_ASSEMBLED = pa.schema(
+    [("kind", pa.string()), ("key", pa.int64()), *(each for each in EVENT if each[0] not in ("document", "cleared"))]
+)
 # `named` counts searches with an id, `typed` clicks with only a query, and `later` pages past the first.
-_COUNTS = ("rows", "orphans", "digest", "named", "typed", "later")
+_OF_CLICKS = ("on_documents", "not_in_list", "without_search")
+_COUNTS = ("rows", "orphans", "digest", *_OF_CLICKS, "named", "typed", "later")
 
 
 def zero_based_logs(ledger: Ledger, settings: Settings) -> list[str]:
@@ -44,11 +47,6 @@ def zero_based_logs(ledger: Ledger, settings: Settings) -> list[str]:
     }
     first |= {log.path: log.first_position for log in settings.logs if log.first_position is not None}
     return sorted(log for log, position in first.items() if position == 0)
-
-
-def _with_all_columns(events: pa.Table) -> pa.Table:
-    """Give nulls for any search column that was declared after these events were stored."""
-    return frames.table(dict(zip(events.column_names, events.columns, strict=True)), _ASSEMBLED)
 
 
 def _one_based(events: pa.Table) -> pa.Table:
@@ -113,7 +111,7 @@ def derive(
 
     def to_buckets(batches: Iterable[pa.RecordBatch]) -> Iterator[PackedBatch]:
         tables = (
-            (_one_based if packed_batch["log"] in zero_based else pa.table)(_with_all_columns(table))
+            (_one_based if packed_batch["log"] in zero_based else pa.table)(frames.with_schema(table, _ASSEMBLED))
             for packed_batch, table in record_batches.each(batches)
         )
         for rows in record_batches.gathered(tables, BUCKET_BYTES):
@@ -132,12 +130,14 @@ def derive(
         for name in TABLES:
             table = getattr(assembly, name)
             days, digests = clock.days_of(table["time"].to_numpy(), zone), hashed_together(table.columns) >> 40
-            for day, day_rows in record_batches.by_label(
-                table.append_column("day", [days]).append_column("_", [digests]), days
-            ):
-                counts = {"orphans": day_rows["search_key"].null_count, "digest": pc.sum(day_rows["_"]).as_py()}
-                counts["last"] = pc.max(day_rows["time"]).as_py()
-                yield {"table": name, "day": day} | counts | split_counts | record_batches.wrap(day_rows.drop(["_"]))
+            summed = {"digest": digests} | (assembly.click_fit if name == "clicks" else {})
+            for column, values in (summed | {"day": days}).items():
+                table = table.append_column(column, [values])
+            for day, day_rows in record_batches.by_label(table, days):
+                counts = {column: pc.sum(day_rows[column]).as_py() for column in summed}
+                counts |= {"orphans": day_rows["search_key"].null_count, "last": pc.max(day_rows["time"]).as_py()}
+                payload = record_batches.wrap(day_rows.drop(list(summed)))
+                yield {"table": name, "day": day} | counts | split_counts | payload
                 split_counts = {}
 
     def counted(bucketed: DataFrame) -> tuple[DataFrame, list]:
@@ -158,20 +158,7 @@ def derive(
     for row in totals:
         day = days[row["day"]]
         setattr(day, row["table"], row["rows"])
-        day.orphans, day.digest = day.orphans + row["orphans"], day.digest + row["digest"]
+        for name in ("orphans", "digest", *_OF_CLICKS):
+            setattr(day, name, getattr(day, name) + (row[name] or 0))
         day.last = max(day.last, row["last"])
     return Derived(made, days)
-
-
-def snapshot(rows: DataFrame, keys: Sequence[str], columns: Sequence[str]) -> DataFrame:
-    """Deduplicate a catalogue, keeping the last row of each id."""
-    last = F.max_by(F.struct(*columns), F.struct("file", "line")).alias("row")
-    return rows.groupBy(*keys).agg(last).select("row.*")
-
-
-def with_item_events(documents: DataFrame, events: DataFrame) -> DataFrame:
-    """Add to the document catalogue the latest item event of each id that it lacks."""
-    fields = [("time", pa.int64()), ("key", pa.int64()), ("document", pa.struct(DOCUMENT))]
-    items = record_batches.expand(events.where("day is null and kind = 'document'"), fields).groupBy("document.doc_id")
-    latest = items.agg(F.max_by("document", F.struct("time", "key")).alias("row")).select("row.*")
-    return documents.unionByName(latest.join(documents, "doc_id", "left_anti")).select([name for name, _ in DOCUMENT])

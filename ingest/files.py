@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import glob
 import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
 
 from slatewise.infra.delta import Table
 from slatewise.infra.store import Place
@@ -53,3 +57,18 @@ def _first_bytes(path: str) -> int:
 def _is_marker(name: str) -> bool:
     """Return whether a name is that of a checksum or, by Hadoop's rule, of a marker such as `_SUCCESS`."""
     return (name.startswith(("_", ".")) and "=" not in name) or name.endswith(CHECKSUMS)
+
+
+def is_delta(fingerprint: str) -> bool:
+    return fingerprint.startswith("delta")
+
+
+def map_files(
+    spark: SparkSession, files: dict[str, str]
+) -> tuple[DataFrame, Callable[[Iterable[pa.RecordBatch]], Iterator[str]]]:
+    """Share files among tasks, the largest first. Return a row for each task, and the function that gives its files."""
+    urls = sorted(files, key=lambda url: (-int(files[url].split()[0]), url))
+    tasks = max(1, min(len(urls), 4 * spark.sparkContext.defaultParallelism))
+    return spark.range(tasks, numPartitions=tasks), lambda batches: (
+        url for batch in batches for task in batch["id"].to_pylist() for url in urls[task::tasks]
+    )

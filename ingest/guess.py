@@ -2,88 +2,118 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
+from slatewise.ingest import paths, times
 from slatewise.ingest.catalogues import CATALOGUES
 from slatewise.ingest.columns import as_list
 from slatewise.ingest.input_format import InputFormat
-from slatewise.ingest.records import Block, Fields, Records, plain
+from slatewise.ingest.records import Block, Records, plain
 from slatewise.ingest.tabular import CLICKS, RESULTS, SEARCHES
 
 # Other names that logs use for each of our columns, likeliest first.
 SYNONYMS = {
-    "user_id": "user uid anonid customerid customer clientid visitorid visitor memberid userpseudoid",
+    "user_id": "user uid anonid customerid customer clientid visitorid visitor memberid userpseudoid"
+    " usertoken anonymousid",
     "time": "timestamp clicktime ts eventtime querytime datetime createdat when searchedat date",
     "query": "q querytext searchquery searchterm searchterms term keywords keyword searchtext search",
     "results": "impressions resultids docids items shown hits productids skus ranking",
     "clicks": "clicked clickeddocs clickedids clickeditems reference",
-    "clicked": "click isclicked wasclicked clickbool label",
+    "clicked": "click isclicked isclick wasclicked clickbool clickflag label",
     "search_id": "queryid requestid impressionid srchid qid",
     "session_id": "session sid visitid",
-    "doc_id": "documentid doc docno itemid item productid product sku clickurl url asin id",
+    "doc_id": "documentid doc docno itemid item productid product sku handle objectid objectids clickurl url asin id",
     "entity_id": "entity id",
-    "related_id": "related target to",
+    "related_id": "related relatedentity relatedentityid",
     "position": "rank itemrank pos ordinal",
     "dwell_seconds": "dwell dwelltime timeonpage",
-    "action": "actiontype eventtype",
+    "action": "actiontype eventtype eventaction eventname event feedbacktype",
     "value": "revenue amount",
     "variant": "arm bucket experimentgroup",
     "title": "name productname producttitle headline",
-    "text": "description body content summary",
+    "text": "description body bodyhtml content summary",
     "name": "label title",
 }
 _NAMES = {ours: [plain(ours), *theirs.split()] for ours, theirs in SYNONYMS.items()}
 _KNOWN = {name for names in _NAMES.values() for name in names}
+_INNER = _KNOWN - {"id", "name", "url", "value", "search", "date", "label"}  # known by the last key of a path alone
+
+
+@dataclass
+class Guess:
+    """What a file seems to be. `kind` is `logs`, a catalogue's name, or None where it is not known."""
+
+    columns: list[str]
+    kind: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)  # the required columns that nothing resembles
+    time_formats: list[str] = field(default_factory=list)  # where more than one fits
 
 
 def _mapping(input_format: InputFormat, columns: list[str]) -> tuple[dict[str, str], list[str]]:
     """Return a mapping from our column names to the file's, and the required columns that nothing resembles."""
-    free, found = {plain(column): column for column in columns}, {}
+    ends = Counter(plain(column.rpartition(".")[2]) for column in columns)
+    free = {end: column for column in columns if ends[end := plain(column.rpartition(".")[2])] == 1 and end in _INNER}
+    free, found = free | {plain(column): column for column in columns}, dict[str, str]()
     for ours in "|".join(input_format.required + input_format.optional).split("|"):
-        names = _NAMES.get(ours, [plain(ours)])
-        if match := next(
-            (name for name in names if name in free and (name != "id" or input_format in CATALOGUES.values())), None
-        ):
-            found[ours] = free.pop(match)
+        names = (n for n in _NAMES.get(ours, [plain(ours)]) if n != "id" or input_format in CATALOGUES.values())
+        if match := next((free[name] for name in names if name in free and free[name] not in found.values()), None):
+            found[ours] = match
+    if "user_id" not in found and "session_id" in found:
+        found["user_id"] = found["session_id"]
     return found, [need.split("|")[0] for need in input_format.required if not found.keys() & need.split("|")]
 
 
-def guess(file: Place) -> tuple[str, dict[str, Any], list[str], list[str]]:
-    """Return (`logs` or a catalogue's name, its settings, the required columns not found, the file's columns)."""
+def _lists_results(values: Callable[[str], list[Any]], found: dict[str, str]) -> bool:
+    """Return whether rows of one document each are shown results: they have a click flag, or fill each list's top."""
+    if "clicked" in found:
+        return True
+    if not {"search_id", "position"} <= found.keys() or "action" in found:
+        return False
+    places = defaultdict(set)
+    for search, position in zip(values(found["search_id"]), values(found["position"]), strict=True):
+        places[str(search)].add(str(position))
+    return 2 * sum(each >= {"1", "2"} and len(each) > 2 for each in places.values()) > len(places)
+
+
+def _format(file: Place, columns: list[str], values: Callable[[str], list[Any]]) -> InputFormat | None:
+    found = _mapping(RESULTS, columns)[0]
+    if "time" in found and found.keys() & {"user_id", "query", "search_id"}:
+        if "results" in _mapping(SEARCHES, columns)[0]:
+            return SEARCHES
+        if "doc_id" in found and _lists_results(values, found):
+            return RESULTS
+        return next((each for each in (CLICKS, SEARCHES) if len(_mapping(each, columns)[1]) < 2), None)
+    named = sorted(CATALOGUES.values(), key=lambda each: (each.name != "relations", each.name[:5] not in file.name))
+    return next((each for each in named if not _mapping(each, columns)[1]), None)
+
+
+def guess(file: Place) -> Guess:
     rows = Records(file, Source(path=file.url), lambda cells: len(_KNOWN & set(map(plain, cells))))
     first = next(iter(rows), Block({}, [], {})).columns
-    wrapped = [record for record in as_list(first["_source"]) if isinstance(record, dict)] if "_source" in first else []
-    columns = rows.header or [*first, *Fields(wrapped)]
-    if {"user_query", "action_name"} & set(columns):
-        return "logs", {"format": "ubi"}, [], columns
-    if "event" in first and any(kind in ("item", "user", "ranking", "interaction") for kind in as_list(first["event"])):
-        return "logs", {"format": "metarank"}, [], columns
-    timed = bool(set(_NAMES["time"]) & set(map(plain, columns))) and bool(
-        {*_NAMES["user_id"], *_NAMES["query"]} & set(map(plain, columns))
-    )
-    formats = [RESULTS, SEARCHES, CLICKS]
-    if not timed:
-        formats = (
-            sorted(
-                CATALOGUES.values(),
-                key=lambda input_format: (input_format.name != "relations", input_format.name[:5] not in file.name),
-            )
-            + formats[::-1]
-        )
-    input_format = min(
-        formats,
-        key=lambda input_format: (
-            len(missing := _mapping(input_format, columns)[1]),
-            len(missing) and input_format not in (SEARCHES, CLICKS),
-        ),
-    )
+    columns = rows.header or paths.of_first_rows(first)
+
+    def values(name: str) -> list[Any]:
+        return [] if (found := paths.find(first, name)) is None else as_list(found)
+
+    if {"user_query", "userQuery", "action_name"} & {column.removeprefix("_source.") for column in columns}:
+        return Guess(columns, "logs", {"format": "ubi"})
+    if any(kind in ("item", "user", "ranking", "interaction") for kind in values("event")):
+        return Guess(columns, "logs", {"format": "metarank"})
+    if not (input_format := _format(file, columns, values)):
+        return Guess(columns)
     found, missing = _mapping(input_format, columns)
-    renamed = {ours: theirs for ours, theirs in found.items() if plain(ours) != plain(theirs)}
-    section = {"columns": renamed} if renamed else {}
-    return (
-        (input_format.name, section, missing, columns)
-        if input_format.name in CATALOGUES
-        else ("logs", {"format": input_format.name} | section, missing, columns)
-    )
+    is_log, formats = input_format.name not in CATALOGUES, times.patterns(values(found.get("time", "time")))
+    settings: dict[str, Any] = {"format": input_format.name} if is_log else {}
+    if "user_id" in found and found["user_id"] == found.get("session_id"):
+        settings["user"] = found.pop("user_id")
+    if renamed := {ours: theirs for ours, theirs in found.items() if plain(ours) != plain(theirs) or "." in theirs}:
+        settings["columns"] = renamed
+    if is_log and len(formats) == 1:
+        settings["time_format"] = formats.pop()
+    return Guess(columns, "logs" if is_log else input_format.name, settings, missing, formats * is_log)

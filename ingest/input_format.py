@@ -59,6 +59,7 @@ EVENT = [
     *arrow_fields(SEARCH_COLUMNS),
     ("clicks", pa.list_(pa.struct(CLICK))),
     ("document", pa.struct(DOCUMENT)),
+    ("cleared", TEXTS),  # the fields of the document that the event empties
 ]
 Part = tuple[Rows, dict[str, Any]]  # some rows, and their columns as arrays or as one value for all
 
@@ -73,6 +74,8 @@ class InputFormat:
     required: tuple[str, ...] = ()  # `a|b` means either
     optional: tuple[str, ...] = ()
     nested: bool = False  # the parser takes the columns as the file names them
+    updates: bool = False  # a row updates an earlier one, so a null is not the same as a missing field
+    advice: str = ""  # for a file that names neither a search nor a query
 
     def names(self, source: Source) -> dict[str, str]:
         """Map our name for each column to the source's name for it."""
@@ -88,16 +91,17 @@ class InputFormat:
         free = {name: name for name in ours if plain(name) not in taken}
         return free | source.columns | user
 
-    def check(self, source: Source, where: str, found: Iterable[str]) -> None:
-        """Raise unless the columns that were found include all that are needed."""
+    def check(self, source: Source, where: str, found: Iterable[str], shown: Iterable[str] = ()) -> None:
+        """Raise unless the columns and paths that were found include all that are needed. The error lists `shown`."""
         found, names = list(found), self.names(source)
         present = set(map(plain, found))
         for need in () if self.nested else (*self.required, *source.columns, *getattr(source, "attributes", ())):
             ours = need.split("|")
             if not any(plain(names.get(name, name)) in present for name in ours):
                 theirs = " or ".join(f"'{names.get(name, name)}'" for name in ours)
+                listed = ", ".join(name[:60] for name in [*(shown or found)][:40])
                 raise BadInput(
-                    f"{where} has no column {theirs}; it has {', '.join(name[:40] for name in found[:30])}. "
+                    f"{where} has no column {theirs}; it has {listed}. "
                     f'Name the right one with columns = {{ {ours[0]} = "…" }}, or set header = […] if it has no header'
-                    " row."
+                    f" row.{self.advice * (need == 'search_id|query')}"
                 )

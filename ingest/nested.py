@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from slatewise.infra.settings import Log
-from slatewise.ingest import columns
-from slatewise.ingest.catalogues import document
+from slatewise.ingest import columns, paths
+from slatewise.ingest.catalogues import document, updates
 from slatewise.ingest.columns import Values, present, true
 from slatewise.ingest.input_format import EVENT, InputFormat, Part, declared_for
 from slatewise.ingest.records import Record
 from slatewise.ingest.rows import Rows
-from slatewise.ingest.tabular import click_events, event, grades, is_one_of, one_result
+from slatewise.ingest.tabular import event, interactions
+from slatewise.ingest.values import NULL
 
 _MAPPABLE = ("user_id", "query", "value", "dwell_seconds")
 _BULK_ACTIONS = ("index", "create", "update", "delete")
@@ -31,34 +33,56 @@ def _mapped(rows: Rows, column: Callable[[str], Values], defaults: dict[str, tup
 
     def at(path: str) -> Values:
         first, *within = path.split(".")
-        return columns.field(column(first), *within)
+        return paths.inside(column(first), within)
 
-    paths = defaults | {name: (path,) for name, path in chosen.items()}
-    return replace(rows, columns={name: columns.coalesce(*map(at, options)) for name, options in paths.items()})
-
-
-def _interactions(rows: Rows) -> Iterator[Part]:
-    log, action = rows.cells.source, rows.word("action").fill_null("")
-    assert isinstance(log, Log)
-    converts = pc.greater(grades(action, log), 1)
-    used = present(rows["doc_id"]) & true(pc.or_(converts, is_one_of(action, log.click_actions)))
-    yield from click_events(rows.having(action=pc.if_else(converts, action, "click")).where(used))
-    rest = rows.having(action=action).where(~used)
-    reasons = rest.each("action", lambda name: f"action {name[:40]}", pa.string())
-    yield rest, {"kind": "unused", "time": rest.time(), "reason": reasons}
+    wanted = defaults | {name: (path,) for name, path in chosen.items()}
+    rows.cells.names |= {name: options[0] for name, options in wanted.items()}
+    return replace(rows, columns={name: columns.coalesce(*map(at, options)) for name, options in wanted.items()})
 
 
+# Each field as the specification names it, and as the OpenSearch plug-in sends it to Data Prepper.
 _UBI = {
-    "search_id": ("query_id",),
-    "user_id": ("client_id",),
+    "search_id": ("query_id", "queryId"),
+    "user_id": ("client_id", "clientId"),
     "session_id": ("session_id",),
     "time": ("timestamp",),
-    "query": ("user_query",),
-    "results": ("query_response_hit_ids", "query_response_object_ids"),
+    "query": ("user_query", "userQuery"),
+    "request": ("query",),
+    "results": (
+        "query_response_hit_ids",
+        "query_response_object_ids",
+        "queryResponse.queryResponseHitIds",
+        "queryResponse.queryResponseObjectIds",
+    ),
     "action": ("action_name",),
     "doc_id": ("event_attributes.object.object_id",),
     "position": ("event_attributes.position.ordinal.index", "event_attributes.position.ordinal"),
 }
+
+
+def _request(written: Any) -> tuple[int | None, bool]:
+    """Return the first position that an OpenSearch request asked for, and whether its hits are Lucene's own numbers.
+
+    The plug-in logs those where the request's `ext` names no `object_id_field`.
+    """
+    with suppress(ValueError, RecursionError, AttributeError, TypeError):
+        request = json.loads(written) if isinstance(written, str) else written
+        start, options = int(request.get("from") or 0), request.get("ext") or {}
+        options = options.get("ubi") or options
+        numbered = bool(options.keys() & {"user_query", "query_id"}) and not options.get("object_id_field")
+        return start + 1 if 0 < start < 2**30 else None, numbered
+    return None, False
+
+
+def _ubi_queries(rows: Rows) -> dict[str, Any]:
+    results, found = rows.ids("results"), {}
+    if not columns.blank(rows["request"]):
+        position, numbered = zip(*map(_request, columns.as_list(rows["request"])), strict=True)
+        hits, owner = results.flatten(), pc.list_parent_indices(results).to_numpy()
+        named = np.bincount(owner, ~true(pc.ascii_is_decimal(hits)), len(rows)) > 0
+        kept = (named | ~np.array(numbered))[owner]
+        results, found = columns.listed(hits.filter(kept), owner[kept], len(rows)), {"position": list(position)}
+    return event("search", rows) | {"results": results} | found
 
 
 def _ubi(given: Rows) -> Iterator[Part]:
@@ -66,17 +90,15 @@ def _ubi(given: Rows) -> Iterator[Part]:
     rows = _mapped(
         given, lambda key: columns.coalesce(columns.field(wrapped, key), given[key]) if wrapped else given[key], _UBI
     )
-    acted, named = present(rows["action"]), present(rows["search_id"])
-    searched = ~acted & (named | present(rows["query"]))
+    acted = present(rows["action"])
+    searched = ~acted & (present(rows["search_id"]) | present(rows["query"]))
     bulk = np.any([columns.are_objects(given[key]) for key in _BULK_ACTIONS], axis=0)
-    rows.reject(~acted & ~searched & ~bulk, "neither a UBI query nor a UBI event")
-    queries, events = rows.where(searched), rows.where(acted)
-    yield queries, event("search", queries) | {"results": queries.ids("results")}
-    shown = true(pc.equal(events.word("action"), "impression")) & named[acted]
-    shown[shown] = present(events.where(shown).identifier("doc_id"))
-    impressions = events.where(shown)
-    yield impressions, event("impression", impressions) | one_result(impressions)
-    yield from _interactions(events.where(~shown))
+    rows.reject(
+        ~acted & ~searched & ~bulk, "neither a UBI query nor a UBI event: no query_id, user_query or action_name"
+    )
+    queries = rows.where(searched)
+    yield queries, _ubi_queries(queries)
+    yield from interactions(rows.where(acted), named_clicks=False)
 
 
 _METARANK: dict[str, tuple[str, ...]] = {
@@ -92,13 +114,19 @@ _MALFORMED = "fields or items are not as Metarank writes them"
 
 def _items(rows: Rows) -> Iterator[Part]:
     def parse(item: tuple[Any, Any]) -> Record:
-        fields = {str(field["name"]): field.get("value") for field in rows.cells.items(item[1], "fields")}
+        given = rows.cells.items(item[1], "fields")
+        fields = {str(each["name"]): NULL if each.get("value") in (None, "") else each["value"] for each in given}
         title, name, text, description = (fields.pop(key, None) for key in ("title", "name", "text", "description"))
         content = {"title": name if title is None else title, "text": description if text is None else text}
-        return document(content | {"doc_id": item[0]}, rows.cells, fields)
+        return document(content | {"doc_id": item[0]}, rows.cells, fields) | updates(content, fields)
 
-    items = list(zip(columns.as_list(rows["doc_id"]), columns.as_list(rows["fields"]), strict=True))
-    yield rows, {"kind": "document", "time": rows.instant(), "document": rows.convert(items, parse)}
+    ids = rows.identifier("doc_id")
+    rows.reject(~present(ids), "no doc_id", "doc_id")
+    parsed = rows.convert(list(zip(ids.to_pylist(), columns.as_list(rows["fields"]), strict=True)), parse, "fields")
+    yield (
+        rows,
+        {"kind": "document", "time": rows.instant(), "document": parsed, "cleared": columns.field(parsed, "cleared")},
+    )
 
 
 def _metarank(given: Rows) -> Iterator[Part]:
@@ -108,7 +136,7 @@ def _metarank(given: Rows) -> Iterator[Part]:
     fields, owner = replace(given, columns=lists).items("fields")
     names = fields.having(name=columns.field(fields["fields"], "name")).identifier("name")
     malformed = np.bincount(owner[~present(names)], minlength=len(given)) > 0
-    given.reject(malformed, _MALFORMED)
+    given.reject(malformed, _MALFORMED, "fields")
 
     def column(key: str) -> Values:
         at = np.flatnonzero(true(pc.equal(names, key)))
@@ -117,7 +145,7 @@ def _metarank(given: Rows) -> Iterator[Part]:
 
     rows, kind = _mapped(given, column, _METARANK), given.identifier("event")
     ranking, interaction, item, user = (true(pc.equal(kind, k)) for k in ("ranking", "interaction", "item", "user"))
-    rows.reject(~(ranking | interaction | item | user), "event is not item, user, ranking or interaction")
+    rows.reject(~(ranking | interaction | item | user), "event is not item, user, ranking or interaction", "event")
 
     rankings = rows.having(search_id=given["id"], items=lists["items"]).where(ranking)
     items, listed_in = rankings.items("items")
@@ -127,11 +155,11 @@ def _metarank(given: Rows) -> Iterator[Part]:
             ids, columns.spread(items.where(~objects)["items"], np.flatnonzero(~objects), len(items))
         )
     ids = items.having(id=ids).identifier("id")
-    items.reject(objects & ~present(ids), _MALFORMED)
+    items.reject(objects & ~present(ids), _MALFORMED, "items")
     results = columns.listed(ids.drop_null(), listed_in[present(ids)], len(rankings))
     yield rankings, event("search", rankings) | {"results": results}
 
-    yield from _interactions(rows.having(search_id=given["ranking"]).where(interaction))
+    yield from interactions(rows.having(search_id=given["ranking"]).where(interaction), named_clicks=False)
     yield from _items(rows.having(fields=lists["fields"]).where(item & ~malformed))
     users = rows.where(user)
     yield users, {"kind": "unused", "time": users.time(), "reason": "user event"}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -14,17 +16,19 @@ import pyarrow as pa
 from slatewise.infra.arrays import Array
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import table
-from slatewise.infra.ledger import FileStats, Unfinished
+from slatewise.infra.ledger import Unfinished
 from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
+from slatewise.ingest import paths
 from slatewise.ingest.cells import EARLIEST, CellParser, list_separator
-from slatewise.ingest.columns import Values, as_list, coalesce
+from slatewise.ingest.columns import Values, as_list, blank, take
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.ingest.input_format import EVENT, InputFormat
-from slatewise.ingest.records import Block, Records, plain
+from slatewise.ingest.records import Block, Fields, Records, plain
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.tally import Tally
+from slatewise.ingest.values import NULL
 
 RAW_KEPT, COLUMNS_KEPT = 4_000, 1_000
 _ID_LISTS = ("results", "clicks", "entity_ids", *(column.name for column in SEARCH_COLUMNS if column.kind == "ids"))
@@ -49,22 +53,25 @@ class Parser:
         return pa.schema(ENVELOPE + self.input_format.fields)
 
     def records(self, file: Place) -> Records:
-        wanted = set(map(plain, self.input_format.names(self.source).values()))
+        names = (*self.input_format.names(self.source).values(), *self.source.where)
+        wanted = {plain(start) for name in names for start in (name, name.partition(".")[0])}
         return Records(file, self.source, lambda cells: len(wanted & set(map(plain, cells))), self.usual_header)
 
     def batches(self, file: str, blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
         """Yield a file's parsed and rejected rows, and then its statistics.
 
-        The statistics are one row of kind `file_stats`, whose `raw` is `FileStats` as JSON. A fatal error is reported
-        there, and not raised.
+        The statistics are one row of kind `file_stats`, whose `raw` is `FileStats` as JSON, with a `Sample`. A fatal
+        error is reported there, and not raised.
         """
         tally, cells = Tally(), None
         stats = tally.stats
         try:
             for block in blocks:
-                columns = self._columns(block, stats)
+                keep = self._chosen(block, tally)
+                columns = self._columns(block, keep, tally)
                 cells = cells or self._cells(file, columns, blocks)
-                rows = Rows(columns, np.arange(len(block.raw)), cells, dict(block.unreadable))
+                cells.column = partial(_values_of, columns)
+                rows = Rows(columns, np.flatnonzero(keep), cells, dict(block.unreadable))
                 for batch in self._parsed(rows, block, tally):
                     kept = self.forgotten.removed_from(batch) if self.forgotten.hashes else batch
                     stats.kinds += Counter(forgotten=len(batch) - len(kept))
@@ -72,35 +79,56 @@ class Parser:
                         tally.count(kept)
                         yield kept
                 tally.end_block(block, self.unfinished)
-            if not cells:
-                self._cells(file, {}, blocks)
+            tally.sample.refused = (cells or self._cells(file, {}, blocks)).refused
         except BadInput as error:
             stats.error = _printable(str(error))
         if isinstance(blocks, Records) and blocks.header:
             stats.columns = list(blocks.header)
         stats.columns = list(map(_printable, stats.columns))
-        yield self._batch(1, {"kind": "file_stats", "file": file, "raw": stats.model_dump_json()})
+        both = json.dumps(stats.model_dump(mode="json") | {"sample": tally.sample.model_dump()})
+        yield self._batch(1, {"kind": "file_stats", "file": file, "raw": both})
 
-    def _columns(self, block: Block, stats: FileStats) -> Mapping[str, Values]:
-        """Return a block's columns under our names. The rows of a JSON file may each spell a name their own way."""
+    def _chosen(self, block: Block, tally: Tally) -> Array:
+        """Return which of a block's rows `where` keeps."""
+        keep = np.ones(len(block.raw), bool)
+        for name, wanted in self.source.where.items():
+            found = paths.find(block.columns, name)
+            values = pa.nulls(len(keep)) if found is None else found
+            keep &= (matches := paths.matching(values, wanted))
+            if not tally.lines:
+                others = as_list(take(values, np.flatnonzero(~matches)[:200]))
+                tally.sample.left_out[name] = Counter(
+                    each[:40] for value in others for each in paths.texts(value) if each
+                )
+        tally.stats.left_out += int((~keep).sum()) - sum(not keep[at] for at in block.unreadable)
+        return keep
+
+    def _columns(self, block: Block, keep: Array, tally: Tally) -> Mapping[str, Values]:
+        """Return the kept rows' columns under our names. Each row of a JSON file may spell a name its own way."""
+        given, stats, at = block.columns, tally.stats, np.flatnonzero(keep)
+        if isinstance(given, Fields):
+            if not keep.all() or self.input_format.updates:
+                given = Fields([given.records[n] for n in at.tolist()], NULL if self.input_format.updates else None)
+        elif not keep.all():
+            given = {name: take(values, at) for name, values in given.items()}
         if self.input_format.nested:
-            return block.columns
-        stats.columns = list(dict.fromkeys([*stats.columns, *block.columns]))[:COLUMNS_KEPT]
-        spelt = defaultdict(list)
-        for key in block.columns:
-            spelt[plain(key)].append(key)
-        return {
-            ours: coalesce(*(block.columns[key] for key in sorted(spelt[plain(theirs)], key=theirs.__ne__)))
-            for ours, theirs in self.input_format.names(self.source).items()
-            if plain(theirs) in spelt
-        }
+            return given
+        stats.columns = list(dict.fromkeys([*stats.columns, *given]))[:COLUMNS_KEPT]
+        if not tally.sample.fields:
+            tally.sample.fields = [_printable(path) for path in paths.of_first_rows(given)[:COLUMNS_KEPT]]
+        names = self.input_format.names(self.source)
+        found = {ours: values for ours in names if (values := paths.find(given, names[ours])) is not None}
+        stats.paths = sorted({*stats.paths, *(names[n] for n in found if "." in names[n] and not blank(found[n]))})
+        return found
 
     def _cells(self, file: str, columns: Mapping[str, Values], blocks: Iterable[Block]) -> CellParser:
         """Build the parser of this file's values, inferring their notation from its header and first rows."""
-        cells = CellParser(file, self.source, self.zone)
+        cells = CellParser(file, self.source, self.zone, names=self.input_format.names(self.source))
         if isinstance(blocks, Records) and blocks.header:
-            self.input_format.check(self.source, file, blocks.header)
-            cells.decimal = "," if blocks.delimiter == ";" else None
+            starts = dict.fromkeys(blocks.header, pa.nulls(0))
+            inside = [name for name in cells.names.values() if paths.find(starts, name) is not None]
+            self.input_format.check(self.source, file, blocks.header + inside, blocks.header)
+            cells.semicolons = blocks.delimiter == ";"
 
         def sample(*names: str) -> list[Any]:
             return [value for name in names if name in columns for value in as_list(columns[name][:500])]
@@ -117,9 +145,13 @@ class Parser:
         def envelope(kind: str, at: Array) -> dict[str, Any]:
             return {"kind": kind, "file": file, "line": at + tally.lines + 1, "origin": origins[at]}
 
-        parts = [(subset.at, parsed) for subset, parsed in self.input_format.parse(rows) if len(subset)]
-        bad, good = np.array(sorted(rows.reasons), int), np.zeros(len(rows), bool)
-        times, users = np.zeros(len(rows), np.int64), dict[int, str | None]()
+        parts = [
+            (subset.at, parsed)
+            for subset, parsed in (self.input_format.parse(rows) if len(rows) else ())
+            if len(subset)
+        ]
+        bad, good = np.array(sorted(rows.reasons), int), np.zeros(len(block.raw), bool)
+        times, users = np.zeros(len(block.raw), np.int64), dict[int, str | None]()
         for at, parsed in parts:
             batch, good[at] = self._batch(len(at), envelope("row", at) | parsed), (valid := ~np.isin(at, bad))
             if self.input_format.fields == EVENT:
@@ -129,6 +161,8 @@ class Parser:
                 )
             yield batch if valid.all() else batch.filter(valid)
         tally.note_gaps(good, bad)
+        if self.input_format.updates:
+            tally.stats.left_out += len(np.setdiff1d(rows.at, np.concatenate([bad, *(at for at, _ in parts)])))
         dated = tally.fill_times(np.where((times >= EARLIEST) & (times <= rows.cells.latest), times, 0))[bad]
         if len(bad):
             # A rejected row keeps its user for `forget`, and a time so that it leaves the lake with its neighbours.
@@ -143,6 +177,10 @@ class Parser:
     def _batch(self, size: int, parsed: dict[str, Any]) -> pa.RecordBatch:
         columns = {name: pa.repeat(value, size) if isinstance(value, str) else value for name, value in parsed.items()}
         return table(columns, self.schema).to_batches()[0]
+
+
+def _values_of(columns: Mapping[str, Values], name: str) -> list[Any]:
+    return as_list(columns[name]) if name in columns else []
 
 
 def _printable(text: str) -> str:

@@ -8,6 +8,7 @@ import json
 import lzma
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import chain, filterfalse, islice, zip_longest
@@ -23,10 +24,10 @@ from slatewise.infra.arrays import Array
 from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
-from slatewise.ingest.cells import Reject
 from slatewise.ingest.columns import Values, checked, holds
 from slatewise.ingest.hashing import hashed_together
 from slatewise.ingest.quoting import split
+from slatewise.ingest.values import Reject
 
 ROW_LIMIT = 4_000_000
 HEADER_LINES = 30
@@ -45,10 +46,13 @@ Item = TypeVar("Item")
 class Fields(Mapping[str, Values]):
     """A view of records by column. A column is built only when it is asked for."""
 
-    def __init__(self, records: list[Record]) -> None:
-        self.records, self.names = records, dict.fromkeys(chain.from_iterable(records))
+    def __init__(self, records: list[Record], null: str | None = None) -> None:
+        """`null` stands for a field that is given as null, where that differs from one that is left out."""
+        self.records, self.names, self.null = records, dict.fromkeys(chain.from_iterable(records)), null
 
     def __getitem__(self, name: str) -> Values:
+        if self.null:
+            return [self.null if record.get(name, 0) is None else record.get(name) for record in self.records]
         return [record.get(name) for record in self.records]
 
     def __contains__(self, name: object) -> bool:
@@ -109,6 +113,10 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
+def is_parquet(file: Place) -> bool:
+    return bool({"parquet", "pq"} & set(file.name.lower().split(".")[1:]))
+
+
 @dataclass
 class Records:
     """A reader of one file's rows, in blocks. The row with the best `header_score` is taken as the header."""
@@ -121,19 +129,20 @@ class Records:
     header: list[str] | None = None
 
     def __iter__(self) -> Iterator[Block]:
-        suffixes = self.file.name.lower().split(".")[1:]
         try:
             with self.file.fs.open(self.file.path) as stream:
-                if {"parquet", "pq"} & set(suffixes):
+                if is_parquet(self.file):
                     yield from map(Block.of_batch, _parquet(pyarrow.parquet.ParquetFile(stream)))
                     return
-                last = (suffixes or [""])[-1]
+                last = self.source.compression or self.file.name.lower().rpartition(".")[2]
                 unpack = lzma.open if last == "xz" else partial(pa.input_stream, compression=_COMPRESSION.get(last))
                 encoding = "utf-8-sig" if plain(self.source.encoding) == "utf8" else self.source.encoding
                 text = io.TextIOWrapper(unpack(stream), encoding, "surrogateescape", newline="")
                 yield from self._decoded(self._text(iter(partial(text.readline, ROW_LIMIT + 1), "")))
         except UnicodeError:
-            advice = 'Set encoding = "…" for it, such as "cp1252", "gbk" or "utf-16".'
+            advice = (
+                'Set encoding = "…" for it, such as "cp1252", "gbk" or "utf-16", or compression = "gz" if it is that.'
+            )
             raise BadInput(f"{self.file} is not {self.source.encoding} text. {advice}") from None
         except csv.Error as error:
             raise BadInput(f"{self.file} is not a table, JSON or Parquet ({error}). Replace or remove it.") from None
@@ -168,14 +177,19 @@ class Records:
             return
         if _UNDECODED.match(start) and "\0" in start:  # the byte order mark of UTF-16
             raise UnicodeError
-        if self.source.header is None and re.match(r"\[\s*[{\]]", start):
+        array_lines = sum(line.rstrip().endswith(("}]", "[]")) and line.startswith("[") for line in head) > 1
+        if self.source.header is None and re.match(r"\[\s*[{\]]", start) and not array_lines:
             for items in _in_blocks(_array_items(chain(head, segments), self.file), lambda item: len(item[1])):
                 yield Block.of_json([value for value, _ in items], [raw for _, raw in items])
             return
         lines = _lines(chain(head, segments))
-        if self.source.header is None and (start[0] == "{" or ".json" in self.file.name):
+        if self.source.header is None and (start[0] == "{" or array_lines or ".json" in self.file.name):
             for written in _in_blocks(filterfalse(str.isspace, lines), len):
-                yield Block.of_json(list(map(_json, written)), written)
+                values = list(map(_json, written))
+                if set(map(type, values)) != {dict}:
+                    rows = [row for pair in zip(values, written, strict=True) for row in _rows_of(*pair, self.file)]
+                    values, written = [value for value, _ in rows], [raw for _, raw in rows]
+                yield from [Block.of_json(values, written)] * bool(written)
         else:
             yield from self._delimited(list(islice(lines, HEADER_LINES)), lines)
 
@@ -245,7 +259,28 @@ def _json(line: str) -> Any:
     try:
         return json.loads(line.removeprefix("\ufeff"))
     except (ValueError, RecursionError):
-        return Reject("not valid JSON")
+        return Reject(
+            "not valid JSON" if line.lstrip()[:1] in "{[" else "not valid JSON: remove what stands before the {"
+        )
+
+
+def _rows_of(value: Any, line: str, file: Place) -> Iterator[tuple[Any, str]]:
+    """Yield the rows of one line, and their text. It may hold an array of rows, or rows end to end."""
+    if isinstance(value, list) and all(type(item) is dict for item in value):
+        yield from ((item, json.dumps(item)) for item in value)
+        return
+    decode, at = json.JSONDecoder().raw_decode, 0
+    with suppress(ValueError, RecursionError):
+        while isinstance(value, Reject) and line.startswith("{", at):
+            item, end = decode(line, at)
+            if len(line) > ROW_LIMIT:
+                raise BadInput(
+                    f"{file} has rows end to end, on a line of over {ROW_LIMIT:,} characters. Write one to a line."
+                )
+            yield item, line[at:end]
+            at = _SPACE.match(line, end).end()  # type: ignore[union-attr]
+    if at < len(line):
+        yield value, line[at:]
 
 
 def _lines(segments: Iterable[str]) -> Iterator[str]:
@@ -269,7 +304,7 @@ def _in_blocks(rows: Iterable[Item], size: Callable[[Item], int]) -> Iterator[li
 
 
 def _array_items(segments: Iterable[str], file: Place) -> Iterator[tuple[Any, str]]:
-    """Yield each item of one JSON array, and its text. Little more than the longest row is held at a time."""
+    """Yield each item of some JSON arrays, and its text. Little more than the longest row is held at a time."""
     chunks, decode = map("".join, _in_blocks(segments, len)), json.JSONDecoder().raw_decode
     text, at, expected, count = "", 0, "[", 0
 
@@ -282,15 +317,16 @@ def _array_items(segments: Iterable[str], file: Place) -> Iterator[tuple[Any, st
             text, at = text[at:] + chunk, 0
 
     try:
-        while (mark := skip_space()) == expected:
-            at, expected = at + 1, ","
-            if skip_space() != "]":
+        while mark := skip_space():
+            if mark not in expected:
+                raise ValueError("expecting a comma, or the end of the array")
+            at, expected = at + (mark != "{"), "[{" if mark in "]{" else ",]"
+            if mark != "]" and skip_space() != "]":
                 value, end = decode(text, at)
                 yield Reject(_TOO_LONG) if end - at > ROW_LIMIT else value, text[at:end]
                 at, count = end, count + 1
-        at += 1
-        if mark != "]" or skip_space():
-            raise ValueError("expecting a comma, or the end of the array and of the file")
+        if expected == ",]":
+            raise ValueError("the array is not closed")
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
         raise BadInput(

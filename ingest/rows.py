@@ -1,7 +1,7 @@
 """Rows of a file, converted a column at a time.
 
-`cells` says what any one value means. Where a column's type settles that for all its values, Arrow converts them
-at once; otherwise each distinct value is converted once.
+`values` and `cells` say what any one value means. Where a column's type settles that for all its values, Arrow
+converts them at once; otherwise each distinct value is converted once.
 """
 
 from __future__ import annotations
@@ -19,10 +19,31 @@ from slatewise.infra.arrays import Array
 from slatewise.infra.clock import epoch_micros
 from slatewise.infra.search_columns import SearchColumn
 from slatewise.ingest import cells, columns
-from slatewise.ingest.cells import CellParser, Reject
+from slatewise.ingest.cells import CellParser
 from slatewise.ingest.columns import Values, holds, typed
+from slatewise.ingest.values import (
+    ID_LIMIT,
+    LONG_ID,
+    LOST_DIGITS,
+    NOTHING,
+    ROUNDED,
+    Reject,
+    as_written,
+    flag,
+    query,
+    word,
+)
 
 _INSTANT = pa.timestamp("us", "UTC")
+
+
+def _without(values: pa.Array, unwanted: pa.Array) -> pa.Array:
+    return pc.if_else(unwanted, None, values) if columns.true(unwanted).any() else values
+
+
+def _are_floats(ids: pa.Array) -> bool:
+    """Return whether every id is like `12.0`, as pandas writes a column of whole numbers that has a gap."""
+    return pc.all(pc.match_substring_regex(ids, r"^-?[0-9]+\.0?$")).as_py() is not False
 
 
 @dataclass(frozen=True)
@@ -47,50 +68,77 @@ class Rows:
     def where(self, keep: Array) -> Rows:
         if keep.all():
             return self
-        at = np.flatnonzero(keep)
+        return self.take(np.flatnonzero(keep))
+
+    def take(self, at: Array) -> Rows:
         return replace(self, columns={k: columns.take(v, at) for k, v in self.columns.items()}, at=self.at[at])
 
-    def reject(self, bad: Array, reason: str) -> None:
+    def reject(self, bad: Array, reason: str, column: str | None = None, example: Any = None) -> None:
+        """Reject some rows. `example` is the value at fault in the first of them."""
+        if column:
+            reason = f"{reason} (column '{self.cells.names.get(column, column)}')"
         for at in self.at[bad].tolist():
             self.reasons.setdefault(at, reason)
+        if isinstance(example, str | float):
+            self.cells.refused.setdefault(reason, str(example)[:80].encode(errors="replace").decode())
 
-    def convert(self, values: list[Any], convert: Callable[[Any], Any], index: Array | None = None) -> list[Any]:
+    def convert(
+        self, values: list[Any], convert: Callable[[Any], Any], column: str | None = None, index: Array | None = None
+    ) -> list[Any]:
         """Convert each value, giving None for one that is rejected. `index` says which value each row holds."""
         converted = []
-        refused: dict[str, list[int]] = {}
+        refused: dict[tuple[str, str | None], list[int]] = {}
         for at, value in enumerate(values):
             try:
                 converted.append(convert(value))
             except Reject as reason:
                 converted.append(None)
-                refused.setdefault(str(reason), []).append(at)
-        for why, which in refused.items():
-            self.reject(np.array(which) if index is None else np.isin(index, which), why)
+                refused.setdefault((str(reason), column or reason.column), []).append(at)
+        for (why, named), which in refused.items():
+            self.reject(np.array(which) if index is None else np.isin(index, which), why, named, values[which[0]])
         return converted
 
     def each(self, name: str, convert: Callable[[Any], Any], kind: pa.DataType) -> pa.Array:
         """Convert a column with a function of one value, called once for each distinct value where possible."""
         values = typed(self[name])
         if isinstance(values, list) or holds(values, pa.types.is_nested):
-            return pa.array(self.convert(columns.as_list(values), convert), kind)
+            return pa.array(self.convert(columns.as_list(values), convert, name), kind)
         encoded = values.dictionary_encode(null_encoding="encode")
-        distinct = self.convert(columns.as_list(encoded.dictionary), convert, encoded.indices.to_numpy())
+        distinct = self.convert(columns.as_list(encoded.dictionary), convert, name, encoded.indices.to_numpy())
         return pa.array(distinct, kind).take(encoded.indices)
 
-    def identifier(self, name: str) -> pa.Array:
+    def as_written(self, name: str) -> pa.Array:
+        """Read ids exactly as the file has them, for those that are handed back to it."""
         values = typed(self[name])
         if isinstance(values, list) or not holds(values, pa.types.is_string, pa.types.is_integer):
-            return self.each(name, cells.identifier, pa.string())
+            return self.each(name, as_written, pa.string())
         trimmed = pc.utf8_trim_whitespace(values.cast(pa.string()))
-        self.reject(columns.true(pc.greater(pc.binary_length(trimmed), cells.ID_LIMIT)), cells.LONG_ID)
-        empty = pc.equal(trimmed, "")
-        return pc.if_else(empty, None, trimmed) if columns.true(empty).any() else trimmed
+        self.reject(columns.true(pc.greater(pc.binary_length(trimmed), ID_LIMIT)), LONG_ID, name)
+        return _without(trimmed, pc.equal(trimmed, ""))
+
+    def identifier(self, name: str, in_list: bool = False) -> pa.Array:
+        """Read ids, undoing what a spreadsheet or pandas did to them where it can be undone, and else rejecting."""
+        ids = self.as_written(name)
+        if ids.null_count == len(ids):
+            return ids
+        ids, written = (
+            ids if in_list else _without(ids, pc.is_in(ids, pa.array(NOTHING))),
+            ids.buffers()[2].to_pybytes(),
+        )
+        if b"+" in written and (rounded := columns.true(pc.match_substring_regex(ids, ROUNDED))).any():
+            self.reject(rounded, LOST_DIGITS, name, ids[int(rounded.argmax())].as_py())
+        if b'="' in written:  # a spreadsheet's way to keep an id as text
+            ids = pc.replace_substring_regex(ids, '^="(.*)"$', r"\1")
+        if b"." in written and all(_are_floats(some) for some in (ids[:100], ids)):
+            ids = pc.replace_substring_regex(ids, r"\.0?$", "")
+        return ids
 
     def word(self, name: str) -> pa.Array:
-        return self.each(name, lambda value: (cells.identifier(value) or "").lower() or None, pa.string())
+        return self.each(name, word, pa.string())
 
     def query(self) -> pa.Array:
-        return self.each("query", lambda value: cells.query(value) or None, pa.string())
+        url_encoded = getattr(self.cells.source, "url_encoded", False)
+        return self.each("query", lambda value: query(value, url_encoded), pa.string())
 
     def number(self, name: str) -> pa.Array:
         if holds(values := typed(self[name]), pa.types.is_float64):
@@ -98,7 +146,7 @@ class Rows:
         return self.each(name, lambda value: self.cells.number(value, name), pa.float64())
 
     def flag(self, name: str) -> pa.Array:
-        return self.each(name, lambda value: None if value is None else cells.flag(value, name), pa.bool_())
+        return self.each(name, lambda value: None if value is None else flag(value, name), pa.bool_())
 
     def declared(self, column: SearchColumn) -> pa.Array:
         """Read one of the optional search columns by its kind."""
@@ -134,20 +182,20 @@ class Rows:
     def time(self) -> pa.Array:
         found = self.instant()
         wild = pc.or_(pc.less(found, cells.EARLIEST), pc.greater(found, self.cells.latest))
-        self.reject(columns.true(wild), "time is before 1990 or in the future")
+        self.reject(columns.true(wild), "time is before 1990 or in the future", "time")
         return found
 
     def items(self, name: str) -> tuple[Rows, Array]:
         """Explode a column of lists: return a row for each item, and the row that each came from."""
         found = columns.flattened(self[name]) or columns.flattened(
-            self.convert(columns.as_list(self[name]), lambda value: self.cells.items(value, name))
+            self.convert(columns.as_list(self[name]), lambda value: self.cells.items(value, name), name)
         )
         assert found
         items, owner = found
-        self.reject(np.bincount(owner, minlength=len(self)) > cells.LIST_LIMIT, cells.too_many(name))
+        self.reject(np.bincount(owner, minlength=len(self)) > cells.LIST_LIMIT, cells.too_many(name), name)
         return replace(self, columns={name: items}, at=self.at[owner]), owner
 
-    def ids(self, name: str, null_if_empty: bool = False) -> pa.ListArray:
+    def ids(self, name: str, null_if_empty: bool = False, as_written: bool = False) -> pa.ListArray:
         items, owner = self.items(name)
-        ids = items.identifier(name)
+        ids = items.as_written(name) if as_written else items.identifier(name, in_list=True)
         return columns.listed(ids.drop_null(), owner[columns.present(ids)], len(self), null_if_empty)

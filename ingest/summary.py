@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from slatewise.infra import record_batches
+from slatewise.infra import clock, record_batches
 
 
 def content_digest(rows: DataFrame) -> Any:
@@ -80,4 +81,38 @@ def understood(
         ),
         "clicks": of_clicks,
         "clicks_by_position": {position: count for position, count in by_position},
+    }
+
+
+def period(searches: DataFrame, clicks: DataFrame, zone: ZoneInfo) -> list[str]:
+    """Return the times of the first and the last search or click."""
+    ends = searches.select("time").union(clicks.select("time")).agg(F.min("time"), F.max("time")).collect()[0]
+    return [clock.moment(end, zone).isoformat(timespec="seconds") for end in ends if end is not None]
+
+
+def examples(
+    searches: DataFrame, clicks: DataFrame, documents: DataFrame | None, zone: ZoneInfo
+) -> dict[str, list[dict[str, Any]]]:
+    """Return the first few searches, clicks and documents as they were understood, with long values cut."""
+    chosen = {
+        "searches": searches.orderBy("time", "search_key").select(
+            "time", "user_id", "query", F.slice("results", 1, 5).alias("results"), F.size("results").alias("listed")
+        ),
+        "clicks": clicks.orderBy("time", "doc_id").select(
+            "time", "user_id", "query", "doc_id", "entity_id", "position", "action", "value", "shown"
+        ),
+    }
+    if documents is not None:
+        texts = (F.substring(name, 1, 60).alias(name) for name in ("title", "text"))
+        chosen["documents"] = documents.orderBy("doc_id").select("doc_id", *texts, "numbers", "categories")
+    return {
+        name: [
+            {
+                column: clock.moment(value, zone).isoformat() if column == "time" else value
+                for column, value in row.asDict().items()
+                if value not in (None, {})
+            }
+            for row in rows.head(3)
+        ]
+        for name, rows in chosen.items()
     }

@@ -2,46 +2,69 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from slatewise.infra.arrays import Array
 from slatewise.infra.search_columns import REQUEST_COLUMNS, SEARCH_COLUMNS
-from slatewise.infra.settings import Log
-from slatewise.ingest import columns
-from slatewise.ingest.cells import text
+from slatewise.ingest import actions, columns
 from slatewise.ingest.columns import present
 from slatewise.ingest.input_format import CLICK, EVENT, TEXTS, InputFormat, Part, arrow_fields, declared_for
 from slatewise.ingest.rows import Rows
+from slatewise.ingest.values import text
 
 _OF_CLICK = ("dwell_seconds", "action", "value")
-
-
-def is_one_of(actions: pa.Array, names: list[str]) -> pa.Array:
-    return pc.is_in(actions, pa.array([name.lower() for name in names], pa.string()))
-
-
-def grades(actions: pa.Array, log: Any) -> pa.Array:
-    """Return each action's relevance grade: 3 for a purchase, 2 for a cart, and otherwise 1."""
-    assert isinstance(log, Log)
-    return pc.if_else(
-        is_one_of(actions, log.purchase_actions), 3, pc.if_else(is_one_of(actions, log.cart_actions), 2, 1)
-    )
+_PRINTED = r"""^\[(["'0-9]|\]).*\]$|^\[\]$"""  # a list in a cell that may also hold one id
 
 
 def _clicks(rows: Rows) -> pa.StructArray:
+    """Parse rows that are known to be clicks. Their action only grades them."""
     doc, entity = rows.identifier("doc_id"), rows.identifier("entity_id")
-    rows.reject(~present(doc) & ~present(entity), "a click with no doc_id or entity_id")
+    rows.reject(~present(doc) & ~present(entity), "a click with no doc_id or entity_id", "doc_id")
     action, dwell = rows.word("action"), rows.number("dwell_seconds")
-    dwell, grade = pc.if_else(pc.less(dwell, 0), None, dwell), grades(action, rows.cells.source).cast(pa.int32())
+    dwell, grade = pc.if_else(pc.less(dwell, 0), None, dwell), pc.max_element_wise(actions.grades(rows), actions.CLICK)
     return pa.StructArray.from_arrays(
-        [doc, entity, dwell, rows.position(), action.fill_null("click"), grade, rows.number("value")],
+        [doc, entity, dwell, rows.position(), action.fill_null("click"), grade.cast(pa.int32()), rows.number("value")],
         fields=list(pa.struct(CLICK)),
     )
+
+
+def _one_to_a_document(rows: Rows) -> tuple[Rows, Array]:
+    """Return a row for each document of the rows whose `doc_id` is a list, and the row that each came from.
+
+    A list of positions or values goes with the documents. A single value is shared among them.
+    """
+    given = columns.typed(rows["doc_id"])
+    printed = columns.holds(given, pa.types.is_string) and pc.any(pc.match_substring_regex(given, _PRINTED)).as_py()
+    if not (printed or isinstance(given, list) or columns.holds(given, pa.types.is_nested)):
+        return rows, np.arange(len(rows))
+
+    def as_list(value: Any, name: str) -> list[Any]:
+        is_list = isinstance(value, list) or (isinstance(value, str) and re.match(_PRINTED, value))
+        return (rows.cells.items(value, name) or [None]) if is_list else [value]
+
+    docs, positions, values = (
+        [each or [None] for each in rows.convert(columns.as_list(rows[name]), partial(as_list, name=name), name)]
+        for name in ("doc_id", "position", "value")
+    )
+    lengths = np.array(list(map(len, docs)))
+    owner = np.repeat(np.arange(len(rows)), lengths)
+    items = rows.take(owner).having(
+        doc_id=[doc for each in docs for doc in each],
+        position=[
+            x for each, n in zip(positions, lengths, strict=True) for x in (each if len(each) == n else [None] * n)
+        ],
+        value=[x for each, n in zip(values, lengths, strict=True) for x in (each if len(each) == n else each[:1] * n)],
+    )
+    shares = np.where(np.array(list(map(len, values))) == lengths, 1.0, lengths)[owner]
+    return items.having(value=pc.divide(items.number("value"), pa.array(shares))), owner
 
 
 def event(kind: str, rows: Rows) -> dict[str, Any]:
@@ -64,7 +87,7 @@ def _inline_clicks(rows: Rows, results: pa.ListArray, panel: pa.ListArray) -> pa
         rows = rows.having(clicks=[[v] if one else v for v, one in zip(columns.as_list(given), is_result, strict=True)])
     items, owner = rows.items("clicks")
     objects = columns.are_objects(items["clicks"])
-    ids = columns.spread(items.where(~objects).identifier("clicks"), np.flatnonzero(~objects), len(items))
+    ids = columns.spread(items.where(~objects).identifier("clicks", in_list=True), np.flatnonzero(~objects), len(items))
     in_panel = (columns.place_among(ids, owner, panel) > 0) & (columns.place_among(ids, owner, results) == 0)
     fields = {name: columns.field(items["clicks"], name) for name, _ in CLICK}
     fields["doc_id"] = columns.coalesce(fields["doc_id"], pc.if_else(in_panel, None, ids))
@@ -80,8 +103,23 @@ def _searches(rows: Rows) -> Iterator[Part]:
     yield rows, search | {"clicks": _inline_clicks(rows, search["results"], search["entities"])}
 
 
-def click_events(rows: Rows) -> Iterator[Part]:
-    yield rows, event("click", rows) | {"clicks": columns.listed(_clicks(rows), np.arange(len(rows)), len(rows))}
+def interactions(rows: Rows, named_clicks: bool = True) -> Iterator[Part]:
+    """Parse rows of actions as clicks, impressions and unused rows. Without `named_clicks`, a click is `click`."""
+    grade, names = actions.grades(rows).to_numpy(), rows.word("action")
+    if not named_clicks:  # an event of these formats may be about no document at all
+        grade = np.where(present(rows["doc_id"]) & present(names), grade, actions.UNUSED)
+    shown = grade == actions.IMPRESSION
+    if shown.any():
+        placed = present(rows.where(shown).position()) | (not named_clicks)
+        shown[shown] = placed & np.all([present(rows.where(shown).identifier(n)) for n in ("search_id", "doc_id")], 0)
+    impressions, clicked, rest = (rows.where(keep) for keep in (shown, grade > 0, (grade <= 0) & ~shown))
+    yield impressions, event("impression", impressions) | one_result(impressions) | {"reason": names.filter(shown)}
+    if not named_clicks:
+        clicked = clicked.having(action=pc.if_else(grade > actions.CLICK, names, None).filter(grade > 0))
+    items, owner = _one_to_a_document(clicked)
+    clicks = columns.listed(_clicks(items), owner, len(clicked))
+    yield clicked, event("click", clicked) | {"clicks": clicks, "reason": names.filter(grade > 0)}
+    yield rest, {"kind": "unused", "time": rest.time(), "reason": rest.word("action").fill_null("none")}
 
 
 def one_result(rows: Rows) -> dict[str, Any]:
@@ -93,20 +131,20 @@ def one_result(rows: Rows) -> dict[str, Any]:
 
 def _results(rows: Rows) -> Iterator[Part]:
     shown = event("search", rows) | one_result(rows)
-    rows.reject(~present(shown["search_id"]), "a result with no search_id")
+    rows.reject(~present(shown["search_id"]), "a result with no search_id", "search_id")
     listed = shown["results"].value_lengths().to_numpy() > 0
-    rows.reject(listed & ~present(shown["position"]), "a result with no position")
+    rows.reject(listed & ~present(shown["position"]), "a result with no position", "position")
     clicked = columns.true(rows.flag("clicked"))
     clicks = columns.listed(_clicks(rows.where(clicked)), np.flatnonzero(clicked), len(rows), null_if_empty=True)
     yield rows, shown | {"clicks": clicks}
 
 
 def _requests(rows: Rows) -> Iterator[Part]:
-    request = rows.identifier("request_id")
-    rows.reject(~present(request), "no request_id")
+    request = rows.as_written("request_id")
+    rows.reject(~present(request), "no request_id", "request_id")
     fields = {"request_id": request, "user_id": rows.identifier("user_id"), "time": rows.instant()}
     fields |= {column.name: rows.declared(column) for column in REQUEST_COLUMNS}
-    yield rows, fields | {"query": rows.query().fill_null(""), "results": rows.ids("results")}
+    yield rows, fields | {"query": rows.query().fill_null(""), "results": rows.ids("results", as_written=True)}
 
 
 def _queries(rows: Rows) -> Iterator[Part]:
@@ -123,9 +161,10 @@ SEARCHES = InputFormat(
 CLICKS = InputFormat(
     "clicks",
     EVENT,
-    click_events,
+    interactions,
     ("user_id", "time", "search_id|query", "doc_id|entity_id"),
     ("position", *_OF_CLICK, *declared_for("clicks")),
+    advice=' Actions that follow no search are not clicks: they need format = "views", which this version lacks.',
 )
 RESULTS = InputFormat(
     "results",

@@ -7,12 +7,29 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
 
 from slatewise.infra.arrays import Array
 from slatewise.infra.ledger import FileStats, Unfinished
+from slatewise.ingest import actions
 from slatewise.ingest.columns import as_list
 from slatewise.ingest.input_format import TIMED
 from slatewise.ingest.records import Block, origins_of
+
+_LOOKS = {"encoded": r"%[0-9a-f]{2}|\w\+\w", "spaced": " "}
+
+
+class Sample(BaseModel):
+    """Some of what a file holds, for messages and `validate`. It quotes rows, so it is never stored."""
+
+    fields: list[str] = []  # the paths in its first rows
+    left_out: dict[str, Counter[str]] = {}  # for each column of `where`, some values of the rows that were left out
+    refused: dict[str, str] = {}  # a value for each reason of rejection
+
+    def add(self, other: Sample) -> None:
+        self.fields = list(dict.fromkeys(self.fields + other.fields))[:1000]
+        self.left_out, self.refused = other.left_out | self.left_out, other.refused | self.refused
 
 
 class Tally:
@@ -20,6 +37,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.stats, self.lines = FileStats(), 0  # `lines` counts the rows of the blocks before this one
+        self.sample = Sample()
         self._time = 0  # the last row's time
         self._gap = (0, 0)  # the current run of rejected rows: (length, first line)
 
@@ -29,10 +47,29 @@ class Tally:
         self.stats.kinds[kind] += len(rows)
         if kind == "rejected":
             self.stats.reasons.update(as_list(rows["reason"]))
+        elif kind == "unused":
+            actions.count(self.stats.actions, rows["reason"], pa.repeat(actions.UNUSED, len(rows)))
         elif kind in TIMED:
+            self._count_actions(rows, kind)
+            queries = rows["query"][:200]
+            self.stats.queries += Counter(
+                {name: pc.sum(pc.match_substring_regex(queries, looks)).as_py() or 0 for name, looks in _LOOKS.items()}
+            )
             positions = rows["clicks"].flatten().field("position") if kind == "click" else rows["position"]
             counts = np.bincount(np.minimum(positions.drop_null().to_numpy(), 2), minlength=3).tolist()
             self.stats.positions += Counter(dict(zip(("zero", "one", "more"), counts, strict=True)))
+
+    def _count_actions(self, rows: pa.RecordBatch, kind: str) -> None:
+        clicks = rows["clicks"].flatten()
+        if kind == "impression":
+            actions.count(self.stats.actions, rows["reason"], pa.repeat(actions.IMPRESSION, len(rows)))
+        elif len(clicks):
+            names = (
+                rows["reason"].take(pc.list_parent_indices(rows["clicks"]))
+                if kind == "click"
+                else clicks.field("action")
+            )
+            actions.count(self.stats.actions, names, clicks.field("grade"))
 
     def note_gaps(self, good: Array, bad: Array) -> None:
         """Follow the runs of rejected rows, given a block's good rows as flags and its bad ones by number."""

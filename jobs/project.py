@@ -204,7 +204,8 @@ class Project:
 
     def _cutoff(self, date: Date | str | None, until: datetime | str | None, option: str = "--until") -> int | None:
         """Return the instant that `date` or `until` names, or None if neither is given."""
-        from slatewise.ingest.cells import CellParser, Reject
+        from slatewise.ingest.cells import CellParser
+        from slatewise.ingest.values import Reject
 
         if date and until:
             raise BadInput("Give --date or --until, not both.")

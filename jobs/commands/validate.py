@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -11,11 +14,13 @@ from slatewise.evaluation.report.tables import text_table
 from slatewise.features import activity
 from slatewise.infra.errors import BadInput
 from slatewise.infra.ledger import Ledger
-from slatewise.ingest import clean, read, summary
+from slatewise.infra.settings import Source
+from slatewise.ingest import actions, clean, mismatches, read, summary
+from slatewise.ingest.records import plain
 from slatewise.jobs.context import Context
 from slatewise.jobs.night import inputs
 
-ENOUGH_LISTS = 400
+ENOUGH_LISTS, MOST_SHOWN = 400, 30
 _ODD = {"by_crawlers": True, "under_shared_ids": False}
 
 
@@ -23,26 +28,29 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
     """Return a summary of the inputs, and the error that `ingest` would stop with, if there is one."""
     run.lake.check_owned()
     with run.caches:
-        new, snapshots = inputs.new_events(run, Ledger()), inputs.new_catalogues(run, Ledger())
-        ledger, problem = Ledger(files=new.files), None
-        try:
-            inputs.check(run, new, snapshots, ledger)
-        except BadInput as error:
-            problem = error
+        new = inputs.new_events(run, Ledger())
         assert new.packed is not None
+        ledger, problem = Ledger(files=new.files), None
+        snapshots = inputs.new_catalogues(run, Ledger(), new.packed if ledger.has_item_events() else None)
         derived = clean.derive(new.packed, ledger, run.settings, run.keep)
         searches, clicks = (run.keep(derived.rows(table)) for table in clean.TABLES)
-        documents = (
-            clean.with_item_events(snapshots["documents"].rows, new.packed)
-            if run.settings.documents or ledger.has_item_events()
-            else None
-        )
+        documents = snapshots["documents"].rows if run.settings.documents or ledger.has_item_events() else None
+        ledger.days, ledger.catalogues = derived.days, {name: each.stats for name, each in snapshots.items()}
+        ledger.coverage = mismatches.coverage(searches, clicks, documents) if documents else None
+        misfits = mismatches.of(ledger, run.settings)
+        try:
+            inputs.check(run, new, snapshots, ledger)
+            mismatches.stop_if_unusable(misfits)
+        except BadInput as error:
+            problem = error
         found = summary.understood(
             searches, clicks, documents, snapshots["entities"].rows if run.settings.entities else None
         )
         odd = activity.odd_traffic(searches, clicks, run.settings.traffic).groupBy("crawler").sum("searches").collect()
         found["searches"] |= {name: sum(row[1] for row in odd if row[0] == crawler) for name, crawler in _ODD.items()}
-        parsed = [*(each for _, each in new.parsed), *(s.parsed for s in snapshots.values() if s.parsed)]
+        sources: list[tuple[Source, read.Parsed]] = [*new.parsed]
+        sources += [(getattr(run.settings, name), each.parsed) for name, each in snapshots.items() if each.parsed]
+        refused = {reason: value for _, each in sources for reason, value in each.sample.refused.items()}
         lists = (
             clicks.where("doc_id is not null and (shown or search_key is null and query is not null)")
             .select("search_id", "user_id", "query")
@@ -58,11 +66,41 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
                 for name, s in snapshots.items()
                 if s.parsed
             },
-            "rejects": read.reject_examples(reduce(DataFrame.union, (each.packed for each in parsed))),
+            "rejects": read.reject_examples(reduce(DataFrame.union, (each.packed for _, each in sources)), refused),
+            "period": summary.period(searches, clicks, run.zone),
+            "examples": summary.examples(searches, clicks, documents, run.zone),
+            "inputs": [_input(*each) for each in sources],
+            "actions": mismatches.action_counts(ledger),
+            "attributes": {name: each["type"] for name, each in snapshots["documents"].stats["attributes"].items()},
+            "mismatches": {each.about: each.text for each in misfits},
             "parts": _parts(run, found, documents, lists),
             "lists_with_a_click": lists,
             "enough_data": lists >= ENOUGH_LISTS or found["clicks"]["on_entities"] >= ENOUGH_LISTS,
         }, problem
+
+
+def _input(source: Source, parsed: read.Parsed) -> dict[str, Any]:
+    """Return which of an input's rows were left out, and which of its columns are not read."""
+    names = {plain(name) for name in (*parsed.input_format.names(source).values(), *source.where)}
+    starts = {path: map(plain, accumulate(path.split("."), "{}.{}".format)) for path in parsed.sample.fields}
+    return {
+        "path": source.path,
+        "format": parsed.input_format.name,
+        "left_out": parsed.left_out,
+        "left_out_values": {name: list(values) for name, values in parsed.sample.left_out.items()},
+        "ignored_columns": [path for path, each in starts.items() if names.isdisjoint(each)],
+    }
+
+
+def _input_rows(found: dict[str, Any]) -> list[list[str]]:
+    about, ignored = f"{found['path']} as {found['format']}", found["ignored_columns"]
+    values = ", ".join(repr(value) for each in found["left_out_values"].values() for value in each[:8])
+    more = f" and {len(ignored) - MOST_SHOWN} more" * (len(ignored) > MOST_SHOWN)
+    return [
+        *[["left out", f"{found['left_out']:,} rows of {about}" + f", such as {values}" * bool(values)]]
+        * bool(found["left_out"]),
+        *[["ignored columns", f"{about}: {', '.join(ignored[:MOST_SHOWN])}{more}"]] * bool(ignored),
+    ]
 
 
 def _parts(run: Context, found: dict[str, Any], documents: DataFrame | None, lists: int) -> dict[str, str]:
@@ -102,7 +140,7 @@ def as_text(found: dict[str, Any]) -> str:
     rows = [
         ["rows", f"{counts(found['rows'])}, in {found['files']:,} files"],
         ["users", f"{found['users']:,}"],
-        ["days", f"{days['count']}, from {days['first']} to {days['last']}"],
+        ["days", f"{days['count']}, from {' to '.join(found['period'])}"],
         ["searches", counts(found["searches"])],
         ["clicks", counts(found["clicks"])],
         [
@@ -111,16 +149,16 @@ def as_text(found: dict[str, Any]) -> str:
             or "unknown",
         ],
         *([f"{name} catalogue", counts(values)] for name, values in found["catalogues"].items()),
+        *([f"action: {meaning}", actions.listed(Counter(names))] for meaning, names in found["actions"].items()),
+        *([f"attribute: {name}", kind] for name, kind in found["attributes"].items()),
+        *(row for each in found["inputs"] for row in _input_rows(each)),
         *(
-            [
-                "rejected",
-                (
-                    f"{r['rows']:,}: {r['reason']}; row {r['example']['line']} of {r['example']['file']}:"
-                    f" {r['example']['row']!r}"
-                ),
-            ]
-            for r in found["rejects"]
+            [f"one of the {name}", json.dumps(row, ensure_ascii=False)]
+            for name, examples in found["examples"].items()
+            for row in examples
         ),
+        *(["rejected", read.described(reject)] for reject in found["rejects"]),
+        *([f"CHECK {about}", text] for about, text in found["mismatches"].items()),
         *found["parts"].items(),
         ["enough data", "yes" if found["enough_data"] else "no: a night will run, with simple fall-backs"],
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import reduce
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -27,6 +28,13 @@ class Update:
     # The count of each kind among a file's new rows, where not all its rows are new.
     fresh: dict[str, Counter[str]] = field(default_factory=dict)
     has_item_events: bool = False
+
+    def item_events(self, run: Context) -> DataFrame:
+        """Return the item events that `events/` will hold once this is committed."""
+        parts = [] if self.packed is None else [self.packed]
+        if run.lake.table("events").version() is not None:
+            parts.append(run.read("events").where(~F.col("file").isin(list(self.written))))
+        return reduce(DataFrame.union, (part.select("day", "kind", "payload") for part in parts))
 
 
 def window_start(run: Context, ledger: Ledger) -> date:

@@ -14,6 +14,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import partitions
 from slatewise.infra.plan import Plan
 from slatewise.infra.releases import Releases
+from slatewise.ingest import mismatches
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.jobs.context import Context, say
 from slatewise.jobs.night import pipelines
@@ -34,6 +35,8 @@ def featurize(run: Context, until: int | None = None) -> Plan:
     if (known := releases.find(plan.release)) and known.versions:  # published once, so never made again
         run.save(plan := run.plan_of(plan.release))
         return plan
+    mismatches.stop_if_unusable(odd := mismatches.of(ledger, run.settings))
+    plan.notes |= {each.about: each.text for each in odd}
     plan.seconds["ingest"] = run.ingest_seconds
     with run.job("featurize", plan):
         run.plan_file.remove()

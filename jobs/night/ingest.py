@@ -13,7 +13,7 @@ from slatewise.infra import clock
 from slatewise.infra.errors import BadInput
 from slatewise.infra.ledger import Ledger
 from slatewise.infra.releases import in_parallel
-from slatewise.ingest import clean, read, summary
+from slatewise.ingest import clean, mismatches, read
 from slatewise.jobs.context import Context, say
 from slatewise.jobs.night import event_store, inputs
 
@@ -28,7 +28,7 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> N
     update = event_store.prepare(run, ledger, new)
     after = ledger.model_copy(update={"files": update.files})
     items = "documents" in ledger.stale or update.has_item_events
-    snapshots = inputs.new_catalogues(run, ledger, items)
+    snapshots = inputs.new_catalogues(run, ledger, update.item_events(run) if after.has_item_events() else None, items)
     inputs.check(run, new, snapshots, after, update.fresh)
     days = after.event_days()
     if isinstance(until, str):
@@ -54,9 +54,24 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> N
             day for day in days if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
         )
         ledger.until = until
+    ledger.stale |= {"coverage"} if ledger.dirty_from or "documents" in snapshots else set()
     rebuild(run, ledger)
+    _measure_coverage(run, ledger)
+    mismatches.stop_if_unusable(mismatches.of(ledger, run.settings))
     run.ingest_seconds = round(time.perf_counter() - started, 1)
     say(f"ingest: done in {run.ingest_seconds} s, with {len(new.files)} new or changed files")
+
+
+def _measure_coverage(run: Context, ledger: Ledger) -> None:
+    """Note how well the catalogue covers the log's last days, if either has changed."""
+    if "coverage" in ledger.stale:
+        ledger.coverage = None
+        if ledger.days and (run.settings.documents or ledger.has_item_events()):
+            recent = F.col("day") >= sorted(ledger.days)[-3:][0]
+            searches, clicks = (run.read(f"clean/{name}").where(recent) for name in clean.TABLES)
+            ledger.coverage = mismatches.coverage(searches, clicks, run.read("clean/documents"))
+        ledger.stale.remove("coverage")
+        run.save_ledger(ledger)
 
 
 def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
@@ -67,14 +82,7 @@ def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
 
 
 def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.CatalogueSnapshot]) -> None:
-    def store(name: str) -> None:
-        rows = snapshots[name].rows
-        if name == "documents" and ledger.has_item_events():
-            rows = run.keep(clean.with_item_events(rows, run.read("events")))
-            snapshots[name].stats["digest"] = int(rows.agg(summary.content_digest(rows)).collect()[0][0])
-        run.lake.table(f"clean/{name}").write(rows)
-
-    in_parallel(store, snapshots)
+    in_parallel(lambda name: run.lake.table(f"clean/{name}").write(snapshots[name].rows), snapshots)
     for name, snapshot in snapshots.items():
         if snapshot.stats["rejected"] or ledger.catalogues.get(name, {}).get("rejected"):
             _store_rejected(run, name, snapshot.parsed.packed if snapshot.parsed else run.read("events").limit(0))

@@ -18,8 +18,8 @@ from slatewise.infra.plan import digest
 from slatewise.infra.releases import in_parallel
 from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.infra.settings import Log, Source
-from slatewise.ingest import clean, read, summary
-from slatewise.ingest.catalogues import CATALOGUES
+from slatewise.ingest import actions, read, snapshots, sql, summary
+from slatewise.ingest.catalogues import CATALOGUES, UPDATE
 from slatewise.ingest.files import discover
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.ingest.parse import Parser
@@ -67,15 +67,16 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
     shared = (settings.timezone, settings.traffic.history_days, FORMAT, SEARCH_COLUMNS)
     read_with: dict[str, str] = {}  # a file may be in several logs
     digests = [digest(log.model_dump(exclude={"allow_shrink"}), shared) for log in settings.logs]
-    for log_digest, files in zip(digests, found, strict=True):
+    parts = [sql.as_one_file(log, files) for log, files in zip(settings.logs, found, strict=True)]
+    for log_digest, files in zip(digests, parts, strict=True):
         read_with |= {url: read_with.get(url, "") + log_digest for url in files}
     new = NewEvents(None, {}, [], set(read_with), digest(digests))
     forgotten = Forgotten.load(run.forgotten_file)
-    contents = {url: content for files in found for url, content in files.items()}
+    contents = {url: content for files in parts for url, content in files.items()}
     unfinished = tuple(
         a.unfinished for url, a in ledger.files.items() if a.unfinished and a.content != contents.get(url)
     )
-    for log, files in zip(settings.logs, found, strict=True):
+    for log, on_disk, files in zip(settings.logs, found, parts, strict=True):
         changed = {
             url: content
             for url, content in files.items()
@@ -85,11 +86,13 @@ def new_events(run: Context, ledger: Ledger) -> NewEvents:
             say(f"ingest: {log.path} holds no files now; its earlier rows are kept")
         if not changed:
             continue
-        known = (a.columns for url, a in ledger.files.items() if a.log == log.path and url not in changed)
+        known = (a.columns + a.paths for url, a in ledger.files.items() if a.log == log.path and url not in changed)
         headers = {tuple(a.columns) for a in ledger.files.values() if a.log == log.path and a.columns}
         usual_header = list(headers.pop()) if len(headers) == 1 else None
         parser = Parser(read.LOGS[log.format], log, run.zone, forgotten, unfinished, usual_header)
-        new.parsed.append((log, parsed := parse(run, parser, changed, chain.from_iterable(known))))
+        new.parsed.append(
+            (log, parsed := parse(run, parser, on_disk if log.sql else changed, chain.from_iterable(known)))
+        )
         labelled = parsed.packed.withColumn("log", F.lit(log.path))
         new.packed = labelled if new.packed is None else new.packed.union(labelled)
         for url, stats in parsed.file_stats.items():
@@ -108,7 +111,13 @@ class CatalogueSnapshot:
 
 
 def _snapshot(
-    run: Context, spark: SparkSession, name: str, files: dict[str, str], fingerprint: str, earlier: dict
+    run: Context,
+    spark: SparkSession,
+    name: str,
+    files: dict[str, str],
+    fingerprint: str,
+    earlier: dict,
+    items: DataFrame | None,
 ) -> CatalogueSnapshot:
     input_format, source = CATALOGUES[name], getattr(run.settings, name)
     parsed = (
@@ -117,8 +126,18 @@ def _snapshot(
         else None
     )
     all_rows = parsed.rows if parsed else read.nothing(spark, input_format)
-    rows = run.keep(clean.snapshot(all_rows, CATALOGUE_KEYS[name], [column for column, _ in input_format.fields]))
-    kept, content = rows.agg(F.count("*"), summary.content_digest(rows)).collect()[0] if parsed else (0, 0)
+    keys, fields = CATALOGUE_KEYS[name], [each for each in input_format.fields if each not in UPDATE]
+    kept = all_rows.select(keys).distinct().count() if parsed else 0
+    rows = all_rows.select([column for column, _ in fields])
+    if parsed and kept < parsed.kinds["row"]:
+        rows = snapshots.merged(all_rows, keys, fields) if input_format.updates else rows.distinct()
+    attributes: dict[str, dict] = {}
+    if name == "documents" and items is not None:
+        rows = snapshots.with_item_events(rows, items)
+    if name == "documents" and (items is not None or (source and source.attributes)):
+        rows, attributes = snapshots.typed(run.keep(rows), source.categories if source else [])
+    rows = run.keep(rows)
+    content = rows.agg(summary.content_digest(rows)).collect()[0][0] if parsed or items is not None else 0
     if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
         raise BadInput(
             f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with"
@@ -131,34 +150,43 @@ def _snapshot(
         "duplicates": kinds["row"] - kept,
         "rejected": kinds["rejected"],
     }
-    return CatalogueSnapshot(rows, parsed, counts | {"fingerprint": fingerprint, "digest": int(content or 0)})
+    stats = counts | {"fingerprint": fingerprint, "digest": int(content or 0), "attributes": attributes}
+    return CatalogueSnapshot(rows, parsed, stats)
 
 
-def new_catalogues(run: Context, ledger: Ledger, reread: bool = False) -> dict[str, CatalogueSnapshot]:
-    """Read each catalogue that has changed. One that the settings do not name is empty."""
+def new_catalogues(
+    run: Context, ledger: Ledger, items: DataFrame | None, reread: bool = False
+) -> dict[str, CatalogueSnapshot]:
+    """Read each catalogue that has changed. One that the settings do not name is empty. `items` has any item events."""
     changed = {}
     for name in CATALOGUES:
         source, earlier = getattr(run.settings, name), ledger.catalogues.get(name, {})
         files = files_of(run, source) if source else {}
         fingerprint = digest(files, source and source.model_dump(exclude={"allow_shrink"}))
         if fingerprint != earlier.get("fingerprint") or (reread and name == "documents"):
-            changed[name] = partial(_snapshot, run, run.spark, name, files, fingerprint, earlier)
+            changed[name] = partial(_snapshot, run, run.spark, name, files, fingerprint, earlier, items)
     return in_parallel(lambda name: changed[name](), changed)
 
 
 def check(
     run: Context,
     events: NewEvents,
-    snapshots: dict[str, CatalogueSnapshot],
+    catalogues: dict[str, CatalogueSnapshot],
     ledger: Ledger,
     fresh: Mapping[str, Counter[str]] | None = None,
 ) -> None:
     """Raise if too much was rejected, or if there is nothing at all. `ledger` includes the new files."""
     for log, parsed in events.parsed:
         read.check_rejects(parsed, log.path, fresh=fresh, is_entire_log=ledger.files.keys() <= parsed.file_stats.keys())
-    for name, snapshot in snapshots.items():
+    for name, snapshot in catalogues.items():
         if snapshot.parsed:
             read.check_rejects(snapshot.parsed, getattr(run.settings, name).path)
+    for log in run.settings.logs:
+        own = [stats for stats in ledger.files.values() if stats.log == log.path]
+        kinds = sum((stats.kinds for stats in own), Counter[str]())
+        if log.format == "clicks" and kinds["unused"] and not kinds["click"] + kinds["impression"]:
+            unused = sum((stats.actions.get("not used", Counter()) for stats in own), Counter[str]())
+            raise BadInput(f"No action in {log.path} is a click: it has {actions.listed(unused)}. {actions.ADVICE}.")
     if not ledger.event_days():
         paths = " and ".join(log.path for log in run.settings.logs)
         raise BadInput(f"The log is empty: {paths} holds no searches or clicks. Check its path and format.")

@@ -26,7 +26,7 @@ def write_report(run: Context, plan: Plan) -> dict[str, Any]:
     file, releases, ledger = metrics_file(run, plan.release), Releases(run.lake), run.ledger()
     metrics, decided = file.read_json(), releases.find(plan.release)
     days = {
-        str(day): summary.model_dump(exclude={"digest", "last"})
+        str(day): summary.model_dump(include={"searches", "clicks", "orphans"})
         for day, summary in sorted(ledger.days.items())
         if plan.start <= day <= plan.date
     }

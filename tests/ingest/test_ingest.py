@@ -91,7 +91,7 @@ def test_a_bad_row_is_kept_with_its_file_and_reason(messy):
     assert (json.loads(row)["search_id"], file.endswith("searches/1.jsonl"), reason) == (
         "broken",
         True,
-        "time is before 1990 or in the future",
+        "time is before 1990 or in the future (column 'time')",
     )
 
 

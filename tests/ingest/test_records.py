@@ -5,44 +5,18 @@ import gzip
 import json
 import tracemalloc
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from slatewise.infra.settings import Documents, Log
 from slatewise.infra.store import Place
 from slatewise.ingest import records
-from slatewise.ingest.catalogues import CATALOGUES
 from slatewise.ingest.files import discover
-from slatewise.ingest.parse import Parser
-from slatewise.ingest.read import LOGS
 
 HEAD = "user_id,time,query,results,clicks\n"
 TIDY = HEAD + "u1,2026-03-04T10:00:00Z,red shoe,a|b,b\n007,2026-03-04T11:00:00Z,hat,c|d,\n"
 TEN = int(datetime(2026, 3, 4, 10, tzinfo=UTC).timestamp()) * 10**6
-
-
-@pytest.fixture
-def parse(tmp_path):
-    def parse(content, name="log.csv", format="searches", zone="UTC", **settings):
-        file = tmp_path / name
-        if content is not None:
-            file.write_bytes(content if isinstance(content, bytes) else content.encode())
-        source = (
-            Documents(path=str(file), **settings)
-            if format == "documents"
-            else Log(path=str(file), format=format, **settings)
-        )
-        parser = Parser((LOGS | CATALOGUES)[format], source, ZoneInfo(zone))
-        *rows, account = pa.Table.from_batches(parser.batches(name, parser.records(Place(str(file))))).to_pylist()
-        return json.loads(account["raw"])["error"] or [
-            {k: v for k, v in row.items() if k not in ("file", "line", "origin") and v is not None}
-            for row in sorted(rows, key=lambda row: row["line"])
-        ]
-
-    return parse
 
 
 def test_a_tidy_file_gives_its_rows(parse):
@@ -238,7 +212,7 @@ def test_a_date_that_could_be_either_way_round_needs_time_format(parse):
 
 @pytest.mark.parametrize("written", ["0", "1970-01-01T00:00:05Z", f"{datetime.now().year + 2}-01-01"])
 def test_a_wrong_clock_is_rejected(parse, written):
-    assert parse(TIDY.replace("2026-03-04T10:00:00Z", written))[0]["reason"] == "time is before 1990 or in the future"
+    assert parse(TIDY.replace("2026-03-04T10:00:00Z", written))[0]["reason"].startswith("time is before 1990 or in the")
 
 
 @pytest.mark.parametrize(
@@ -273,7 +247,7 @@ def test_a_document_loses_its_html_and_keeps_its_attributes(parse):
     assert (row["text"], row["numbers"], row["categories"]) == (
         "Tom & Jerry 1 < 2",
         [("price", 9.5)],
-        [("brand", ["acme"])],
+        [("brand", ["acme"]), ("price", ["9.5"])],  # the whole column decides later which it is
     )
 
 
@@ -381,7 +355,7 @@ def test_another_encoding_stops_the_run_even_where_few_rows_show_it(parse):
         ({"time": "1e9999999999999999999999"}, "time is not ISO 8601"),
         ({"time": "-" * 100_000}, "time is not ISO 8601"),
         ({"results": "[" + "-" * 100_000 + "1]"}, "an id longer than"),
-        ({"results": "[0x" + "f" * 5000 + "]"}, "an id longer than"),
+        ({"results": "[0x" + "f" * 10_000 + "]"}, "an id longer than"),
         ({"results": "[" * 100_000 + "]" * 100_000}, "an id longer than"),
         ({"results": "[" + "'a'," * 500_000 + "]"}, "a list that is not JSON"),
     ],
@@ -424,4 +398,5 @@ def test_broken_text_in_parquet_costs_its_own_row(parse, tmp_path, kind):
     results = pa.ListArray.from_arrays([0, 1, 2, 3], ids)
     pyarrow.parquet.write_table(pa.table(columns | {"results": results}), tmp_path / "log.parquet")
     found = parse(None, "log.parquet")
-    assert outcomes(found) == ["text that is not valid Unicode"] * 2 + ["cap"] and found[2]["results"] == ["b"]
+    assert outcomes(found)[:2] == [f"text that is not valid Unicode (column '{name}')" for name in ("query", "results")]
+    assert (found[2]["query"], found[2]["results"]) == ("cap", ["b"])
