@@ -12,6 +12,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
+from uuid import UUID
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -147,6 +148,13 @@ class Log(Source):
         ["impression"], "Actions that say that a result was shown. They make the list of a search that has none."
     )
 
+    @field_validator("time_format")
+    @classmethod
+    def _twelve_hours(cls, pattern: str | None) -> str | None:
+        if pattern and "%p" in pattern and "%H" in pattern:
+            raise ValueError("%H ignores AM and PM. Write %I")
+        return pattern
+
 
 class CatalogueSource(Source):
     allow_shrink: bool = option(False, "Accept a snapshot that is over a fifth smaller than the last.")
@@ -159,7 +167,20 @@ class Documents(CatalogueSource):
 
 class Traffic(Section):
     anonymous_ids: list[str] = option(
-        ["anonymous", "anon", "guest", "unknown", "null", "none", "undefined", "-", "-1"],
+        [
+            "anonymous",
+            "anon",
+            "guest",
+            "unknown",
+            "null",
+            "none",
+            "undefined",
+            "-",
+            "-1",
+            "nan",
+            "(not set)",
+            str(UUID(int=0)),
+        ],
         "User ids that mean nobody in particular, in any case.",
     )
     max_daily_searches: int = option(1000, "An id with more searches in a day is a crawler for that day.", gt=0)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import Log
+from slatewise.ingest.columns import Values, as_list
 from slatewise.ingest.records import plain
 from slatewise.ingest.rows import Rows
 
@@ -20,14 +24,35 @@ ADVICE = (
 )
 
 
+def _key(name: str) -> str:
+    """Return an action's name without its case or separators. A code such as -1 keeps its sign."""
+    return name.removesuffix(".0") if re.fullmatch(r"-?[0-9.]+", name) else plain(name) or name
+
+
+def check_none_is_overlooked(file: str, columns: Mapping[str, Values], log: Log) -> None:
+    """Raise if a log of clicks has no `action`, but a column that tells its clicks from what was only shown."""
+    clicks = set(map(_key, (*log.click_actions, *log.cart_actions, *log.purchase_actions)))
+    for name in columns:
+        words = {_key(value) for value in as_list(columns[name][:2000]) if isinstance(value, str)}
+        if (
+            len(words) <= MOST_NAMES
+            and words & clicks
+            and (shown := words & {"impression", "view", "dislike", "hover"})
+        ):
+            raise BadInput(
+                f"{file}: column '{name}' holds '{min(shown)}' as well as clicks, and every row would count as a click."
+                f' Add action = "{name}" to columns.'
+            )
+
+
 def grades(rows: Rows) -> pa.Array:
     """Return the grade of each row's action, whatever its case and separators. A row with no action is a click."""
     log = rows.cells.source
     assert isinstance(log, Log)
     lists = (log.impression_actions, log.click_actions, log.cart_actions, log.purchase_actions)
-    known = {plain(name) or name: grade for grade, names in enumerate(lists) for name in names}
+    known = {_key(name): grade for grade, names in enumerate(lists) for name in names}
     names = rows.word("action").dictionary_encode(null_encoding="encode")
-    found = [CLICK if name is None else known.get(plain(name) or name, UNUSED) for name in names.dictionary.to_pylist()]
+    found = [CLICK if name is None else known.get(_key(name), UNUSED) for name in names.dictionary.to_pylist()]
     return pa.array(found, pa.int32()).take(names.indices)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-MISSING = ("", "null", "na", "n/a", "#n/a", "nan", "none", "\\n", "-", "inf", "-inf")
+MISSING = ("", "null", "na", "n/a", "#n/a", "nan", "none", "\\n", "-", "inf", "-inf", "(not set)")
 LONGEST = 64
 _CODES = (
     "AED ARS AUD BDT BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KES KRW KWD MAD MXN"

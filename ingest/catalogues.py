@@ -18,7 +18,7 @@ from slatewise.ingest.records import Record, plain
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.values import NOTHING, NULL, Reject, text
 
-_MARKUP = re.compile(r"<(script|style)\b[^<]*</\1>|<!--[^<>]*-->|</?[a-z][a-z0-9]*(\s[^<>]*)?/?>", re.IGNORECASE)
+_MARKUP = re.compile(r"<(script|style)\b[^<]*</\1>|<!--[^<>]*-->|\\n|</?[a-z][a-z0-9]*(\s[^<>]*)?/?>", re.IGNORECASE)
 
 
 ATTRIBUTE = "@"  # before an attribute's name, in the lists of `UPDATE`
@@ -57,13 +57,15 @@ def updates(fields: Record, attributes: Record) -> Record:
 
 def document(row: Record, cells: CellParser, attributes: Record) -> Record:
     """Parse a document. An attribute that can be a number is given as a category too, since its column decides."""
-    numbers, categories = {}, {}
+    numbers, categories = dict[str, float](), {}
     for name, value in attributes.items():
         if words := _texts(attributes, name, cells, "|"):
             categories[name] = [each.lower() for each in words]
             with suppress(Reject):
-                if not isinstance(value, list | bool) and (number := cells.number(value, name)) is not None:
-                    numbers[name] = number
+                # A path through a list, such as variants.price, gives the least of its numbers.
+                each = value if isinstance(value, list) and "." in cells.names.get(name, name) else [value]
+                found = [cells.number(one, name) for one in each if not isinstance(one, list | bool)]
+                numbers |= {name: min(given)} if (given := [one for one in found if one is not None]) else {}
     vector = [
         cells.number(item, "vector") or 0.0
         for item in cells.items(row.get("vector"), "vector")

@@ -68,11 +68,14 @@ class CellParser:
             raise Reject(_NO_TIME)
         pattern = getattr(self.source, "time_format", None)
         found = pattern and times.by_pattern(written, pattern, self.zone)  # other files of the log may hold ISO times
+        if not found and re.fullmatch(r"\d([.,]\d{0,8})?[eE]\+\d\d", written):
+            raise Reject("time has lost digits by being stored as a number; export it again as text")
         if not found and _NUMERIC.fullmatch(written):
             return int(epoch_micros(np.array([min(max(Decimal(written.replace(",", ".")), 0), 2**63)], object))[0])
         if not found and not pattern and times.DAY_OR_MONTH_FIRST.match(written):
             options = " or ".join(f'"{each}"' for each in times.patterns([written, *self.column("time")]))
-            raise self._stop("time", written, f"can be read in two ways. Set time_format = {options or '…'}")
+            cause = "can be read in two ways" if " or " in options else "is not ISO 8601"
+            raise self._stop("time", written, f"{cause}. Set time_format = {options or '…'}")
         if not (found := found or times.by_custom(written, self.zone)):
             raise Reject(_NO_TIME)
         return micros(found, self.zone)
@@ -124,9 +127,11 @@ class CellParser:
                 mark = self.separators.get(column)
         if isinstance(value, str):
             mark = self.source.list_separator or mark or list_separator([value], marks)
-            value = value.split(mark) if mark else [value]
+            value = value.split(mark) if mark else value.replace("\t", "\n").splitlines()
             nulls = printed_lists.NULLS if len(value) == 1 else _NOTHING
             value = value if nulls.isdisjoint(value) else [None if item in nulls else item for item in value]
+        if isinstance(value, bool):
+            raise Reject(f"{column} is true or false, where a list should be", column)
         items = value if isinstance(value, list) else [] if value is None else [value]
         if len(items) > LIST_LIMIT:
             raise Reject(too_many(column), column)

@@ -22,7 +22,8 @@ SYNONYMS = {
     " usertoken anonymousid",
     "time": "timestamp clicktime ts eventtime querytime datetime createdat when searchedat date",
     "query": "q querytext searchquery searchterm searchterms term keywords keyword searchtext search",
-    "results": "impressions resultids docids items shown hits productids skus ranking",
+    "results": "impressions resultids docids items shown hits productids skus ranking"
+    " resultsid resultsdocid hitsid itemsid",
     "clicks": "clicked clickeddocs clickedids clickeditems reference",
     "clicked": "click isclicked isclick wasclicked clickbool clickflag label",
     "search_id": "queryid requestid impressionid srchid qid",
@@ -41,6 +42,7 @@ SYNONYMS = {
 }
 _NAMES = {ours: [plain(ours), *theirs.split()] for ours, theirs in SYNONYMS.items()}
 _KNOWN = {name for names in _NAMES.values() for name in names}
+_OF_LISTS = {*_NAMES["results"], "clicks"}  # names that may also be those of counts
 _INNER = _KNOWN - {"id", "name", "url", "value", "search", "date", "label"}  # known by the last key of a path alone
 
 
@@ -53,6 +55,7 @@ class Guess:
     settings: dict[str, Any] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)  # the required columns that nothing resembles
     time_formats: list[str] = field(default_factory=list)  # where more than one fits
+    mixed_by: str | None = None  # a column by which the file seems to hold several kinds of event
 
 
 def _mapping(input_format: InputFormat, columns: list[str]) -> tuple[dict[str, str], list[str]]:
@@ -67,6 +70,10 @@ def _mapping(input_format: InputFormat, columns: list[str]) -> tuple[dict[str, s
     if "user_id" not in found and "session_id" in found:
         found["user_id"] = found["session_id"]
     return found, [need.split("|")[0] for need in input_format.required if not found.keys() & need.split("|")]
+
+
+def _is_count(value: Any) -> bool:
+    return value is None or (not isinstance(value, list) and len(str(value)) < 5 and str(value).isdigit())
 
 
 def _lists_results(values: Callable[[str], list[Any]], found: dict[str, str]) -> bool:
@@ -105,9 +112,10 @@ def guess(file: Place) -> Guess:
         return Guess(columns, "logs", {"format": "ubi"})
     if any(kind in ("item", "user", "ranking", "interaction") for kind in values("event")):
         return Guess(columns, "logs", {"format": "metarank"})
-    if not (input_format := _format(file, columns, values)):
+    counts = [name for name in columns if plain(name) in _OF_LISTS and all(map(_is_count, values(name)))]
+    if not (input_format := _format(file, usable := [name for name in columns if name not in counts], values)):
         return Guess(columns)
-    found, missing = _mapping(input_format, columns)
+    found, missing = _mapping(input_format, usable)
     is_log, formats = input_format.name not in CATALOGUES, times.patterns(values(found.get("time", "time")))
     settings: dict[str, Any] = {"format": input_format.name} if is_log else {}
     if "user_id" in found and found["user_id"] == found.get("session_id"):
@@ -116,4 +124,6 @@ def guess(file: Place) -> Guess:
         settings["columns"] = renamed
     if is_log and len(formats) == 1:
         settings["time_format"] = formats.pop()
-    return Guess(columns, "logs" if is_log else input_format.name, settings, missing, formats * is_log)
+    kinds = (name for name in columns if plain(name) in (*_NAMES["action"], "type") and name not in found.values())
+    mixed = next((name for name in kinds if is_log and len(set(map(str, values(name)))) > 1), None)
+    return Guess(columns, "logs" if is_log else input_format.name, settings, missing, formats * is_log, mixed)

@@ -18,9 +18,9 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import table
 from slatewise.infra.ledger import Unfinished
 from slatewise.infra.search_columns import SEARCH_COLUMNS
-from slatewise.infra.settings import Source
+from slatewise.infra.settings import Log, Source
 from slatewise.infra.store import Place
-from slatewise.ingest import paths
+from slatewise.ingest import actions, paths
 from slatewise.ingest.cells import EARLIEST, CellParser, list_separator
 from slatewise.ingest.columns import Values, as_list, blank, take
 from slatewise.ingest.forgotten import Forgotten
@@ -68,7 +68,7 @@ class Parser:
         try:
             for block in blocks:
                 keep = self._chosen(block, tally)
-                columns = self._columns(block, keep, tally)
+                columns = self._columns(file, block, keep, tally)
                 cells = cells or self._cells(file, columns, blocks)
                 cells.column = partial(_values_of, columns)
                 rows = Rows(columns, np.flatnonzero(keep), cells, dict(block.unreadable))
@@ -103,7 +103,7 @@ class Parser:
         tally.stats.left_out += int((~keep).sum()) - sum(not keep[at] for at in block.unreadable)
         return keep
 
-    def _columns(self, block: Block, keep: Array, tally: Tally) -> Mapping[str, Values]:
+    def _columns(self, file: str, block: Block, keep: Array, tally: Tally) -> Mapping[str, Values]:
         """Return the kept rows' columns under our names. Each row of a JSON file may spell a name its own way."""
         given, stats, at = block.columns, tally.stats, np.flatnonzero(keep)
         if isinstance(given, Fields):
@@ -118,6 +118,8 @@ class Parser:
             tally.sample.fields = [_printable(path) for path in paths.of_first_rows(given)[:COLUMNS_KEPT]]
         names = self.input_format.names(self.source)
         found = {ours: values for ours in names if (values := paths.find(given, names[ours])) is not None}
+        if self.input_format.name == "clicks" and isinstance(self.source, Log) and "action" not in found:
+            actions.check_none_is_overlooked(file, given, self.source)
         stats.paths = sorted({*stats.paths, *(names[n] for n in found if "." in names[n] and not blank(found[n]))})
         return found
 
@@ -127,6 +129,8 @@ class Parser:
         if isinstance(blocks, Records) and blocks.header:
             starts = dict.fromkeys(blocks.header, pa.nulls(0))
             inside = [name for name in cells.names.values() if paths.find(starts, name) is not None]
+            if self.input_format.updates:  # a file of updates needs only the id, while another file has the rest
+                inside += [name for ours, name in cells.names.items() if ours != self.input_format.required[0]]
             self.input_format.check(self.source, file, blocks.header + inside, blocks.header)
             cells.semicolons = blocks.delimiter == ";"
 

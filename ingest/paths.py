@@ -20,40 +20,45 @@ from slatewise.ingest.values import Reject, text
 DEEPEST = 8
 
 
-def _step(value: Any, key: str, depth: int = 0) -> Any:
-    """Return what a value holds under a key. A list gives what its items hold, or with a number, that item."""
+def _at(value: Any, keys: list[str], null: str | None, depth: int = 0) -> Any:
+    """Return what a value holds at a path. A list gives what its items hold, or with a number, that item."""
+    if not keys or value is None or (null and value == null):
+        return value
     if type(value) is dict:
-        return value.get(key)
+        if keys[0] in value:
+            return null if (found := value[keys[0]]) is None else _at(found, keys[1:], null, depth)
+        spelt = {plain(str(key)): key for key in value}  # a key may also hold dots of its own
+        starts = ((count, spelt.get(plain("".join(keys[:count])))) for count in range(1, len(keys) + 1))
+        return next((_at(value[key], keys[count:], null, depth) for count, key in starts if key is not None), None)
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            return _step(json.loads(value), key, depth)
+            return _at(json.loads(value), keys, null, depth)
     if not isinstance(value, list) or depth == DEEPEST:
         return None
     if value and type(value[0]) is tuple:  # a map of Parquet or Delta
-        return dict(value).get(key)
-    if key.isdecimal():
-        return value[int(key)] if int(key) < len(value) else None
-    found = (_step(item, key, depth + 1) for item in value)
-    return [each for one in found for each in (one if isinstance(one, list) else [one]) if each is not None] or None
+        return _at(dict(value), keys, null, depth)
+    if keys[0].isdecimal():
+        return _at(value[int(keys[0])], keys[1:], null, depth) if int(keys[0]) < len(value) else None
+    held = (_at(item, keys, None, depth + 1) for item in value)
+    return [each for one in held for each in (one if isinstance(one, list) else [one]) if each is not None] or None
 
 
-def inside(values: Values, keys: list[str]) -> Values:
-    """Return what each value holds at this path."""
-    for key in keys:
-        if columns.holds(values, pa.types.is_struct, pa.types.is_null):
-            values = columns.field(values, key)
-        else:
-            values = [each.get(key) if type(each) is dict else _step(each, key) for each in as_list(values)]
-    return values
+def inside(values: Values, keys: list[str], null: str | None = None) -> Values:
+    """Return what each value holds at this path. `null` stands for a field that is given as null."""
+    while keys and not isinstance(values, list) and pa.types.is_struct(values.type) and keys[0] in values.type.names:
+        values, keys = columns.field(values, keys[0]), keys[1:]
+    if not keys or columns.blank(values):
+        return pa.nulls(len(values)) if keys else values
+    return [_at(value, keys, null) for value in as_list(values)]
 
 
 def find(given: Mapping[str, Values], name: str) -> Values | None:
     """Return the column of this name, however it is spelt, or else at this path; None if it starts in no column."""
-    keys, found = name.split("."), []
+    keys, found, null = name.split("."), [], given.null if isinstance(given, Fields) else None
     for count in range(len(keys), 0, -1):
         start = ".".join(keys[:count])
         spelt = sorted((key for key in given if plain(key) == plain(start)), key=start.__ne__)
-        found += [inside(given[key], keys[count:]) for key in spelt]
+        found += [inside(given[key], keys[count:], null) for key in spelt]
     return columns.coalesce(*found) if found else None
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from slatewise.ingest.values import NOTHING, Reject
 
 NOT_JSON_LIMIT = 400_000  # characters; Python's parser takes hundreds of bytes for each
-NULLS = {*NOTHING, "null", "None", "nan", "NaN", "<NA>", "#N/A"}  # as a whole list, or as a bare item of one
+NULLS = {*NOTHING, "null", "None", "nan", "NaN", "<NA>", "N/A", "#N/A"}  # as a whole list, or as a bare item of one
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _WRAPPED = re.compile(
     r"(?:np\.)?array\((\[.*\])(?:,\s*(?:dtype|shape)=.*)?\)|(?:WrappedArray|ArraySeq|List)\((.*)\)", re.S
@@ -24,9 +24,11 @@ _CUT = "a list that was cut short when it was printed; export it as JSON"
 
 def is_printed(cell: str) -> bool:
     """Return whether a cell is a list in brackets, rather than ids that are joined by a separator."""
-    if not cell.startswith(("[", "{", "(", "array(", "np.array(", "WrappedArray(", "ArraySeq(", "List(")):
+    if cell.startswith(("'", '"')):
+        return bool(_QUOTED_ITEM.match(cell)) and cell.endswith(cell[0])
+    if not cell.startswith(("ARRAY[", "[", "{", "(", "array(", "np.array(", "WrappedArray(", "ArraySeq(", "List(")):
         return False
-    is_tuple = cell.startswith(("('", '("')) or cell == "()" or re.fullmatch(r"\([^()]*,[^()]*\)", cell)
+    is_tuple = cell.startswith(("ARRAY[", "('", '("')) or cell == "()" or re.fullmatch(r"\([^()]*,[^()]*\)", cell)
     return bool(is_tuple or _WRAPPED.match(cell)) or (
         cell[:1] in ("[", "{") and not re.match(r"[\[{][^\"']*[\]}].", cell)
     )
@@ -45,6 +47,7 @@ def read(cell: str) -> list[Any] | str:
         return found if isinstance(found, list) else [found] if found else []
     if len(cell) > NOT_JSON_LIMIT:
         raise Reject(f"a list that is not JSON, of more than {NOT_JSON_LIMIT:,} characters")
+    cell = f"[{cell}]" if cell[0] in "'\"" else cell.removeprefix("ARRAY")
     if wrapped := _WRAPPED.fullmatch(cell):
         cell = wrapped[1] or f"[{wrapped[2]}]"
     if cell[0] + cell[-1] not in ("[]", "{}", "()"):

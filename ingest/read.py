@@ -92,7 +92,7 @@ def _read_query(
     name = sql.name_of(parser.source)
     with ExitStack() as caches:
         rows, unreadable = sql.run(
-            spark, parser.source, place, files, lambda frame: caches.enter_context(cached(frame))
+            spark, parser.source, parser.zone.key, place, files, lambda frame: caches.enter_context(cached(frame))
         )
         parser.input_format.check(
             parser.source, name, [*rows.columns, *filter(lambda n: "." in n, parser.source.columns.values())]

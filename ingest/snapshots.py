@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,11 @@ from slatewise.ingest.records import Record
 Fields = Sequence[tuple[str, pa.DataType]]
 _MAPS = ("numbers", "categories")
 MOST_ATTRIBUTES = 1000
+
+
+def _natural(value: Any) -> Any:
+    """Return a sort key under which `part-9` comes before `part-10`."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), value) if isinstance(value, str) else value
 
 
 def updated(rows: list[Record], fields: Fields) -> Record:
@@ -45,7 +51,7 @@ def merged(rows: DataFrame, keys: Sequence[str], fields: Fields, order: Sequence
     def apply(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             each = (
-                [row | {"order": [row[f"by_{name}"] for name in order]} for row in rows]
+                [row | {"order": [_natural(row[f"by_{name}"]) for name in order]} for row in rows]
                 for rows in batch["rows"].to_pylist()
             )
             yield pa.RecordBatch.from_pylist([updated(rows, fields) for rows in each], schema)

@@ -6,6 +6,7 @@ import json
 import logging
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 
 import pyarrow as pa
@@ -15,13 +16,14 @@ from pyspark.sql import DataFrame, SparkSession
 from slatewise.infra.delta import Table
 from slatewise.infra.errors import BadInput
 from slatewise.infra.plan import digest
-from slatewise.infra.settings import Source
+from slatewise.infra.settings import Log, Source
 from slatewise.infra.store import Place
 from slatewise.ingest.columns import as_list
 from slatewise.ingest.files import is_delta, map_files
 from slatewise.ingest.records import Block, Fields, Records, is_parquet
 
 logging.getLogger("SQLQueryContextLogger").disabled = True  # PySpark would print each error a second time, as JSON
+_ZONE = "spark.sql.session.timeZone"
 _LINES = pa.schema([("row", pa.string()), ("reason", pa.string()), ("error", pa.string())])
 
 
@@ -63,8 +65,25 @@ def unreadable_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[Block]:
         yield Block({}, [f"{row}\n" for row in batch["row"].to_pylist()], dict(enumerate(batch["reason"].to_pylist())))
 
 
+@contextmanager
+def _in_zone(spark: SparkSession, zone: str | None) -> Iterator[None]:
+    """Set the time zone of the queries that are planned meanwhile, which they keep."""
+    usual = spark.conf.get(_ZONE) or "UTC"
+    spark.conf.set(_ZONE, zone or usual)
+    try:
+        yield
+    finally:
+        if zone:
+            spark.conf.set(_ZONE, usual)
+
+
 def run(
-    spark: SparkSession, source: Source, place: Place, files: dict[str, str], keep: Callable[[DataFrame], DataFrame]
+    spark: SparkSession,
+    source: Source,
+    zone: str,
+    place: Place,
+    files: dict[str, str],
+    keep: Callable[[DataFrame], DataFrame],
 ) -> tuple[DataFrame, DataFrame]:
     """Return the query's result, and the rows of text files that could not be read for it."""
     tables = [url for url in files if is_delta(files[url])]
@@ -84,9 +103,9 @@ def run(
         parts += [spark.read.json(lines.where("reason is null").rdd.map(lambda row: row[0]))] if texts else []
         reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), parts).createTempView(view)
         query = (source.sql or "").strip().rstrip(";")
-        return spark.sql(f"WITH input AS (SELECT * FROM {view}) SELECT * FROM (\n{query}\n)"), lines.where(
-            "reason is not null"
-        )
+        with _in_zone(spark, zone if isinstance(source, Log) else None):
+            rows = spark.sql(f"WITH input AS (SELECT * FROM {view}) SELECT * FROM (\n{query}\n)")
+        return rows, lines.where("reason is not null")
     except AnalysisException as error:
         raise refusal(source, error) from None
     finally:

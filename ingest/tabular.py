@@ -42,12 +42,14 @@ def _one_to_a_document(rows: Rows) -> tuple[Rows, Array]:
     A list of positions or values goes with the documents. A single value is shared among them.
     """
     given = columns.typed(rows["doc_id"])
-    printed = columns.holds(given, pa.types.is_string) and pc.any(pc.match_substring_regex(given, _PRINTED)).as_py()
+    separator = rows.cells.source.list_separator
+    listed = f"{_PRINTED}|{re.escape(separator)}" if separator else _PRINTED
+    printed = columns.holds(given, pa.types.is_string) and pc.any(pc.match_substring_regex(given, listed)).as_py()
     if not (printed or isinstance(given, list) or columns.holds(given, pa.types.is_nested)):
         return rows, np.arange(len(rows))
 
     def as_list(value: Any, name: str) -> list[Any]:
-        is_list = isinstance(value, list) or (isinstance(value, str) and re.match(_PRINTED, value))
+        is_list = isinstance(value, list) or (isinstance(value, str) and re.search(listed, value))
         return (rows.cells.items(value, name) or [None]) if is_list else [value]
 
     docs, positions, values = (

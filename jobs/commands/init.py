@@ -60,6 +60,9 @@ def _section(path: str, config: Path) -> str:
     if found.time_formats:
         lines.append("# The dates could be day first or month first. Choose one:")
         lines += [f"# time_format = {_quoted(pattern)}" for pattern in found.time_formats]
+    if found.mixed_by:
+        lines.append("# It seems to hold several kinds of event. Choose this log's, and add a log for each other kind:")
+        lines.append(f'# where = {{ {_quoted(found.mixed_by)} = ["…"] }}')
     if found.missing:
         lines.append(f"# Not found, so add to `columns`: {', '.join(found.missing)}. {has}")
     return "\n".join(lines) + "\n"

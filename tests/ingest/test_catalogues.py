@@ -26,6 +26,7 @@ def test_a_row_updates_the_fields_that_it_has_and_a_null_or_a_later_files_blank_
     files = {
         "1.csv": head + "a,Hat,Acme,5\na,,\\N,7\nb,Cap,Acme,3\nb,Cap,,NULL\nc,Mug,Kiln,9\nd,Pot,Kiln,4\nTotal,,,28\n",
         "2.csv": head + "c,Mug,,9\n",
+        "10.csv": "doc_id,price\nc,8\n",
         "3.jsonl": [{"doc_id": "d", "price": None}, {"doc_id": "b", "title": "Red cap"}],
     }
     site = with_catalogue(tmp_path, files, 'attributes = ["brand", "price"]')
@@ -33,9 +34,15 @@ def test_a_row_updates_the_fields_that_it_has_and_a_null_or_a_later_files_blank_
     assert documents(site) == {
         "a": ("Hat", {"brand": ["acme"], "price": 7}),
         "b": ("Red cap", {"brand": ["acme"]}),
-        "c": ("Mug", {"price": 9}),
+        "c": ("Mug", {"price": 8}),
         "d": ("Pot", {"brand": ["kiln"]}),
     }
+
+
+def test_a_path_gives_the_least_of_its_variants_prices_and_a_nested_null_clears(parse):
+    row = {"doc_id": "a", "title": "Hat", "variants": [{"price": "12.00"}, {"price": "9.50"}], "sale": {"price": None}}
+    (found,) = parse(json.dumps(row), "p.jsonl", "documents", attributes=["variants.price", "sale.price"])
+    assert (found["numbers"], found["cleared"]) == ([("variants.price", 9.5)], ["@sale.price"])
 
 
 def test_item_events_update_and_clear_fields_across_nights(spark, tmp_path):

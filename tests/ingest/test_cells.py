@@ -32,6 +32,9 @@ def search(parse, results="a|b", clicks="", time="2026-03-04", user="u", query="
         ("{'a', 'b'}", ["a", "b"]),
         ('{a,"b c",NULL,"d\\"e"}', ["a", "b c", 'd"e']),
         ("{a}", ["a"]),
+        ("ARRAY[1,2]", ["1", "2"]),
+        ('"a","b"', ["a", "b"]),
+        ("a\nb\tc", ["a", "b", "c"]),
         ("WrappedArray(a, b)", ["a", "b"]),
         ("{1-A}|{2-B}", ["{1-A}", "{2-B}"]),
         ("(new) hat|cap", ["(new) hat", "cap"]),
@@ -99,6 +102,10 @@ def test_the_zone_that_a_time_names_is_used(parse, written, pattern):
 )
 def test_a_time_whose_zone_is_not_understood_is_rejected(parse, written):
     assert "zone is not understood" in search(parse, time=written)["reason"]
+
+
+def test_an_epoch_that_a_spreadsheet_rounded_is_rejected(parse):
+    assert "lost digits" in search(parse, time="1.77236E+12")["reason"]
 
 
 def test_the_advice_on_dates_follows_the_whole_column(parse):

@@ -41,6 +41,23 @@ def test_a_log_of_clicks_in_which_no_action_is_one_stops_the_run(spark, tmp_path
     assert refused.code == 2 and "is a click: it has hit tapped 1. To use" in refused.err
 
 
+def test_a_column_of_actions_that_is_not_mapped_stops_the_run(parse):
+    content = lines(*(clicked("s", 0, event_type=name) for name in ("click", "impression")))
+    assert 'Add action = "event_type" to columns' in parse(content, "log.jsonl", "clicks")
+
+
+def test_a_path_finds_keys_however_they_are_spelt_and_with_dots_of_their_own(parse):
+    row = searched("s", 0) | {"on": {"search.queryText": "Hat"}}
+    assert parse(lines(row), "log.jsonl", columns={"query": "on.search.query_text"})[0]["query"] == "hat"
+
+
+def test_a_query_reads_and_writes_times_in_the_sites_zone(spark, tmp_path):
+    site = site_with(tmp_path, searches=[searched("s", 0, local="2026-03-04 07:00:00")])
+    sql = "SELECT user_id, query, results, explode(array(to_timestamp(local), to_timestamp(time))) AS time FROM input"
+    site.ok("ingest", "--set", f"logs.0.sql={sql}", "--set", "timezone=America/New_York")
+    assert [time.timestamp() for (time,) in table(site, "searches", "time")] == [NOON]
+
+
 def test_actions_that_follow_no_search_are_told_that_they_are_views(parse):
     assert 'format = "views"' in parse("action,user_id,doc_id,time\nlike,1,2,2026-03-04\n", format="clicks")
 

@@ -51,3 +51,8 @@ def test_nested_fields_are_mapped_by_their_paths(init):
         "query": "search.query",
         "doc_id": "document.id",
     }
+
+
+def test_counts_are_not_taken_for_lists_and_mixed_events_are_pointed_out(init):
+    text, settings = init("user,time,query,results,result_ids,type\nu,2026-03-04,q,25,a|b,x\nu,2026-03-04,q,3,c,y\n")
+    assert settings["logs"][0]["columns"]["results"] == "result_ids" and '# where = { "type" = ' in text

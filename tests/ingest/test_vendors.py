@@ -122,7 +122,7 @@ EXPECTED = {
             (
                 "110",
                 "Ridge rain jacket",
-                r"Taped seams.\nTwo pockets.",  # WooCommerce writes a line break as a backslash and an n
+                "Taped seams. Two pockets.",  # WooCommerce writes a line break as a backslash and an n
                 {"in_stock": 0, "price": 120},
                 {"categories": ["clothing > jackets"], "tags": ["hiking", "waterproof"]},
             ),
