@@ -1,6 +1,6 @@
 """How often the interval that `backtest` gives holds the true gain in clicks, on simulated logs.
 
-python -m benchmarks.coverage --work DIR [--seeds 8] [--log shop|graded|cascade ...]
+python -m benchmarks.coverage --work DIR [--seeds 0 8] [--log shop|graded|cascade ...]
 """
 
 from __future__ import annotations
@@ -49,11 +49,11 @@ def simulated(kind: str, seed: int, work: Path) -> tuple[pd.DataFrame, Truth]:
 
 @click.command(help=__doc__)
 @click.option("--work", type=Path, required=True, help="An empty folder.")
-@click.option("--seeds", default=8)
+@click.option("--seeds", type=(int, int), default=(0, 8), help="The first, and the one after the last.")
 @click.option("--log", "kinds", multiple=True, default=["shop", "graded", "cascade"])
-def main(work: Path, seeds: int, kinds: tuple[str, ...]) -> None:
+def main(work: Path, seeds: tuple[int, int], kinds: tuple[str, ...]) -> None:
     covered: Counter[str] = Counter()
-    for seed in range(seeds):
+    for seed in range(*seeds):
         for kind in kinds:
             rows, truth = simulated(kind, seed, folder := work / f"{kind}-{seed}")
             last_day = rows[rows.time >= rows.time.max() // DAY * DAY]
@@ -73,7 +73,7 @@ def main(work: Path, seeds: int, kinds: tuple[str, ...]) -> None:
                 covered[f"{kind}, {path}"] += estimate["low"] <= gain <= estimate["high"]
                 print(f"{kind} {seed}, {path}: truly {gain:+.1%}, estimated {percent(estimate)}", flush=True)
     for name, count in covered.items():
-        print(f"{name}: {count} of {seeds} covered")
+        print(f"{name}: {count} of {len(range(*seeds))} covered")
 
 
 if __name__ == "__main__":

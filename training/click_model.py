@@ -11,7 +11,7 @@ from slatewise.features.ranking import overlap
 from slatewise.infra.arrays import Array, Ragged, largest
 from slatewise.serving.click_model import ClickModel, crowding, hats
 
-BLEND_SPREAD, EFFECT_SPREAD = 0.5, 1.5  # prior deviations of the weights
+BLEND_SPREAD, EFFECT_SPREAD = 0.15, 1.5  # prior deviations of the weights
 # A list effect is believed if it adds this much log likelihood, and changes some result's clicks by this much.
 LEAST_LIKELIHOOD, LEAST_EFFECT = 15, 0.3
 

@@ -344,7 +344,7 @@ def test_rows_read_are_those_kept_plus_duplicates_plus_rejected(spark, tmp_path_
     """Each row is a search's number, its file, and how it is spoilt, if at all."""
     site = Site.of(tmp_path_factory.mktemp("counted"), LOG.format("searches"))
     (logs := site.config.with_name("searches")).mkdir()
-    spoil = [lambda line: line[:-9], lambda line: line.replace(b'"q"', b"[]")]
+    spoil = [lambda line: line[:-9], lambda line: line.replace(b'"q"', b"{}")]
     for number, file, how in [(number, 0, 5) for number in range(100, 700)] + rows:
         line = json.dumps(searched(f"s{number}", number)).encode()
         with (logs / f"{file}.jsonl").open("ab") as opened:
