@@ -127,17 +127,19 @@ def _snapshot(
     )
     all_rows = parsed.rows if parsed else read.nothing(spark, input_format)
     keys, fields = CATALOGUE_KEYS[name], [each for each in input_format.fields if each not in UPDATE]
-    kept = all_rows.select(keys).distinct().count() if parsed else 0
-    rows = all_rows.select([column for column, _ in fields])
+    rows = unmerged = run.keep(all_rows).select([column for column, _ in fields])
+    totals = (F.countDistinct(F.struct(*keys)), summary.content_digest(rows))
+    kept, content = rows.agg(*totals).collect()[0] if parsed else (0, 0)
     if parsed and kept < parsed.kinds["row"]:
         rows = snapshots.merged(all_rows, keys, fields) if input_format.updates else rows.distinct()
-    attributes: dict[str, dict] = {}
     if name == "documents" and items is not None:
         rows = snapshots.with_item_events(rows, items)
+    if rows is not unmerged:
+        content = (rows := run.keep(rows)).agg(totals[1]).collect()[0][0]
+    attributes: dict[str, dict] = {}
     if name == "documents" and (items is not None or (source and source.attributes)):
-        rows, attributes = snapshots.typed(run.keep(rows), source.categories if source else [])
-    rows = run.keep(rows)
-    content = rows.agg(summary.content_digest(rows)).collect()[0][0] if parsed or items is not None else 0
+        rows, attributes = snapshots.typed(rows, source.categories if source else [])
+        content = int(content or 0) ^ int(digest(attributes)[:12], 16)
     if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
         raise BadInput(
             f"{source.path} has shrunk from {earlier['kept']:,} to {kept:,} {name}. If that is meant, run once with"
