@@ -32,8 +32,8 @@ from slatewise.infra.plan import Plan
 from slatewise.scoring.release import Model
 
 LEAST_SERVED = 20
-# Estimates of a list's clicks: to report, the same under more position bias, for the gate, and for close choices.
-ESTIMATES = ("clicks", "clicks_if_steeper", "gate_merit", "merit")
+# Estimates of a list's clicks: to report, the same with more and less bias, for the gate, and for close choices.
+ESTIMATES = ("clicks", "clicks_if_steeper", "clicks_if_flatter", "gate_merit", "merit")
 _JUDGED = "system string, search_key long, user_id string, query string, slices array<string>"
 
 
@@ -45,14 +45,10 @@ def judged(rows: DataFrame, model: Model) -> DataFrame:
         ranks, labels, slots, catalogue_rows, blend = (batch[name].flatten().to_numpy() for name in names)
         docs, stages = Ragged(catalogue_rows, list_offsets(pa.chunked_array([batch["ranks"]]))), model().ranking
         estimator = Estimator(stages.choices.click_model, stages.catalogue, docs, slots, labels > 0, blend)
+        steeper, flatter, doubted = (estimator.under(estimator.model.steeper(errors)) for errors in (1.96, -1.96, 1))
         # Bias that the model misses favours the order that was shown, so the gate gives a new one the benefit of doubt.
-        steeper = estimator.under(estimator.model.steeper())
-        estimates = (
-            estimator.clicks(ranks),
-            steeper.clicks(ranks),
-            steeper.merit(ranks, REPORTING_FLOOR),
-            estimator.merit(ranks),
-        )
+        merits = doubted.merit(ranks, REPORTING_FLOOR), estimator.merit(ranks)
+        estimates = *(each.clicks(ranks) for each in (estimator, steeper, flatter)), *merits
         return (
             dict(zip(batch.schema.names, batch.columns, strict=True))
             | measure(docs, ranks, labels, docs.ranks(-slots))
@@ -99,10 +95,11 @@ def last_step(scored: DataFrame, model: Model) -> dict[str, Figure | None]:
 
 def clicks_gain(figures: Figures, system: str, within: str = "all") -> Figure | None:
     """Return a system's gain in clicks over the engine, with an interval that allows for the error in position bias."""
-    gain, steeper = (figures.relative_gain(system, "logged", within, name) for name in ESTIMATES[:2])
-    if not gain or not steeper:
+    gain, *others = (figures.relative_gain(system, "logged", within, name) for name in ESTIMATES[:3])
+    if not gain:
         return None
-    below, above = np.hypot([gain.value - gain.low, gain.high - gain.value], 1.96 * (steeper.value - gain.value))
+    shifts = [0, *(other.value - gain.value for other in others if other)]
+    below, above = np.hypot([gain.value - gain.low, gain.high - gain.value], [min(shifts), max(shifts)])
     return gain.model_copy(update={"low": gain.value - float(below), "high": gain.value + float(above)})
 
 

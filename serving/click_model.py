@@ -42,10 +42,12 @@ class ClickModel:
     def of_slots(self, slots: Array) -> Array:
         return np.where(slots == NOT_SHOWN, 1e-3, np.take(self.propensity, slots, mode="clip"))
 
-    def steeper(self) -> ClickModel:
-        """Return the model with one standard error more of position bias."""
-        factors = np.arange(1.0, len(self.propensity) + 1) ** -self.slope_error
-        return replace(self, propensity=tuple(factors * self.propensity))
+    def steeper(self, errors: float = 1) -> ClickModel:
+        """Return the model with this many standard errors more of position bias, or less, but never below none."""
+        factors = np.arange(1.0, len(self.propensity) + 1) ** (-errors * self.slope_error)
+        return replace(
+            self, propensity=tuple(np.maximum.accumulate((factors * self.propensity).clip(max=1)[::-1])[::-1])
+        )
 
     def discount(self, overlaps: Array) -> Array:
         """Return the factor on the clicks of a result that stands below one with this overlap."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from slatewise.evaluation.counterfactual import Estimator
-from slatewise.features.ranking import batches, overlap
+from slatewise.features.ranking import batches
 from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.serving import signals
 from slatewise.serving.ranking import Ranking, RankingChoices
-from slatewise.training.click_model import conditional_logit, with_list_effects
+from slatewise.training.click_model import Clicks, conditional_logit, with_list_effects
 
 LEAST_CLEAR = 2  # standard errors
 
@@ -46,16 +46,16 @@ class Validation:
         )
 
 
-def fit_blend(lists: Arrays, ranking: Ranking, trained: bool) -> RankingChoices:
-    """Return the choices with the blend's weights and the click model. `trained` says whether models are blended."""
+def fit_blend(lists: Arrays, ranking: Ranking, learned: Arrays | None) -> RankingChoices:
+    """Return the choices with the blend and the click model. `learned` is a sample of any training lists."""
     docs, model = Ragged.load(lists, "docs"), ranking.choices.click_model
-    names = [*("network", "trees") * trained, "logged", "corrected_click_rate", "own_clicks"]
+    names = [*("network", "trees") * bool(learned), "logged", "corrected_click_rate", "own_clicks"]
     parts = np.column_stack([ranking.signal(lists, name) for name in names])
     prior = np.array([{"network": 0.7, "trees": 0.3}.get(name, 0) for name in names])
     offset = np.log(model.of_slots(lists["slots"]))
     weights, _ = conditional_logit(docs, parts, offset, batches.GAINS[lists["labels"]], prior)
-    overlaps = overlap.others(docs, ranking.catalogue)
-    model = with_list_effects(model, docs, overlaps, lists["slots"], lists["labels"] > 0, parts @ weights)
+    held_out, more = (Clicks.of(each, ranking.catalogue) for each in (lists, learned or lists))
+    model = with_list_effects(model, held_out, parts @ weights, more)
     return replace(ranking.choices, blend=dict(zip(names, weights.tolist(), strict=True)), click_model=model)
 
 

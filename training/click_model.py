@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from slatewise.features.ranking import overlap
-from slatewise.infra.arrays import Array, Ragged, largest
+from slatewise.features.ranking.vector_space import Catalogue
+from slatewise.infra.arrays import Array, Arrays, Ragged, largest
 from slatewise.serving.click_model import ClickModel, crowding, hats
 
 BLEND_SPREAD, EFFECT_SPREAD = 0.15, 1.5  # prior deviations of the weights
@@ -36,18 +38,41 @@ def conditional_logit(
     return found.x.round(4), -float(found.fun)
 
 
-def with_list_effects(
-    model: ClickModel, docs: Ragged, overlaps: Array, slots: Array, clicked: Array, scores: Array
-) -> ClickModel:
-    """Add the effect of similar results above, if the clicks clearly show one."""
-    offset, above = np.log(model.of_slots(slots)), overlap.nearest_above(docs, overlaps, docs.ranks(-slots.astype(int)))
-    order_free, knots = np.column_stack([scores, crowding(overlaps)]), hats(above).shape[1]
-    signals = np.column_stack([order_free, hats(above)])
-    _, without = conditional_logit(docs, order_free, offset, 1.0 * clicked, np.eye(1 + knots)[0], EFFECT_SPREAD)
-    weights, likelihood = conditional_logit(
-        docs, signals, offset, 1.0 * clicked, np.eye(1 + 2 * knots)[0], EFFECT_SPREAD
-    )
-    scale, *rest = weights.tolist()
-    if likelihood - without < LEAST_LIKELIHOOD or np.abs(rest[knots:]).max() < LEAST_EFFECT:
+class Clicks(NamedTuple):
+    """Logged lists, as the click model is fitted to them."""
+
+    docs: Ragged
+    overlaps: Array
+    slots: Array
+    clicked: Array
+
+    @classmethod
+    def of(cls, lists: Arrays, catalogue: Catalogue) -> Clicks:
+        docs = Ragged.load(lists, "docs")
+        return cls(docs, overlap.others(docs, catalogue), lists["slots"], 1.0 * (lists["labels"] > 0))
+
+    def above(self) -> Array:
+        """Return, at each knot, how near each result is to the most similar one that was shown above it."""
+        return hats(overlap.nearest_above(self.docs, self.overlaps, self.docs.ranks(-self.slots.astype(int))))
+
+    def fit(self, model: ClickModel, *signals: Array, offset: Array | float = 0) -> tuple[list[float], float]:
+        """Return the weights of these signals, and their likelihood. The first signal's is expected to be 1."""
+        columns, offset = np.column_stack(signals), offset + np.log(model.of_slots(self.slots))
+        prior = np.eye(columns.shape[1])[0]
+        weights, likelihood = conditional_logit(self.docs, columns, offset, self.clicked, prior, EFFECT_SPREAD)
+        return weights.tolist(), likelihood
+
+
+def with_list_effects(model: ClickModel, held_out: Clicks, scores: Array, more: Clicks) -> ClickModel:
+    """Add the effect of similar results above, if the held-out clicks clearly show one beyond the ranker's scores.
+
+    The scores absorb part of that effect, so its size is measured without them, on `more` lists.
+    """
+    crowded, above = crowding(held_out.overlaps), held_out.above()
+    (weights, likelihood), knots = held_out.fit(model, scores, crowded, above), above.shape[1]
+    without = held_out.fit(model, scores, crowded)[1]
+    if likelihood - without < LEAST_LIKELIHOOD or np.abs(weights[-knots:]).max() < LEAST_EFFECT:
         return model
-    return replace(model, scale=scale, crowding=tuple(rest[:knots]), interaction=tuple(rest[knots:]))
+    interaction = more.fit(model, -np.log1p(more.docs.place), crowding(more.overlaps), more.above())[0][-knots:]
+    scale, *rest = held_out.fit(model, scores, crowded, offset=above @ interaction)[0]
+    return replace(model, scale=scale, crowding=tuple(rest), interaction=tuple(interaction))

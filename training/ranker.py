@@ -131,7 +131,8 @@ def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoi
     if trained := len(training) >= LEAST_TO_TRAIN:
         (trainer.folder / "trees.txt").write(fit_trees(training, held_out, trainer.settings.seed, choices.click_model))
     lists, stages = sample(held_out, MOST_TO_VALIDATE), ranking.Ranking(choices, catalogue, loaded.network)
-    stages = replace(stages, choices=fit_blend(lists, stages, trained))
+    learned = sample(training, MOST_TO_VALIDATE, ("docs", "docs_lengths", "labels", "slots")) if trained else None
+    stages = replace(stages, choices=fit_blend(lists, stages, learned))
     validation = Validation.of(lists, stages)
     chosen, trainer.plan.facts.validation = choose_ranker(lists, stages, validation, trained)
     if chosen != "personal":

@@ -7,7 +7,7 @@ from slatewise.evaluation.report.tables import percent
 from slatewise.features.ranking import overlap
 from slatewise.infra.arrays import Ragged
 from slatewise.serving.click_model import ClickModel
-from slatewise.training.click_model import with_list_effects
+from slatewise.training.click_model import Clicks, with_list_effects
 from tests.support import catalogue_of
 
 LISTS, PROPENSITY = 40_000, 1 / np.arange(1.0, 6)
@@ -36,7 +36,8 @@ def test_the_click_model_finds_what_a_copy_above_costs_and_nothing_where_it_cost
     overlaps = overlap.others(docs, CATALOGUE)
     below_copy = overlap.nearest_above(docs, overlaps, docs.place) > 0.99
     clicked = random.random(len(below_copy)) < 0.4 * PROPENSITY[docs.place] * np.where(below_copy, factor, 1)
-    model = with_list_effects(ClickModel(tuple(PROPENSITY)), docs, overlaps, docs.place, clicked, 0.0 * docs.place)
+    lists = Clicks(docs, overlaps, docs.place, 1.0 * clicked)
+    model = with_list_effects(ClickModel(tuple(PROPENSITY)), lists, 0.0 * docs.place, lists)
     assert below_copy.sum() == 5_000
     assert model.discount(np.array(1.0)) == pytest.approx(factor, abs=0.05) if factor < 1 else not model.interaction
 
