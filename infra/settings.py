@@ -220,7 +220,9 @@ class Train(Section):
         1_000_000, "Searches sampled for a full retrain. All of them still count as history.", gt=0
     )
     held_out_days: float = option(
-        3, "Cap on each of the three held-out periods, which are otherwise 5% of the log each.", gt=0
+        3,
+        "Cap on each of the three held-out periods of 5% of the log. It never cuts one below 200 searches.",
+        gt=0,
     )
     full_every_days: int = option(7, "Days between full retrains. Nights between start from the live model.", gt=0)
     timeout_seconds: int = option(600, "How long a process waits for another before the job fails.", gt=0)

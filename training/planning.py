@@ -24,7 +24,7 @@ from slatewise.ingest import traffic
 BINS = 20_000
 HELD_OUT, HELD_OUT_WARM = 0.05, 0.15
 TRAIN_SLICES = (0.47, 0.65, 0.82)
-LEAST_DAYS = 14
+LEAST_DAYS, LEAST_HELD_OUT = 14, 200
 
 
 def initial_plan(ledger: Ledger, settings: Settings, until: int | None, forgotten: int, live: date | None) -> Plan:
@@ -109,8 +109,9 @@ def split(plan: Plan, searches: DataFrame, settings: Settings, earliest: int, la
         return int(np.append(first, plan.last + 1)[np.searchsorted(before, share)])
 
     share, cap = HELD_OUT_WARM if plan.warm_from else HELD_OUT, int(settings.train.held_out_days * DAY)
+    least = LEAST_HELD_OUT / max(count.sum(), 1)  # a sparse log needs more days than the cap
     plan.stacking_from, plan.validation_from, plan.test_from = (
-        max(instant(1 - n * share), plan.last - n * cap) for n in (3, 2, 1)
+        max(instant(1 - n * share), min(plan.last - n * cap, instant(1 - n * least))) for n in (3, 2, 1)
     )
     plan.test_searches = int(count[last >= plan.test_from].sum())
     plan.slices = [] if plan.warm_from else [instant(part * (1 - 3 * share)) for part in TRAIN_SLICES]

@@ -43,7 +43,8 @@ def released(tmp_path_factory):
 
     def run(site, *arguments):
         command = [folder / "env/bin/slatewise", *arguments, "--config", site.config]
-        subprocess.run(list(map(str, command)), env=environment, check=True)
+        # Not in this checkout, whose folders have the names of that version's packages.
+        subprocess.run(list(map(str, command)), env=environment, cwd=site.config.parent, check=True)
 
     return run
 
