@@ -90,12 +90,13 @@ def test_the_history_of_a_format_2_lake_opens_whole(released, spark, tmp_path):
     write_lines(
         site.lake / "state/forgotten.json", [vars(gone := Forgotten().adding(["josé"])) | {"hashes": [*gone.hashes]}]
     )
-    before = [table(site, name) for name in ("searches", "clicks")]
+    columns = {name: list(site.rows(f"clean/{name}")[0]) for name in ("searches", "clicks")}  # later ones are added
+    before = [table(site, name, *columns[name]) for name in columns]
     (tmp_path / "clicks/1.jsonl").rename(tmp_path / "clicks/renamed.jsonl")
     write_lines(tmp_path / "searches/2.jsonl", rows[39:40])  # so only the lake holds the others
     deleted.unlink()
     site.ok("ingest")
-    assert [table(site, name) for name in ("searches", "clicks")] == before
+    assert [table(site, name, *columns[name]) for name in columns] == before
     assert [json.loads(row)["user_id"] for (row,) in table(site, "rejected", "row")] == ["bob"] and not traces(
         site, "jos"
     )
