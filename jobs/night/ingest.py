@@ -67,7 +67,7 @@ def _measure_coverage(run: Context, ledger: Ledger) -> None:
     if "coverage" in ledger.stale:
         ledger.coverage = None
         if ledger.days and (run.settings.documents or ledger.has_item_events()):
-            recent = F.col("day") >= sorted(ledger.days)[-3:][0]
+            recent = f"day >= '{sorted(ledger.days)[-3:][0]}'"
             searches, clicks = (run.read(f"clean/{name}").where(recent) for name in clean.TABLES)
             ledger.coverage = mismatches.coverage(searches, clicks, run.read("clean/documents"))
         ledger.stale.remove("coverage")
