@@ -86,7 +86,8 @@ def _updates(row: Record, title: str, attributes: Sequence[str] = ()) -> Record:
     """Return the columns of `UPDATE`. A row whose title is empty, such as a variant's, empties nothing."""
     if row.get(title) is not None and _is_nothing(row[title]):
         return updates({}, {})
-    return updates(row, {name: row.get(name) for name in attributes})
+    fields = {name: value for name, value in row.items() if name not in attributes}
+    return updates(fields, {name: row.get(name) for name in attributes})
 
 
 def _document(row: Record, cells: CellParser) -> Record:
