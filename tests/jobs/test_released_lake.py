@@ -12,8 +12,6 @@ from slatewise.infra.delta import Table
 from slatewise.infra.record_batches import from_bytes, wrap
 from slatewise.infra.store import Place
 from slatewise.ingest.forgotten import Forgotten
-from slatewise.jobs.commands.simulate import simulate
-from slatewise.simulator.shop import Shop
 from tests.ingest.test_ingest import LOG, searched, site_with, table, tangled
 from tests.jobs.test_forget import traces
 from tests.jobs.test_releases import served
@@ -42,7 +40,7 @@ def released(tmp_path_factory):
     environment["PATH"] = f"{folder}/env/bin:{environment['PATH']}"
 
     def run(site, *arguments):
-        command = [folder / "env/bin/slatewise", *arguments, "--config", site.config]
+        command = [folder / "env/bin/slatewise", *arguments, *["--config", site.config] * (arguments[0] != "simulate")]
         # Not in this checkout, whose folders have the names of that version's packages.
         subprocess.run(list(map(str, command)), env=environment, cwd=site.config.parent, check=True)
 
@@ -113,7 +111,8 @@ def test_a_format_1_lake_is_told_which_version_opens_it(tmp_path):
 
 @pytest.mark.slow
 def test_the_releases_of_a_format_2_lake_serve_as_before_and_a_night_follows_them(released, spark, tmp_path):
-    site = Site(simulate(tmp_path / "shop", Shop(9_000, days=6)), tmp_path / "shop/lake")
+    site = Site(tmp_path / "slatewise.toml", tmp_path / "lake")
+    released(site, "simulate", "--out", tmp_path, "--searches", 9_000, "--days", 6)
     for day in (28, 29):
         released(site, "nightly", "--date", f"2026-06-{day}")
     released(site, "evaluate", "--compare", "--set", "train.epochs=1")
