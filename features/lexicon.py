@@ -118,7 +118,8 @@ def top_of_rows(matrix: csr_matrix, most: int, priority: Array | None = None) ->
     for row in np.flatnonzero(np.diff(matrix.indptr) > most).tolist():
         start, stop = matrix.indptr[row : row + 2].tolist()
         keep[start:stop] = False
-        keep[start + np.argpartition(values[start:stop], -most)[-most:]] = True
+        # For narrower floats NumPy uses vector instructions, and then the processor decides how ties are broken.
+        keep[start + np.argpartition(values[start:stop].astype(np.longdouble), -most)[-most:]] = True
     at = np.flatnonzero(keep)
     return csr_matrix((matrix.data[at], matrix.indices[at], np.searchsorted(at, matrix.indptr)), matrix.shape)
 
