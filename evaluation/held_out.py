@@ -27,8 +27,9 @@ from slatewise.scoring.release import Model
 from slatewise.serving.ranking import apply_slate
 
 MOST_JUDGED, MOST_NIGHTS = 50_000, 16
-# Judged before and after the last step. The trees that the network is blended with can hide a fault in it.
-LAST_STEP = {"slate": "the scorer's clicks", "network": "the network's own clicks", "dot": "the dot product's clicks"}
+# Judged before and after the last step. The trees that the network is blended with can hide a fault in it, so it is
+# judged alone too, by MAP on the logged clicks, which shows damaged weights on far fewer searches than the estimate.
+LAST_STEP = {"slate": "the scorer's clicks", "network": "the network's own MAP", "dot": "the dot product's MAP"}
 SCORED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
     "ranks array<int>, labels array<byte>, slots array<int>, docs array<int>, blend array<float>, "
@@ -142,8 +143,8 @@ class HeldOutScorer:
             shipped, used = candidates.as_shipped(), candidates.release.ranking.choices.ranker == "personal"
             # A network that validation did not choose has no gain to lose, and its figures move by chance.
             for name in LAST_STEP if used else ("slate",):
-                systems[f"judged {name}"] = systems[name] if name in systems else RANKERS[name](candidates)
-                systems[f"shipped {name}"] = RANKERS[name](shipped)
+                systems[f"judged {name}"] = systems[name] if name == "slate" else RANKERS[name](candidates, True)
+                systems[f"shipped {name}"] = RANKERS[name](shipped, name != "slate")
         if self.live and role != "stale":
             systems["live release"] = RANKERS["slate"](Candidates(self.live(), batch))
         if role != "slate":

@@ -86,9 +86,11 @@ def of_last_step() -> Column:
 def last_step(scored: DataFrame, model: Model) -> dict[str, Figure | None]:
     """Return the shipped weights' gain over the judged ones, on the validation and test searches together."""
     rows = scored.where(of_last_step()).withColumn("slices", F.array(F.lit("all")))
-    figures = Figures(judged(rows, model), ["gate_merit"])
+    figures = Figures(judged(rows, model), ["gate_merit", "map"])
     return {
-        label: figures.relative_gain(f"shipped {name}", f"judged {name}", "all", "gate_merit")
+        label: figures.relative_gain(
+            f"shipped {name}", f"judged {name}", "all", "gate_merit" if name == "slate" else "map"
+        )
         for name, label in LAST_STEP.items()
     }
 
