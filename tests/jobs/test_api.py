@@ -66,6 +66,7 @@ def test_a_refused_night_raises_with_its_reason(first_night, spark, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_example_runs_a_night_in_a_plain_session_of_its_own(first_night, shop, tmp_path):
     site = first_night.copy(tmp_path / "lake")
     settings = site.config.read_text().replace('path = "', f'path = "{site.config.parent}/')

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import slatewise
 from slatewise.models import files
 from tests.support import Site, read_lines, write_lines
@@ -24,6 +26,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 def test_a_lake_with_a_live_release_survives_a_new_column_and_new_features(first_night, tmp_path):
     code = shutil.copytree(Path(slatewise.__file__).parent, tmp_path / "code/slatewise")
     for file, (after, line) in EDITS.items():
