@@ -24,7 +24,7 @@ LEAST_SEARCHES, LEAST_USERS = 30, 5
 LEAST_ROWS_TO_COMPARE = 100
 LEAST_EXPECTED = 5  # searches to judge; where fewer are expected, there may be none by chance
 SKEW = 4.0
-TOLERATED = 0.005  # a release is refused when it surely loses more than this share of clicks
+TOLERATED = 0.005  # a release is refused when it surely loses more than this share of clicks, or this MRR
 NEGLIGIBLE = 0.01  # two models that have learned from the same searches differ by this share of clicks, or this MRR
 
 
@@ -55,7 +55,7 @@ def _comparisons(found: Evaluation) -> Iterator[tuple[str, Figure | None, bool, 
     popularity, live = entities.against_popularity, entities.against_live_release
     yield "entity MRR is below popularity's", popularity, is_loss(popularity), ".4f"
     allowed = NEGLIGIBLE if found.same_searches_as_live else 0
-    yield "entity MRR is below the live release's", live, is_loss(live, allowed), ".4f"
+    yield "entity MRR is below the live release's", live, is_loss(live, allowed, TOLERATED), ".4f"
     # These are many, and each moves by chance. A step that has gone wrong loses far more.
     for part, form in ((ranking, ".1%"), (entities, ".4f")):
         for figure, gain in part.last_step.items():

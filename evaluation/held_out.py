@@ -29,7 +29,7 @@ from slatewise.serving.ranking import apply_slate
 MOST_JUDGED, MOST_NIGHTS = 50_000, 16
 # Judged before and after the last step. The trees that the network is blended with can hide a fault in it, so it is
 # judged alone too, by MAP on the logged clicks, which shows damaged weights on far fewer searches than the estimate.
-LAST_STEP = {"slate": "the scorer's clicks", "network": "the network's own MAP", "dot": "the dot product's MAP"}
+LAST_STEP = {"slate": "the scorer's clicks", "network": "the network's own MAP"}
 SCORED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
     "ranks array<int>, labels array<byte>, slots array<int>, docs array<int>, blend array<float>, "

@@ -57,7 +57,7 @@ class Popularity(Ranker):
         return 100 * candidates.feature("pair_clicks") + candidates.feature("doc_clicks")
 
 
-class Rival(Ranker):
+class SimpleOrder(Ranker):
     """One of the simple orders of `signals.RIVALS`, which `name` picks. Validation may choose it for a release."""
 
     def score(self, candidates: Candidates) -> Array:
@@ -151,10 +151,10 @@ RANKERS = {
     for ranker in (
         Logged("logged", "logged order"),
         Popularity("popularity", "popularity", nightly=False),
-        Rival("click_rate", "click rate"),
-        Rival("corrected_click_rate", "position-corrected click rate"),
-        Rival("own_clicks", "the user's own clicks first"),
-        Rival("pclick", "P-Click"),
+        SimpleOrder("click_rate", "click rate"),
+        SimpleOrder("corrected_click_rate", "position-corrected click rate"),
+        SimpleOrder("own_clicks", "the user's own clicks first"),
+        SimpleOrder("pclick", "P-Click"),
         TopicProfile("ptm", "PTM", nightly=False),
         TreeBaseline("sltb", "SLTB", nightly=False, without=("ptm",)),
         TreeBaseline("sltb_ptm", "SLTB+PTM", nightly=False),
