@@ -73,19 +73,28 @@ def report(label: str, values: list[float], new: list[bool]) -> None:
     )
 
 
+def request_of(search: dict) -> dict:
+    """Return a parsed search as `rerank` reads it, with its context and its result attributes under their own names."""
+    request = {name: search[name] for name in ("user_id", "time", "query", "results", "market", "pinned", "shuffled")}
+    for entry in search["attributes"] or ():
+        if entry["doc_id"] is None:
+            request.setdefault(entry["name"], []).append(entry["value"])
+        else:
+            values = request.setdefault(entry["name"], [None] * len(search["results"]))
+            values[search["results"].index(entry["doc_id"])] = entry["value"]
+    return request
+
+
 def judge_ranking(log: list[dict], cut: int, work: Path, where: list[object], rankers: tuple[str, ...]) -> None:
     typed, tests = set(), []
     for row in log:
         clicked = {click.get("doc_id") for click in row["clicks"]} & set(row["results"] or ())
-        if row["time"] >= cut and clicked and len(row["results"]) > 1:
+        if row["time"] >= cut and clicked and len(row["results"]) > 1 and not row["sort"]:
             tests.append((row, clicked, (row["user_id"], row["query"]) not in typed))
         typed.add((row["user_id"], row["query"]))
     if not tests:
         return
-    requests = [
-        {"request_id": at, **{name: row[name] for name in ("user_id", "time", "query", "results")}}
-        for at, (row, _, _) in enumerate(tests)
-    ]
+    requests = [request_of(row) | {"request_id": at} for at, (row, _, _) in enumerate(tests)]
     new = [is_new for _, _, is_new in tests]
     report("logged order, MAP", [average_precision(row["results"], clicked) for row, clicked, _ in tests], new)
     for ranker in rankers:

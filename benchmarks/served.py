@@ -1,23 +1,49 @@
-"""What a team's serving code does with the published slates."""
+"""What a team's serving code does with the published slates, and with the exported scorer."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import slatewise
+from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.text import query_key
-from slatewise.serving.ranking import apply_slate
+from slatewise.serving.rules import apply_slate
+from slatewise.serving.scorer import Scorer
 
 
 def by_tables(project: slatewise.Project, searches: Iterable[dict[str, Any]]) -> list[list[str]]:
     """Return each search's results after applying the user's slate, or else the shared one."""
     rows = project.context.lake.table("published/slates").scan()
-    slates = {(row["user_id"], row["query"]): row["doc_ids"] for row in rows}
-    keyed = ((search.get("user_id"), query_key(search["query"]), search["results"]) for search in searches)
-    return [apply_slate(results, slates.get((user, key), slates.get((None, key)))) for user, key, results in keyed]
+    slates = {(row["user_id"], row["query"], row["market"]): row["doc_ids"] for row in rows}
+
+    def served(search: dict[str, Any]) -> list[str]:
+        key = query_key(search["query"]), search.get("market")
+        slate = slates.get((search.get("user_id"), *key), slates.get((None, *key)))
+        slate = None if chosen_sort(search.get("sort")) else slate
+        return apply_slate(search["results"], slate, search.get("pinned"), project.settings.max_move)
+
+    return list(map(served, searches))
+
+
+def by_scorer(project: slatewise.Project, searches: Iterable[dict[str, Any]]) -> list[list[str]]:
+    """Return each search's results as the exported scorer orders them, given the user's searches before it."""
+    project.export("scorer", folder := Path(project.settings.lake).with_name("scorer"))
+    scorer, sessions, served = Scorer(folder), defaultdict(list), []
+    states = {row["user_id"]: row["state"] for row in project.context.lake.table("published/user_profiles").scan()}
+    names = ("market", "sort", "pinned", *scorer.facts["context"], *scorer.facts["result_attributes"])
+    for search in searches:
+        user, results = search["user_id"], search["results"]
+        columns = {name: search[name] for name in names if name in search}
+        served.append(
+            scorer.rerank(search["query"], results, search["time"], states.get(user), sessions[user], **columns)
+        )
+        sessions[user].append(search)
+    return served
 
 
 def as_numbers(lists: list[list[str]]) -> np.ndarray:

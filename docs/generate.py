@@ -12,10 +12,11 @@ from slatewise.infra.schemas import RELEASES, TABLES
 NOTE = "<!-- Written by docs/generate.py. -->\n"
 SECTIONS: dict[str, tuple[type[s.Section], type[s.Section]]] = {
     "Top level": (s.Settings, s.Section),
-    "Every input: `[[logs]]`, `[documents]`, `[entities]`, `[relations]`": (s.Source, s.Section),
+    "Every input: `[[logs]]`, `[documents]`, `[entities]`, `[relations]`, `[users]`": (s.Source, s.Section),
     "`[[logs]]`": (s.Log, s.Source),
     "Every catalogue": (s.CatalogueSource, s.Source),
-    "`[documents]`": (s.Documents, s.CatalogueSource),
+    "`[documents]` and `[users]`": (s.Documents, s.CatalogueSource),
+    "`[[rules]]`": (s.Rule, s.Section),
     **{
         f"`[{each.__name__.lower().removesuffix('settings')}]`": (each, s.Section)
         for each in (s.Traffic, s.Vectors, s.Train, s.MatcherSettings, s.Panel, s.Slate, s.Storage)

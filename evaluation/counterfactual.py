@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,16 +31,17 @@ class Estimator:
     catalogue: Catalogue
     docs: Ragged  # of catalogue rows
     slots: Array  # where each candidate was shown
-    clicked: Array
+    clicked: Array  # or purchased, or the revenue, to estimate that
     scores: Array  # the ranker's blend
+    worth: Array | float = 0  # the log of what a click on each candidate counts for in `merit`
 
     @cached_property
     def overlaps(self) -> Array | None:
         return overlap.others(self.docs, self.catalogue) if self.model.interaction else None
 
-    def under(self, model: ClickModel) -> Estimator:
-        """Return the same lists under a model with other propensities, without comparing their results again."""
-        other = replace(self, model=model)
+    def having(self, **changes: Any) -> Estimator:
+        """Return the same lists with other outcomes or propensities, without comparing their results again."""
+        other = replace(self, **changes)
         vars(other)["overlaps"] = self.overlaps
         return other
 
@@ -75,4 +77,4 @@ class Estimator:
         tiring = np.minimum(self.model.of_slots(np.arange(100)), positions**-0.5)
         slots = np.where(self.docs.sum(self.slots)[self.docs.owner] > 0, self.slots, self.docs.place.clip(0, 99))
         examined = replace(self.model, propensity=tuple(tiring)).examination(self.docs, ranks, slots, self.overlaps)
-        return self.docs.sum(self.appeal(floor) * examined)
+        return self.docs.sum(self.appeal(floor) * examined * np.exp(self.worth))

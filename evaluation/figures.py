@@ -80,10 +80,9 @@ class Figures:
     def table(self, within: str, over: str, metric: str) -> dict[str, SystemFigures]:
         """Return each system's means, and its gain in one metric over one of them."""
         return {
-            system: SystemFigures(
-                gain=self.gain(system, over, within, metric),
-                clicks_gain=None,
-                **{name: self.mean(system, within, name) for name in self.metrics},
+            system: SystemFigures.model_validate(
+                {"gain": self.gain(system, over, within, metric)}
+                | {name: self.mean(system, within, name) for name in self.metrics}
             )
             for system in self.systems
             if (system, within) in self._totals

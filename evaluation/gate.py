@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.evaluation.results import (
+    LESS,
     EntityResult,
     Evaluation,
     Figure,
@@ -51,7 +52,10 @@ def _comparisons(found: Evaluation) -> Iterator[tuple[str, Figure | None, bool, 
     ranking, entities = found.ranking or RankingResult(), found.entities or EntityResult()
     for name, paths in (("engine's order", ranking.against_engine), ("live release", ranking.against_live_release)):
         for path, gain in paths:
-            yield f"the {path} would get fewer clicks than the {name}", gain, loses_clicks(gain), ".1%"
+            yield f"the {path} would get {LESS[ranking.objective]} than the {name}", gain, loses_clicks(gain), ".1%"
+    for loss, paths in ranking.sales_checks.items():
+        for path, gain in paths:
+            yield f"the {path} would get {loss}", gain, loses_clicks(gain), ".1%"
     popularity, live = entities.against_popularity, entities.against_live_release
     yield "entity MRR is below popularity's", popularity, is_loss(popularity), ".4f"
     allowed = NEGLIGIBLE if found.same_searches_as_live else 0

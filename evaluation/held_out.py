@@ -21,19 +21,23 @@ from slatewise.infra import clock
 from slatewise.infra.frames import map_columns
 from slatewise.infra.plan import Plan
 from slatewise.infra.settings import Settings
+from slatewise.scoring import slates
 from slatewise.scoring.candidates import Candidates, as_lists
+from slatewise.scoring.personal_tables import is_of_kinds
 from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import Model
-from slatewise.serving.ranking import apply_slate
+from slatewise.serving.rules import apply_slate
 
 MOST_JUDGED, MOST_NIGHTS = 50_000, 16
 # Judged before and after the last step. The trees that the network is blended with can hide a fault in it, so it is
 # judged alone too, by MAP on the logged clicks, which shows damaged weights on far fewer searches than the estimate.
 LAST_STEP = {"slate": "the scorer's clicks", "network": "the network's own MAP"}
+_OF_REQUEST = ("role", "search_key", "user_id", "query", "cutoff", "market", "sort", "pinned")
 SCORED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
     "ranks array<int>, labels array<byte>, slots array<int>, docs array<int>, blend array<float>, "
-    "slices array<string>, attended array<string>"
+    "sales array<float>, values array<float>, slices array<string>, attended array<string>, market string, "
+    f"sort string, pinned array<string>, scores array<double>, {slates.COLUMNS}"
 )
 
 
@@ -67,10 +71,13 @@ def last_night(plan: Plan, settings: Settings) -> Column:
 
 
 def searches_of(searches: DataFrame, plan: Plan, settings: Settings, live_until: int) -> DataFrame:
-    """Return the validation and test searches as requests, each with its `night` and its `slices`."""
+    """Return the validation and test searches as requests, each with its `night` and its `slices`.
+
+    Lists that their users sorted are among them, unchanged, so that a gain is a share of all that the site gets.
+    """
     share = min(1, MOST_JUDGED / max(0.1 * plan.lists, 1))
     chosen = searches.where(
-        (F.col("time") >= plan.validation_from) & activity.rankable() & activity.sampled(share, settings.seed)
+        (F.col("time") >= plan.validation_from) & activity.has_a_click() & activity.sampled(share, settings.seed)
     )
     in_test = F.col("time") >= plan.test_from
     slices = [
@@ -95,12 +102,12 @@ def requests(held: DataFrame, history: DataFrame, plan: Plan, settings: Settings
     Each `slate` is one that they would look up.
     """
     stale = held.where(in_test_period()).withColumns({"role": F.lit("stale"), "cutoff": F.col("night")})
-    slates = slate_requests(history, settings, nights(plan, settings), held.select("night", "user_id", "query"))
+    lists = slate_requests(history, settings, nights(plan, settings), held.select("night", "user_id", "query"))
     return (
         as_scorer(held)
         .withColumn("role", F.lit("scorer"))
         .unionByName(stale, True)
-        .unionByName(slates.withColumn("role", F.lit("slate")), True)
+        .unionByName(lists.withColumn("role", F.lit("slate")), True)
     )
 
 
@@ -136,43 +143,70 @@ class HeldOutScorer:
 
     def _role(self, role: str, batch: RequestBatch) -> Iterator[dict[str, Any]]:
         candidates, docs, count = Candidates(self.candidate(), batch), batch.requests.docs, len(batch.requests)
-        common = {name: batch.request_rows[name] for name in ("role", "search_key", "user_id", "query", "cutoff")}
-        names = {"scorer": self.systems, "stale": ("dot",), "slate": ("slate",)}[role]
-        systems = {name: RANKERS[name](candidates) for name in names}
+        common = {name: batch.request_rows[name] for name in _OF_REQUEST}
+        ruled = ["ruled"] * bool(candidates.rules.rules)
+        live = Candidates(self.live(), batch, candidates.rules) if self.live and role != "stale" else None
+        if role == "slate":
+            makers = {name: (candidates, name) for name in ("slate", *ruled)}
+            for system, maker in (makers | ({"live release": (live, "slate")} if live else {})).items():
+                yield common | {"system": [system] * count} | slates.ranked_lists(*maker)
+            return
+        systems = {
+            name: RANKERS[name](candidates) for name in ((*self.systems, *ruled) if role == "scorer" else ("dot",))
+        }
         if role == "scorer" and self.candidate.judged:
             shipped, used = candidates.as_shipped(), candidates.release.ranking.choices.ranker == "personal"
             # A network that validation did not choose has no gain to lose, and its figures move by chance.
             for name in LAST_STEP if used else ("slate",):
                 systems[f"judged {name}"] = systems[name] if name == "slate" else RANKERS[name](candidates, True)
                 systems[f"shipped {name}"] = RANKERS[name](shipped, name != "slate")
-        if self.live and role != "stale":
-            systems["live release"] = RANKERS["slate"](Candidates(self.live(), batch))
-        if role != "slate":
-            outcomes = batch.outcomes() | {"docs": candidates.lists["docs"], "blend": candidates.blend}
-            common |= {name: as_lists(docs, values) for name, values in outcomes.items()}
-            common["slices"] = _slices(candidates) if role == "scorer" else batch.request_rows["slices"]
+        if live:
+            systems["live release"] = RANKERS["slate"](live)
+        outcomes = batch.outcomes() | {"docs": candidates.lists["docs"], "blend": candidates.blend}
+        outcomes["sales"] = candidates.release.ranking.sales(candidates.lists).astype(np.float32)
+        unused = ("delays", *("values", "sales") * (not candidates.release.files.space.attributes.has_purchases))
+        common |= {name: as_lists(docs, values) for name, values in outcomes.items() if name not in unused}
+        common["slices"] = _slices(candidates) if role == "scorer" else batch.request_rows["slices"]
         for system, values in systems.items():
             columns = common | {"system": [system] * count, "ranks": as_lists(docs, docs.ranks(values))}
-            if role == "slate" or system == "logged":
+            if system == "logged":
                 columns["doc_ids"] = candidates.ordered(values)["doc_ids"]
             if role == "scorer" and system == "slate":
                 columns["attended"] = attended_queries(candidates)
             yield columns
 
 
-def as_published(scored: DataFrame, held: DataFrame, served: dict[str, bool], model: str, system: str) -> DataFrame:
-    """Return the logged rows of `scored` as `system`, with the ranks that applying `model`'s slates gives them."""
-    slates = scored.where((F.col("role") == "slate") & (F.col("system") == model)).withColumnRenamed("cutoff", "night")
-    own = slates.where(F.col("user_id").isNotNull() & F.lit(served["personal"])).select(
-        "night", "user_id", "query", F.col("doc_ids").alias("own")
+def slates_of(scored: DataFrame) -> DataFrame:
+    """Return each system's slates for each `night`, with an empty `market` for none."""
+    rows = scored.where("role = 'slate'").withColumnRenamed("cutoff", "night").fillna({"market": ""})
+    return slates.merged(rows, ["system", "night", "user_id", "query", "market"])
+
+
+def as_published(
+    scored: DataFrame,
+    tables: DataFrame,
+    held: DataFrame,
+    served: dict[str, bool],
+    model: str,
+    system: str,
+    max_move: int | None,
+) -> DataFrame:
+    """Return the logged rows of `scored` as `system`, with the ranks that applying `model`'s slates gives them.
+
+    `tables` is from `slates_of`. In place of a kind that is not `served`, it has slates of the rules alone, or none.
+    """
+    own, shared = (
+        tables.where(is_of_kinds([kind]) & (F.col("system") == (model if served[kind] else "ruled")))
+        for kind in ("personal", "shared")
     )
-    shared = slates.where(F.col("user_id").isNull() & F.lit(served["shared"])).select(
-        "night", "query", F.col("doc_ids").alias("shared")
+    keys = ["night", "query", "market"]
+    logged = scored.where("role = 'scorer' and system = 'logged'").fillna({"market": ""})
+    found = (
+        logged.join(held.select("search_key", "night"), "search_key", "inner")
+        .join(own.select(*keys, "user_id", F.col("doc_ids").alias("own")), [*keys, "user_id"], "left")
+        .join(shared.select(*keys, F.col("doc_ids").alias("shared")), keys, "left")
+        .withColumns({kind: F.when(F.isnull("sort"), F.col(kind)) for kind in ("own", "shared")})
     )
-    logged = scored.where("role = 'scorer' and system = 'logged'").join(
-        held.select("search_key", "night"), "search_key", "inner"
-    )
-    found = logged.join(own, ["night", "user_id", "query"], "left").join(shared, ["night", "query"], "left")
     kind = (
         F.when(F.col("own").isNotNull(), "personal slate")
         .when(F.col("shared").isNotNull(), "shared slate")
@@ -181,19 +215,20 @@ def as_published(scored: DataFrame, held: DataFrame, served: dict[str, bool], mo
     period = F.when(F.array_contains("slices", "all"), "").otherwise(F.concat(F.get("slices", 0), F.lit(", ")))
     found = found.withColumns(
         {
-            "slate": F.coalesce("own", "shared"),
+            "slate": F.array_intersect(F.coalesce("own", "shared"), "doc_ids"),
             "system": F.lit(system),
             "slices": F.array_append("slices", F.concat(period, kind)),
         }
     )
 
     def apply(batch: pa.RecordBatch) -> dict[str, Any]:
-        lists = zip(batch["doc_ids"].to_pylist(), batch["slate"].to_pylist(), strict=True)
+        lists = zip(*(batch[name].to_pylist() for name in ("doc_ids", "slate", "pinned")), strict=True)
         places = (
-            (results, {doc: at for at, doc in enumerate(apply_slate(results, slate))}) for results, slate in lists
+            (results, {doc: at for at, doc in enumerate(apply_slate(results, slate, pinned, max_move))})
+            for results, slate, pinned in lists
         )
         return dict(zip(batch.schema.names, batch.columns, strict=True)) | {
             "ranks": [[place[doc] for doc in results] for results, place in places]
         }
 
-    return map_columns(found, apply, SCORED)
+    return map_columns(found.drop("own", "shared"), apply, SCORED)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from slatewise.evaluation.figures import Figures
 from slatewise.evaluation.held_out import LAST_STEP, SCORED, HeldOutScorer, as_published
 from slatewise.evaluation.metrics import METRICS, measure
 from slatewise.evaluation.results import (
+    GOALS,
+    LESS,
     Figure,
     Paths,
     RankingResult,
@@ -23,6 +27,7 @@ from slatewise.evaluation.results import (
 )
 from slatewise.evaluation.rival import Rival
 from slatewise.features.activity import query_counts
+from slatewise.features.ranking.batches import PURCHASED
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.shards import list_offsets
 from slatewise.infra import clock
@@ -32,44 +37,64 @@ from slatewise.infra.plan import Plan
 from slatewise.scoring.release import Model
 
 LEAST_SERVED = 20
-# Estimates of a list's clicks: to report, the same with more and less bias, for the gate, and for close choices.
-ESTIMATES = ("clicks", "clicks_if_steeper", "clicks_if_flatter", "gate_merit", "merit")
+# A goal's estimate is reported, with the same under more and less bias. Merits are for the gate and for close choices.
+_UNDER = {"": 0, "_if_steeper": 1.96, "_if_flatter": -1.96}  # standard errors of position bias
+_MERITS = ("gate_merit", "merit", "expected_sales")
 _JUDGED = "system string, search_key long, user_id string, query string, slices array<string>"
+LEAST_PURCHASES = 10  # searches with one, for a figure
 
 
-def judged(rows: DataFrame, model: Model) -> DataFrame:
-    """Return the metrics on logged clicks, and the estimated clicks, of each row of `SCORED` that has labels."""
+def measures(goals: Sequence[str]) -> list[str]:
+    return [*METRICS, *(goal + under for goal in goals for under in _UNDER), *_MERITS, "hit"]
+
+
+def judged(rows: DataFrame, model: Model, goals: Sequence[str] = ()) -> DataFrame:
+    """Return `measures(goals)` for each row of `SCORED` that has labels. A list with no sale has none of sales."""
 
     def work(batch: pa.RecordBatch) -> dict[str, Any]:
-        names = ("ranks", "labels", "slots", "docs", "blend")
-        ranks, labels, slots, catalogue_rows, blend = (batch[name].flatten().to_numpy() for name in names)
+        names = ("ranks", "labels", "slots", "docs", "blend", "sales", "values")
+        ranks, labels, slots, catalogue_rows, blend, sales, values = (
+            batch[name].flatten().to_numpy() for name in names
+        )
         docs, stages = Ragged(catalogue_rows, list_offsets(pa.chunked_array([batch["ranks"]]))), model().ranking
-        estimator = Estimator(stages.choices.click_model, stages.catalogue, docs, slots, labels > 0, blend)
-        steeper, flatter, doubted = (estimator.under(estimator.model.steeper(errors)) for errors in (1.96, -1.96, 1))
+        choices, clicks = stages.choices, stages.choices.click_model
+        worth = sales if choices.objective != "clicks" else 0.0
+        estimator = Estimator(clicks, stages.catalogue, docs, slots, labels > 0, blend, worth)
         # Bias that the model misses favours the order that was shown, so the gate gives a new one the benefit of doubt.
-        merits = doubted.merit(ranks, REPORTING_FLOOR), estimator.merit(ranks)
-        estimates = *(each.clicks(ranks) for each in (estimator, steeper, flatter)), *merits
+        doubted = estimator.having(model=clicks.steeper())
+        found = {"gate_merit": doubted.merit(ranks, REPORTING_FLOOR), "merit": estimator.merit(ranks)}
+        if choices.objective == "clicks" and choices.sales:
+            found["expected_sales"] = doubted.having(worth=sales).merit(ranks, REPORTING_FLOOR)
+        for goal, (under, errors) in product(goals, _UNDER.items()):
+            outcome = {"clicks": labels > 0, "purchases": labels == PURCHASED, "revenue": values}[goal]
+            estimate = estimator.having(model=clicks.steeper(errors) if errors else clicks, clicked=outcome).clicks(
+                ranks
+            )
+            found[goal + under] = np.where((docs.sum(outcome) > 0) | (goal == "clicks"), estimate, np.nan)
         return (
             dict(zip(batch.schema.names, batch.columns, strict=True))
             | measure(docs, ranks, labels, docs.ranks(-slots))
-            | dict(zip(ESTIMATES, estimates, strict=True))
+            | found
             | {"hit": np.sign(docs.sum(labels))}
         )
 
-    measured = (f"{name} double" for name in (*METRICS, *ESTIMATES, "hit"))
-    return map_columns(rows.drop("doc_ids", "attended"), work, ", ".join([_JUDGED, *measured]))
+    schema = ", ".join([_JUDGED, *(f"{name} double" for name in measures(goals))])
+    return map_columns(rows.drop("doc_ids", "attended", "pinned"), work, schema)
 
 
-def choose_served(scored: DataFrame, held: DataFrame, model: Model) -> dict[str, bool]:
-    """Return whether to publish each kind of slate: yes, unless it would have lost clicks on validation."""
-    validation = held.where(F.array_contains("slices", "validation"))
-    both = as_published(scored, validation, {"personal": True, "shared": True}, "slate", "published")
+Publish = Callable[[dict[str, bool], str, str], DataFrame]  # `as_published`, given its `served`, `model` and `system`
+_NONE = {"personal": False, "shared": False}
+
+
+def choose_served(published: Publish, model: Model, has_rules: bool) -> dict[str, bool]:
+    """Return whether to publish each kind of slate: yes, unless it would have lost on validation."""
+    both = published(dict.fromkeys(_NONE, True), "slate", "published")
     unchanged: Column = F.transform("ranks", lambda _, place: place)
-    rows = both.union(both.withColumns({"system": F.lit("logged"), "ranks": unchanged}))
-    figures = Figures(judged(rows, model), ["merit"])
+    without = both.withColumns({"system": F.lit("without"), "ranks": unchanged})
+    rows = both.union(published(_NONE, "slate", "without") if has_rules else without)
+    figures = Figures(judged(rows.where(F.array_contains("slices", "validation")), model), ["merit"])
     gains = {
-        kind: figures.relative_gain("published", "logged", f"validation, {kind} slate", "merit")
-        for kind in ("personal", "shared")
+        kind: figures.relative_gain("published", "without", f"validation, {kind} slate", "merit") for kind in _NONE
     }
     return {kind: not (gain and gain.count >= LEAST_SERVED and _harmful(gain)) for kind, gain in gains.items()}
 
@@ -95,18 +120,20 @@ def last_step(scored: DataFrame, model: Model) -> dict[str, Figure | None]:
     }
 
 
-def clicks_gain(figures: Figures, system: str, within: str = "all") -> Figure | None:
-    """Return a system's gain in clicks over the engine, with an interval that allows for the error in position bias."""
-    gain, *others = (figures.relative_gain(system, "logged", within, name) for name in ESTIMATES[:3])
-    if not gain:
+def goal_gain(figures: Figures, goal: str, system: str, within: str = "all") -> Figure | None:
+    """Return a system's gain over the engine, with an interval that allows for the error in position bias."""
+    if goal not in figures.metrics:
+        return None
+    gain, *others = (figures.relative_gain(system, "logged", within, goal + under) for under in _UNDER)
+    if not gain or (goal != "clicks" and gain.count < LEAST_PURCHASES):
         return None
     shifts = [0, *(other.value - gain.value for other in others if other)]
     below, above = np.hypot([gain.value - gain.low, gain.high - gain.value], [min(shifts), max(shifts)])
     return gain.model_copy(update={"low": gain.value - float(below), "high": gain.value + float(above)})
 
 
-def summarise(figures: Figures, has_lists: bool) -> RankingResult:
-    """Collect the ranking figures. With no logged lists there is no engine's order to gain clicks over."""
+def summarise(figures: Figures, objective: str) -> RankingResult:
+    """Collect the ranking figures."""
 
     def table(name: str) -> dict[str, SystemFigures]:
         """Return each system's figures in one slice, with inverse pairs as totals rather than as means."""
@@ -115,18 +142,36 @@ def summarise(figures: Figures, has_lists: bool) -> RankingResult:
             better, worse, pairs = (row.mean(count) or 0 for count in ("better", "worse", "pairs"))
             means = {metric: row.mean(metric) for metric in METRICS if metric != "pairs"}
             means |= {"better": round(better * searches), "worse": round(worse * searches)}
-            rows[system] = SystemFigures(
-                gain=row.gain,
-                clicks_gain=clicks_gain(figures, system, name) if has_lists else None,
-                **means | {"p_improve": (better - worse) / pairs if pairs else None},
+            rows[system] = SystemFigures.model_validate(
+                dict(
+                    gain=row.gain,
+                    **{
+                        f"{goal}_gain": goal_gain(figures, goal, system, name)
+                        for goal in GOALS[: 3 if name == "all" else 1]
+                    },
+                    **means | {"p_improve": (better - worse) / pairs if pairs else None},
+                )
             )
-        return {system: row for system, row in rows.items() if not system.startswith("live release")}
+        return {system: row for system, row in rows.items() if not system.startswith(("live release", "ruled, "))}
 
-    def paths(over_scorer: str, over_tables: str, within: str) -> Paths:
+    def paths(over_scorer: str, over_tables: str, within: str, metric: str = "gate_merit") -> Paths:
         return Paths(
-            scorer=figures.relative_gain("slate", over_scorer, within, "gate_merit"),
-            tables=figures.relative_gain("published", over_tables, within, "gate_merit"),
+            scorer=figures.relative_gain("slate", over_scorer, within, metric),
+            tables=figures.relative_gain("published", over_tables, within, metric),
         )
+
+    engine = ("ruled", "ruled, published", "all") if "ruled" in figures.systems else ("logged", "logged", "all")
+    live = ("live release", "live release, published", "since live")
+    # Revenue may rise as purchases fall, or the reverse, so neither counts against a release that ranks for the other.
+    checked = {LESS[goal]: goal for goal in GOALS[1:] if objective in ("clicks", goal) and goal in figures.metrics}
+    checked["fewer purchases, by the chance of each click to sell,"] = "expected_sales"
+    sales_checks = {
+        f"{loss} than the {name}": found
+        for (loss, metric), (name, over) in product(
+            checked.items(), {"engine's order": engine, "live release": live}.items()
+        )
+        if (found := paths(*over, metric)).scorer
+    }
 
     count = figures.totals("logged", "all", "hit")[1].sum()
     hidden = ("all", "since live", "validation")
@@ -139,11 +184,15 @@ def summarise(figures: Figures, has_lists: bool) -> RankingResult:
         },
         systems=table("all"),
         slices={name: table(name) for name in figures.slices if name not in hidden and not name.endswith(" slate")},
-        clicks=Paths(scorer=clicks_gain(figures, "slate"), tables=clicks_gain(figures, "published"))
-        if has_lists
-        else Paths(),
-        against_engine=paths("logged", "logged", "all"),
-        against_live_release=paths("live release", "live release, published", "since live"),
+        objective=objective,
+        against_engine=paths(*engine),
+        against_live_release=paths(*live),
+        sales_checks=sales_checks,
+    ).model_copy(
+        update={
+            goal: Paths(scorer=goal_gain(figures, goal, "slate"), tables=goal_gain(figures, goal, "published"))
+            for goal in GOALS
+        }
     )
 
 
@@ -164,23 +213,27 @@ def evaluate(
         HeldOutScorer(candidate, rankers, rival.model if rival else None),
     )
     exported = pipeline.without_rare_queries(held_out.night_of_test(plan, settings))
-    has_lists = bool(plan.facts.bias and plan.facts.bias.source != "no lists")
+    # With no logged lists there is no engine's order to gain over.
+    has_lists, has_rules = bool(plan.facts.bias and plan.facts.bias.source != "no lists"), bool(settings.rules)
+    goals = GOALS[: 3 if candidate.files().space.attributes.has_purchases else 1] * has_lists
     scored = keep(
         pipeline.map_requests(requests, earliest, scorer, SCORED, lambda: candidate.files().engine, exported=exported)
     )
+    tables = keep(held_out.slates_of(scored))
+    published: Publish = partial(as_published, scored, tables, held, max_move=settings.max_move)
 
     def publishing(kinds: dict[str, bool]) -> tuple[DataFrame, RankingResult]:
         rows = scored.where((F.col("role") != "slate") & ~of_last_step())
-        rows = rows.union(as_published(scored, held, kinds, "slate", "published"))
+        rows = rows.union(published(kinds, "slate", "published"))
+        if has_rules:
+            rows = rows.union(published(_NONE, "ruled", "ruled, published"))
         if rival:
-            rows = rows.union(
-                as_published(scored, held, rival.plan.facts.served, "live release", "live release, published")
-            )
-        measured = keep(judged(rows.where(held_out.in_test_period()), candidate))
-        result = summarise(Figures(measured, (*METRICS, *ESTIMATES, "hit")), has_lists)
+            rows = rows.union(published(rival.plan.facts.served, "live release", "live release, published"))
+        measured = keep(judged(rows.where(held_out.in_test_period()), candidate, goals))
+        result = summarise(Figures(measured, measures(goals)), plan.facts.objective)
         return measured, result.model_copy(update={"published_kinds": kinds})
 
-    measured, result = publishing(plan.facts.served or choose_served(scored, held, candidate))
+    measured, result = publishing(plan.facts.served or choose_served(published, candidate, has_rules))
     if not plan.facts.served and not live and gate.loses_clicks(result.against_engine.tables):
         # With nothing live to keep, a release without slates serves better than none.
         measured, result = publishing(dict.fromkeys(result.published_kinds, False))

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+GOALS = ("clicks", "purchases", "revenue")
+LESS = {"clicks": "fewer clicks", "purchases": "fewer purchases", "revenue": "less revenue"}
+_ENDS = {"value": "", "low": "_low", "high": "_high"}
 SHUFFLED = "shuffled lists"  # their logged order is not the engine's, so they make a slice apart
 
 
@@ -27,6 +31,8 @@ class SystemFigures(BaseModel):
     __pydantic_extra__: dict[str, int | float | None] = Field(init=False)
     gain: Figure | None = None
     clicks_gain: Figure | None = None  # the estimated share of clicks that it would add to the engine's order
+    purchases_gain: Figure | None = None
+    revenue_gain: Figure | None = None
 
     def mean(self, metric: str) -> float | None:
         return self.__pydantic_extra__.get(metric)
@@ -60,9 +66,14 @@ class RankingResult(Comparison):
     published_kinds: dict[str, bool] = {}  # whether `personal` and `shared` slates are published
     served: dict[str, float] = {}  # the share of searches that found a slate of each kind
     clicks: Paths = Paths()  # the estimated gain in clicks over the engine's order
-    # The gate's figures are the same estimate, for readers who tire at least as fast as 1 / √position.
+    purchases: Paths = Paths()  # by those that have come so far
+    revenue: Paths = Paths()
+    objective: str = "clicks"
+    # The gate's figures are for the objective, and for readers who tire at least as fast as 1 / √position. Both sides
+    # have the candidate's rules, since those are the team's own choice.
     against_engine: Paths = Paths()
     against_live_release: Paths = Paths()
+    sales_checks: dict[str, Paths] = {}  # gains in sales that must not be losses, by what a loss would mean
 
 
 class EntityResult(Comparison):
@@ -103,7 +114,6 @@ class Evaluation(BaseModel):
             "map_logged": ranking.mean("logged", "map"),
             "entity_mrr": entities.mean("panel", "mrr"),
         }
-        for path, gain in ranking.clicks:
-            for end, name in (("value", ""), ("low", "_low"), ("high", "_high")):
-                figures[f"gain_clicks_{path}{name}"] = gain and getattr(gain, end)
+        for goal, path, (end, suffix) in product(GOALS, Paths.model_fields, _ENDS.items()):
+            figures[f"gain_{goal}_{path}{suffix}"] = getattr(getattr(getattr(ranking, goal), path), end, None)
         return {name: value for name, value in figures.items() if value is not None}

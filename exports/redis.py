@@ -27,7 +27,8 @@ def _fields(lake: Lake, live: Release) -> dict[str, Iterator[tuple[str, Any]]]:
     """Return the (field, value) pairs of each Redis hash."""
     return {
         "slates": (
-            (f"{row['user_id'] or ''}\t{row['query']}", row["doc_ids"]) for row in rows_of(lake, live, "slates")
+            ("\t".join([row["user_id"] or "", row["query"], *filter(None, [row.get("market")])]), row["doc_ids"])
+            for row in rows_of(lake, live, "slates")
         ),
         "profiles": ((row["user_id"], row) for row in rows_of(lake, live, "user_profiles", PROFILE)),
         "states": (

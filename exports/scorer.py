@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from slatewise.features.ranking.requests import Requests
 from slatewise.infra.arrays import Arrays
 from slatewise.infra.plan import Plan
 from slatewise.infra.store import pack
-from slatewise.scoring.release import INDEX, SHARED_CLICK_STATS, Model
+from slatewise.scoring.release import INDEX, RULES, SHARED_CLICK_STATS, Model
 from slatewise.serving import panels, ranking, signals
 
 
@@ -68,8 +69,8 @@ def _trees_to_onnx(text: str) -> bytes:
     from onnxmltools import convert_lightgbm
     from onnxmltools.convert.common.data_types import FloatTensorType
 
-    # The converter knows no ranking objective; a ranker's score is the same plain sum of leaves.
-    booster = lightgbm.Booster(model_str=text.replace("objective=lambdarank", "objective=regression"))
+    # Whatever the objective, the score that is wanted is the plain sum of leaves.
+    booster = lightgbm.Booster(model_str=re.sub("(?m)^objective=.*", "objective=regression", text))
     return bytes(
         convert_lightgbm(
             booster, initial_types=[("features", FloatTensorType([None, booster.num_feature()]))]
@@ -92,10 +93,11 @@ def _ranking_files(model: Model) -> dict[str, bytes]:
     files = {name: (folder / name).read() for name in (artefacts.SPACE, artefacts.CATALOGUE)}
     files |= {
         "click_stats.safetensors": model.weights(SHARED_CLICK_STATS).read(),
+        RULES: pack(loaded.rules.dump()),
         "ranker.onnx": to_onnx(loaded.module("ranker"), batches.inputs(lists, catalogue)),
     }
-    if choices.blend.get("trees"):
-        files["trees.onnx"] = _trees_to_onnx((folder / "trees.txt").read().decode())
+    for name in (*["trees"] * bool(choices.blend.get("trees")), *choices.sales):
+        files[f"{name}.onnx"] = _trees_to_onnx((folder / f"{name}.txt").read().decode())
     if size := choices.slate_head:
         files["slate.onnx"] = to_onnx(
             loaded.module("slate"),
@@ -124,6 +126,7 @@ def _entity_files(model: Model) -> dict[str, bytes]:
 def write(out: Path, model: Model, plan: Plan, timezone: str) -> None:
     """Write the scorer's files. `model` must be the shared one, with its click statistics already computed."""
     facts: dict[str, Any] = {"release": plan.release, "until": plan.until, "timezone": timezone}
+    facts |= plan.facts.model_dump(include={"context", "result_attributes"})
     files: dict[str, bytes] = {}
     if plan.has_ranking:
         facts["recipe"] = model().ranking.choices.dump()

@@ -150,6 +150,11 @@ class IdMap:
         return np.where(self._sorted[at] == keys, self._rows[at], 0)
 
 
+def pairs_among(keys: Ragged, others: Array, owner: Array) -> Array:
+    """Return where in `keys.values` each of `others` is, looking only in the row of its owner; or -1."""
+    return IdMap(mix(keys.values, keys.owner))(mix(others, owner)) - 1
+
+
 def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
     """Return, for each row of `rows`, the weighted sum of the rows of `table` that it indexes."""
     from scipy.sparse import csr_matrix  # ingest uses this module, and should not wait for SciPy

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark import TaskContext
-from pyspark.sql import DataFrame, GroupedData, SparkSession
+from pyspark.sql import Column, DataFrame, GroupedData, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
@@ -67,6 +67,12 @@ def empty(spark: SparkSession, schema: StructType | str) -> DataFrame:
     """Return an empty DataFrame, without starting a Python worker."""
     fields = StructType.fromDDL(schema) if isinstance(schema, str) else schema
     return spark.range(0).select([F.lit(None).cast(field.dataType).alias(field.name) for field in fields])  # type: ignore[attr-defined]
+
+
+def attribute_values() -> Column:
+    """Return a catalogue row's `numbers` and `categories` as one map from each name to its values as text."""
+    numbers = F.transform_values("numbers", lambda _, number: F.array(number.cast("string")))
+    return F.map_zip_with(numbers, "categories", lambda _, number, words: F.coalesce(number, words))
 
 
 def ddl(frame: DataFrame) -> str:

@@ -17,7 +17,7 @@ from slatewise.infra.store import Place
 
 FORMAT = 3
 # Nothing in a lake is ever deleted unless it has one of these names, or is in the folder of a release.
-CLEAN = ("searches", "clicks", "rejected", "documents", "entities", "relations")
+CLEAN = ("searches", "clicks", "views", "rejected", "documents", "entities", "relations", "users", "past_values")
 FEATURES = ("lists", "wide", "compared", "heads", "document_entities", "pairs", "queries", "matches", "panels")
 FEATURE_FILES = ("crowd.json", "plain_days.json", "edges.safetensors")
 OWN_TABLES = (

@@ -17,6 +17,10 @@ class Day(BaseModel):
 
     searches: int = 0
     clicks: int = 0
+    views: int = 0
+    purchases: int = 0  # among its clicks and views
+    with_attributes: int = 0  # searches, and clicks with no search, that have context or result attributes
+    with_pins: int = 0
     orphans: int = 0  # clicks whose search is not in the log
     on_documents: int = 0  # clicks
     not_in_list: int = 0  # those of them whose search has a list that lacks the document
@@ -55,6 +59,8 @@ class FileStats(BaseModel):
     positions: Counter[str] = Counter()  # how many logged positions are `zero`, `one` and `more`
     actions: dict[str, Counter[str]] = {}  # the count of each action, by what it was taken for
     queries: Counter[str] = Counter()  # how many of a sample look URL-`encoded`, and how many are `spaced`
+    context: Counter[str] = Counter()  # how many values each name has
+    result_attributes: Counter[str] = Counter()
     left_out: int = 0  # rows that `where` did not choose, and a catalogue's rows of totals
     columns: list[str] = []
     paths: list[str] = []  # those of the settings that led to a value
@@ -85,8 +91,15 @@ class Ledger(Saved):
     def event_days(self) -> list[date]:
         return sorted({day for stats in self.files.values() for day in stats.days})
 
-    def has_item_events(self) -> bool:
-        return any(stats.kinds["document"] for stats in self.files.values())
+    def has_events(self, kind: str) -> bool:
+        return any(stats.kinds[kind] for stats in self.files.values())
+
+    def logged(self, kind: str) -> Counter[str]:
+        """Count the values of each name of the logs' `context`, or of their `result_attributes`."""
+        return sum((getattr(stats, kind) for stats in self.files.values()), Counter[str]())
+
+    def attributes_of(self, catalogue: str) -> dict[str, dict[str, Any]]:
+        return dict(self.catalogues.get(catalogue, {}).get("attributes", {}))
 
     def mark_dirty(self, days: Iterable[date]) -> None:
         """Note that `clean/` is out of date from the first of these days."""

@@ -51,6 +51,10 @@ class Facts(BaseModel):
 
     documents: int = 0  # a digest of the document catalogue; 0 where there is none
     features: list[str] = []  # the columns of the ranker's training rows
+    context: list[str] = []  # the names of the context that a request may carry
+    result_attributes: list[str] = []
+    left_out: list[str] = []  # the catalogue's attributes that track the log's own totals
+    objective: str = "clicks"
     bias: PositionBias | None = None
     buckets: int = 0  # the rows of the matcher's table of hashed words
     training: dict[str, dict[str, Any]] = {}  # each training run's progress, by label

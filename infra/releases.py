@@ -99,7 +99,9 @@ class Releases:
         """Make these published tables hold a staged release; return their new versions."""
         staged = Staged(self.lake, release)
         return in_parallel(
-            lambda name: self.lake.table(f"published/{name}").write(TABLES[name].conform(staged.read(spark, name))),
+            lambda name: self.lake.table(f"published/{name}").write(
+                TABLES[name].conform(staged.read(spark, name)), new_columns=True
+            ),
             tables,
         )
 

@@ -48,13 +48,14 @@ TABLES = {
             "short_term": (_VECTOR, "The interest of the last session."),
             "top_terms": ("array<string>", "The words that most mark this user's queries and clicks."),
             "sessions": ("bigint", "Sessions in the history window."),
-            "last_seen": ("timestamp", "The user's last search or click."),
+            "last_seen": ("timestamp", "The user's last search, click or view; null if there is none."),
             "state": (
                 "binary",
                 "All that the exported scorer needs of this user: at most their last 512 searches, as safetensors.",
             ),
             **_RELEASE,
         },
+        ("last_seen",),
     ),
     "document_vectors": TableSchema(
         "Documents in the profiles' space.",
@@ -67,15 +68,16 @@ TABLES = {
     ),
     "slates": TableSchema(
         "Re-ranked lists for the queries that are likely to come again.",
-        ("user_id", "query"),
+        ("user_id", "query", "market"),
         {
             "user_id": ("string", "The user; null in the slate for everyone else."),
             "query": _QUERY,
             "doc_ids": ("array<string>", "Documents, best first."),
             "scores": ("array<double>", "One for each document, strictly falling."),
             **_RELEASE,
+            "market": ("string", "The market; null for searches that name none."),
         },
-        ("user_id",),
+        ("user_id", "market"),
     ),
     "entity_vectors": TableSchema(
         "Entities in the query encoder's space.",
@@ -140,8 +142,9 @@ RELEASES = TableSchema(
         "trained_until": ("timestamp", "It has learned from events before this instant."),
         "figures": (
             "map<string,double>",
-            "Its held-out figures. gain_clicks_tables and gain_clicks_scorer are the estimated share of clicks gained"
-            " over the engine's order, each with a 95% interval in _low and _high. map_live, map_as_published and"
+            "Its held-out figures. gain_<goal>_<path> is the estimated share of clicks, purchases or revenue that the"
+            " tables or the scorer gain over the engine's order, with a 95% interval in _low and _high."
+            " map_live, map_as_published and"
             " map_logged are MAP on logged clicks for the scorer, the tables and the engine. Also entity_mrr.",
         ),
     },

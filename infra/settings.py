@@ -124,7 +124,17 @@ class Source(Section):
 
 
 class Log(Source):
-    format: Literal["searches", "clicks", "results", "ubi", "metarank"] = option(..., "What a row is.")
+    format: Literal["searches", "clicks", "results", "views", "ubi", "metarank"] = option(..., "What a row is.")
+    context: list[str] = option(
+        [],
+        "Columns about the search to use as features: text, numbers or lists. Default for UBI and Metarank: all of"
+        " `query_attributes`, or of a ranking's fields.",
+    )
+    result_attributes: list[str] = option(
+        [],
+        "Columns with a value for each shown result, as it was then. Default for Metarank: all fields of a ranking's"
+        " items.",
+    )
     time_format: str | None = option(None, "A `strptime` pattern, such as `%d/%m/%Y %H:%M`.")
     user: str | None = option(
         None, "The field that is the user. Default: `user_id`; `client_id` for UBI; `user` for Metarank."
@@ -155,6 +165,20 @@ class Log(Source):
             raise ValueError("%H ignores AM and PM. Write %I")
         return pattern
 
+    @model_validator(mode="after")
+    def _has_such_columns(self) -> Log:
+        if self.result_attributes and self.format in ("clicks", "views"):
+            raise ValueError(f"result_attributes: a log of {self.format} has no shown results")
+        if self.context and self.format == "views":
+            raise ValueError("context: a log of views has no searches")
+        if both := set(self.context) & set(self.result_attributes):
+            raise ValueError(f"'{min(both)}' is in both context and result_attributes")
+        return self
+
+    @property
+    def is_nested(self) -> bool:
+        return self.format in ("ubi", "metarank")
+
 
 class CatalogueSource(Source):
     allow_shrink: bool = option(False, "Accept a snapshot that is over a fifth smaller than the last.")
@@ -163,6 +187,26 @@ class CatalogueSource(Source):
 class Documents(CatalogueSource):
     attributes: list[str] = option([], "Numeric or categorical columns to use as features.")
     categories: list[str] = option([], "Attributes that are categories although most of their values are numbers.")
+
+
+class Rule(Section):
+    action: Literal["pin", "boost", "bury"] = option(
+        ..., "`pin` holds a result in its place. `boost` puts it above the others, and `bury` below them."
+    )
+    where: dict[str, Annotated[list[str], BeforeValidator(_as_texts), Field(min_length=1)]] = option(
+        ...,
+        "The results that have one of these values for each name: `doc_id`, a catalogue column or a result attribute.",
+        min_length=1,
+    )
+    query: str | None = option(None, "The one query that it applies to. Default: all.")
+    market: str | None = option(None, "The one market that it applies to. Default: all.")
+    position: int | None = option(None, "For `pin`: the place to put it in, from 1. Default: the engine's.", gt=0)
+
+    @model_validator(mode="after")
+    def _only_pins_have_places(self) -> Rule:
+        if self.position and self.action != "pin":
+            raise ValueError(f"position goes with pin, and not with {self.action}")
+        return self
 
 
 class Traffic(Section):
@@ -265,6 +309,11 @@ class Settings(Section):
     lake: Location = option(..., "What Slatewise writes: a new or empty folder, or an `s3a://` or `s3://` URL.")
     logs: list[Log] = option(..., "One `[[logs]]` section for each log.", min_length=1)
     timezone: str = option("UTC", "Where a day ends, and the zone of times that name none.")
+    objective: Literal["auto", "clicks", "purchases", "revenue"] = option(
+        "auto", "What to rank for. `auto` takes purchases where there are 200 to learn from, and else clicks."
+    )
+    max_move: int | None = option(None, "No result moves further than this, except by a rule. Default: no limit.", ge=0)
+    rules: list[Rule] = []
     seed: int = option(0, "Seeds every random choice.", ge=0)
     min_users: int = option(5, "A query or word typed by fewer people stays out of shared outputs.", gt=0)
     keep_releases: int = option(7, "Releases kept for rollback.", gt=1)
@@ -272,6 +321,7 @@ class Settings(Section):
     documents: Documents | None = option(None, "The document catalogue.")
     entities: CatalogueSource | None = option(None, "The entity catalogue.")
     relations: CatalogueSource | None = option(None, "Edges between entities.")
+    users: Documents | None = option(None, "A table of users: `user_id`, and the columns named in `attributes`.")
     traffic: Traffic = Traffic()
     vectors: Vectors = Vectors()
     train: Train = Train()
@@ -302,9 +352,21 @@ class Settings(Section):
             ) from None
         return name
 
+    @model_validator(mode="after")
+    def _rules_name_columns(self) -> Settings:
+        """Read the catalogue columns that rules name as attributes. Those of nested logs are checked once read."""
+        logged = {"doc_id", *(name for log in self.logs for name in (*log.context, *log.result_attributes))}
+        wanted = [name for rule in self.rules for name in rule.where if name not in logged]
+        if wanted and not any(log.is_nested for log in self.logs):
+            if not self.documents:
+                raise ValueError(f"rules: '{wanted[0]}' is not a result attribute, and there is no [documents]")
+            self.documents.attributes.extend(dict.fromkeys(n for n in wanted if n not in self.documents.attributes))
+        return self
+
     @property
     def sources(self) -> list[Source]:
-        return [source for source in (*self.logs, self.documents, self.entities, self.relations) if source]
+        catalogues = (self.documents, self.entities, self.relations, self.users)
+        return [source for source in (*self.logs, *catalogues) if source]
 
     @property
     def zone(self) -> ZoneInfo:

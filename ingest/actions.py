@@ -15,8 +15,9 @@ from slatewise.ingest.columns import Values, as_list
 from slatewise.ingest.records import plain
 from slatewise.ingest.rows import Rows
 
-UNUSED, IMPRESSION, CLICK = -1, 0, 1
-MEANINGS = {CLICK: "click", 2: "cart", 3: "purchase", IMPRESSION: "impression", UNUSED: "not used"}  # by grade
+VIEW, UNUSED, IMPRESSION, CLICK, PURCHASE = -2, -1, 0, 1, 3
+# By grade.
+MEANINGS = {CLICK: "click", 2: "cart", PURCHASE: "purchase", VIEW: "view", IMPRESSION: "impression", UNUSED: "not used"}
 MOST_NAMES, LONGEST_NAME = 30, 40
 ADVICE = (
     "To use an action, add it to click_actions, cart_actions or purchase_actions; or to impression_actions, if its rows"

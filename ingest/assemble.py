@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from slatewise.infra.arrays import Array, largest, mix
 from slatewise.infra.clock import DAY, SECOND, SESSION_GAP
 from slatewise.infra.frames import list_lengths, table
-from slatewise.infra.search_columns import SEARCH_COLUMNS
+from slatewise.infra.search_columns import CLICK_COLUMNS, SEARCH_COLUMNS
 from slatewise.ingest import columns
 from slatewise.ingest.columns import present, take_or_null, true
 from slatewise.ingest.hashing import hashed, hashed_together
@@ -22,6 +22,7 @@ from slatewise.ingest.input_format import CLICK, TEXTS, arrow_fields
 
 CLOCK_SKEW = 5 * SECOND
 LAST_PLACE = 2**31 - 1
+_OF_EACH_RESULT = ("pinned", "attributes")  # every page or row of a search may add to these
 _IDS = [("search_id", pa.string()), ("search_key", pa.int64()), ("user_id", pa.string())]
 SEARCHES = [
     *_IDS,
@@ -33,7 +34,21 @@ SEARCHES = [
     *arrow_fields(SEARCH_COLUMNS),
 ]
 # `search_key` is null for a click whose search is not in the log.
-CLICKS = [*_IDS, ("time", pa.int64()), ("query", pa.string()), *CLICK, ("shown", pa.bool_()), ("variant", pa.string())]
+CLICKS = [
+    *_IDS,
+    ("time", pa.int64()),
+    ("query", pa.string()),
+    *CLICK,
+    ("shown", pa.bool_()),
+    *arrow_fields(CLICK_COLUMNS),
+]
+VIEWS = [
+    ("view_key", pa.int64()),
+    ("user_id", pa.string()),
+    ("time", pa.int64()),
+    ("market", pa.string()),
+    *(each for each in CLICK if each[0] in ("doc_id", "action", "grade", "value")),
+]
 
 
 def _first(group: Array, rows: Array, size: int) -> Array:
@@ -83,7 +98,7 @@ class Assembly:
         """Index the events. With `owners`, a query with no user takes the one that its events name, as UBI needs."""
         self.events = {name: events[name].combine_chunks() for name in events.column_names}
         self.time, self.key = (self.events[name].to_numpy() for name in ("time", "key"))
-        self.logged, clicked = (true(pc.equal(self.events["kind"], kind)) for kind in ("search", "click"))
+        self.logged, clicked, viewed = (true(pc.equal(self.events["kind"], k)) for k in ("search", "click", "view"))
         # A search that the log gave no id is named after its content.
         self.named, self.query = present(self.events["search_id"]), hashed(self.events["query"])
         self.id = np.where(self.named, hashed(self.events["search_id"]), self.key)
@@ -96,7 +111,7 @@ class Assembly:
             self.events["user_id"] = pc.coalesce(self.events["user_id"], owner)
         self.user = hashed(self.events["user_id"])
         self.user_search_id, self.user_query = mix(self.id, self.user), mix(self.user, self.query)
-        parts = order[~clicked[order]]
+        parts, self.view_rows = order[~(clicked | viewed)[order]], order[viewed[order]]
         self.parts, self.click_rows = (
             parts[np.argsort(self.user_search_id[parts], kind="stable")],
             order[clicked[order]],
@@ -180,9 +195,10 @@ class Assembly:
         """Return the events with a `page` column, and a key that all of one user's searches for a query share."""
         own = np.where(self.named, self.id, self.user_query)[self.click_rows]
         of_clicks = np.where(self.clicked_page >= 0, np.append(self.page_user_query, 0)[self.clicked_page], own)
-        events = pa.table(self.events).take(np.concatenate([self.parts, self.click_rows]))
-        pages = np.concatenate([self.key[self.lead][self.page], 0 * self.click_rows])
-        return events.append_column("page", [pages]), np.concatenate([self.page_user_query[self.page], of_clicks])
+        events = pa.table(self.events).take(np.concatenate([self.parts, self.click_rows, self.view_rows]))
+        pages = np.concatenate([self.key[self.lead][self.page], 0 * self.click_rows, 0 * self.view_rows])
+        keys = np.concatenate([self.page_user_query[self.page], of_clicks, self.key[self.view_rows]])
+        return events.append_column("page", [pages]), keys
 
     def _numbered_by_engine(self, search: Array, has_list: Array) -> Array:
         """Flag the searches whose hits look like Lucene's own ids: bare numbers that most impressions lack."""
@@ -204,6 +220,22 @@ class Assembly:
         has_list = np.asarray(pc.is_in(clicks["search_key"], listed.combine_chunks()))
         missed = on_documents & has_list & ~np.asarray(clicks["shown"])
         return {"on_documents": on_documents, "not_in_list": missed, "without_search": on_documents & ~joined}
+
+    def _united(self, name: str) -> pa.Array:
+        """Return, for each search, the distinct items of a column of lists over all of its parts."""
+        lists, count = self.events[name].take(self.parts), len(self._searches[0])
+        items, search = lists.flatten(), self._searches[1][self.page][np.asarray(lists.value_parent_indices())]
+        once = np.sort(np.unique(mix(hashed(items), search), return_index=True)[1])
+        once = once[np.argsort(search[once], kind="stable")]
+        return columns.listed(items.take(once), search[once], count, null_if_empty=True)
+
+    @cached_property
+    def views(self) -> pa.Table:
+        lists = self.events["clicks"].take(self.view_rows)
+        flat, event = lists.flatten(), self.view_rows[np.asarray(lists.value_parent_indices())]
+        found = {name: self.events[name].take(event) for name in ("user_id", "time", "market")}
+        found |= dict(zip((name for name, _ in CLICK), flat.flatten(), strict=True))
+        return table(found | {"view_key": mix(self.key[event], hashed(found["doc_id"]))}, pa.schema(VIEWS))
 
     @cached_property
     def searches(self) -> pa.Table:
@@ -228,9 +260,10 @@ class Assembly:
             found["search_id"] = pc.coalesce(found["search_id"], made)
         found["query"] = given("query").fill_null("")
         found["search_key"] = hashed_together(found.values())
-        found |= {column.name: given(column.name) for column in SEARCH_COLUMNS}
+        logged_ones = (each.name for each in SEARCH_COLUMNS if self.events[each.name].null_count < len(self.time))
+        found |= {name: (self._united if name in _OF_EACH_RESULT else given)(name) for name in logged_ones}
         engine, first_listed = (
-            found["engine_results"],
+            given("engine_results"),
             np.append(place.clip(1), 1)[_first(search[used], used, len(top))],
         )
         items, listed_in = engine.flatten(), pc.list_parent_indices(engine).to_numpy()
@@ -259,6 +292,8 @@ class Assembly:
         found = dict(zip((name for name, _ in CLICK), flat.flatten(), strict=True))
         for name in ("search_id", "user_id", "query", "variant"):
             found[name] = pc.coalesce(take_or_null(searches[name], search), self.events[name].take(event))
+        for name in {column.name for column in CLICK_COLUMNS} - {"variant"}:
+            found[name] = take_or_null(self.events[name], np.where(search < 0, event, -1))
         joined = np.flatnonzero(search >= 0)
         time, (in_list, in_panel) = self.time[event], np.zeros((2, len(event)), np.int64)
         time[joined] = np.maximum(time[joined], searches["time"].to_numpy()[search[joined]])  # never before its search

@@ -1,4 +1,4 @@
-"""The input formats of the document, entity and relation catalogues."""
+"""The input formats of the document, entity, relation and user catalogues."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from slatewise.ingest import columns
 from slatewise.ingest.cells import CellParser
-from slatewise.ingest.input_format import DOCUMENT, TEXTS, InputFormat, Part
+from slatewise.ingest.input_format import DOCUMENT, TEXTS, USER, InputFormat, Part
 from slatewise.ingest.records import Record, plain
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.values import NOTHING, NULL, Reject, text
@@ -95,6 +95,12 @@ def _document(row: Record, cells: CellParser) -> Record:
     return document(row, cells, {name: row.get(name) for name in names}) | _updates(row, "title", names)
 
 
+def _user(row: Record, cells: CellParser) -> Record:
+    given = {name: row.get(name) for name in getattr(cells.source, "attributes", ())}
+    parsed = document({"doc_id": ""}, cells, given) | {"user_id": row["user_id"]}
+    return {name: parsed[name] for name, _ in USER} | updates({}, given)
+
+
 def _entity(row: Record, cells: CellParser) -> Record:
     lists = {name: _texts(row, name, cells, "|,") for name in ("aliases", "concepts", "tags")}
     texts = {name: prose(row, name) for name in ("name", "description")}
@@ -159,4 +165,5 @@ CATALOGUES = {
         ("entity_id", "related_id"),
         ("relation",),
     ),
+    "users": InputFormat("users", USER + UPDATE, _row_by_row(_user, "user_id", "user_id"), ("user_id",), updates=True),
 }

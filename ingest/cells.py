@@ -14,10 +14,11 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from slatewise.infra import amounts
 from slatewise.infra.clock import DAY, epoch_micros, micros
 from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import Source
-from slatewise.ingest import amounts, printed_lists, times
+from slatewise.ingest import printed_lists, times
 from slatewise.ingest.values import NOTHING, Reject, as_written, single, text
 
 LIST_LIMIT = 10_000

@@ -21,19 +21,30 @@ from slatewise.infra.ledger import Day, Ledger
 from slatewise.infra.record_batches import PackedBatch
 from slatewise.infra.settings import Settings
 from slatewise.ingest import assemble
+from slatewise.ingest.actions import PURCHASE
 from slatewise.ingest.assemble import Assembly
+from slatewise.ingest.columns import true
 from slatewise.ingest.hashing import hashed, hashed_together
 from slatewise.ingest.input_format import EVENT, TIMED
 
 BUCKET_BYTES = 64 << 20
 FEW_POSITIONS = 20  # among more positions than this, a single 0 is an outlier
-TABLES = {"searches": assemble.SEARCHES, "clicks": assemble.CLICKS}
+TABLES = {"searches": assemble.SEARCHES, "clicks": assemble.CLICKS, "views": assemble.VIEWS}
 _ASSEMBLED = pa.schema(
     [("kind", pa.string()), ("key", pa.int64()), *(each for each in EVENT if each[0] not in ("document", "cleared"))]
 )
 # `named` counts searches with an id, `typed` clicks with only a query, and `later` pages past the first.
-_OF_CLICKS = ("on_documents", "not_in_list", "without_search")
-_COUNTS = ("rows", "orphans", "digest", *_OF_CLICKS, "named", "typed", "later")
+_OF_DAYS = (
+    "orphans",
+    "digest",
+    "on_documents",
+    "not_in_list",
+    "without_search",
+    "purchases",
+    "with_attributes",
+    "with_pins",
+)
+_COUNTS = ("rows", *_OF_DAYS, "named", "typed", "later")
 
 
 def zero_based_logs(ledger: Ledger, settings: Settings) -> list[str]:
@@ -59,6 +70,13 @@ def _one_based(events: pa.Table) -> pa.Table:
     moved = pa.ListArray.from_arrays(clicks.offsets, pa.StructArray.from_arrays(values, fields=fields))
     columns = {"position": pc.add(events["position"], one), "clicks": moved.cast(clicks.type)}
     return pa.table({name: columns.get(name, events[name]) for name in events.column_names})
+
+
+def _contents(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """Flag the rows that hold what only some logs have, so that a night does no work for what its log lacks."""
+    names = {"attributes": "with_attributes", "pinned": "with_pins"}
+    flags = {count: rows[column].is_valid() for column, count in names.items() if column in rows.column_names}
+    return flags | ({"purchases": pc.equal(rows["grade"], PURCHASE)} if "grade" in rows.column_names else {})
 
 
 def _bucketed(events: pa.Table, key: Array, buckets: int) -> Iterator[PackedBatch]:
@@ -118,6 +136,7 @@ def derive(
             rows = rows if pc.max(rows["time"]).as_py() < until else rows.filter(pc.less(rows["time"], until))
             key = hashed(rows["search_id"])
             key = key if key.all() else np.where(key, key, mix(hashed(rows["user_id"]), hashed(rows["query"])))
+            key = np.where(true(pc.equal(rows["kind"], "view").combine_chunks()), rows["key"].to_numpy(), key)
             yield from _bucketed(rows, key, buckets)
 
     def assembled(rows: pa.Table) -> Iterator[PackedBatch]:
@@ -130,12 +149,13 @@ def derive(
         for name in TABLES:
             table = getattr(assembly, name)
             days, digests = clock.days_of(table["time"].to_numpy(), zone), hashed_together(table.columns) >> 40
-            summed = {"digest": digests} | (assembly.click_fit if name == "clicks" else {})
+            summed = {"digest": digests} | _contents(table) | (assembly.click_fit if name == "clicks" else {})
             for column, values in (summed | {"day": days}).items():
-                table = table.append_column(column, [values])
+                table = table.append_column(column, values if isinstance(values, pa.ChunkedArray) else [values])
             for day, day_rows in record_batches.by_label(table, days):
                 counts = {column: pc.sum(day_rows[column]).as_py() for column in summed}
-                counts |= {"orphans": day_rows["search_key"].null_count, "last": pc.max(day_rows["time"]).as_py()}
+                counts["orphans"] = day_rows["search_key"].null_count if name == "clicks" else 0
+                counts["last"] = pc.max(day_rows["time"]).as_py() * (name != "views")
                 payload = record_batches.wrap(day_rows.drop(list(summed)))
                 yield {"table": name, "day": day} | counts | split_counts | payload
                 split_counts = {}
@@ -158,7 +178,7 @@ def derive(
     for row in totals:
         day = days[row["day"]]
         setattr(day, row["table"], row["rows"])
-        for name in ("orphans", "digest", *_OF_CLICKS):
+        for name in _OF_DAYS:
             setattr(day, name, getattr(day, name) + (row[name] or 0))
         day.last = max(day.last, row["last"])
     return Derived(made, days)

@@ -63,4 +63,4 @@ def by_day(rows: pa.Table, zone: ZoneInfo) -> Iterable[tuple[date | None, pa.Tab
 
 def with_days(stored: DataFrame, otherwise: date) -> DataFrame:
     """Give a day to the rejected and unused rows that have none, so that they too leave the history window."""
-    return stored.withColumn("day", F.coalesce("day", F.when(F.col("kind") != "document", F.lit(otherwise))))
+    return stored.withColumn("day", F.coalesce("day", F.when(F.col("kind").isin(*NOT_UNDERSTOOD), F.lit(otherwise))))

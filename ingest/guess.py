@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,16 +13,16 @@ from slatewise.infra.store import Place
 from slatewise.ingest import paths, times
 from slatewise.ingest.catalogues import CATALOGUES
 from slatewise.ingest.columns import as_list
-from slatewise.ingest.input_format import InputFormat
+from slatewise.ingest.input_format import QUERY_NAMES, InputFormat
 from slatewise.ingest.records import Block, Records, plain
-from slatewise.ingest.tabular import CLICKS, RESULTS, SEARCHES
+from slatewise.ingest.tabular import CLICKS, RESULTS, SEARCHES, VIEWS
 
 # Other names that logs use for each of our columns, likeliest first.
 SYNONYMS = {
     "user_id": "user uid anonid customerid customer clientid visitorid visitor memberid userpseudoid"
     " usertoken anonymousid",
     "time": "timestamp clicktime ts eventtime querytime datetime createdat when searchedat date",
-    "query": "q querytext searchquery searchterm searchterms term keywords keyword searchtext search",
+    "query": " ".join((*QUERY_NAMES, "search")),
     "results": "impressions resultids docids items shown hits productids skus ranking"
     " resultsid resultsdocid hitsid itemsid",
     "clicks": "clicked clickeddocs clickedids clickeditems reference",
@@ -36,6 +37,9 @@ SYNONYMS = {
     "action": "actiontype eventtype eventaction eventname event feedbacktype",
     "value": "revenue amount",
     "variant": "arm bucket experimentgroup",
+    "market": "locale storefront",
+    "sort": "sortby sortorder orderby",
+    "pinned": "sponsored issponsored",
     "title": "name productname producttitle headline",
     "text": "description body bodyhtml content summary",
     "name": "label title",
@@ -95,8 +99,12 @@ def _format(file: Place, columns: list[str], values: Callable[[str], list[Any]])
             return SEARCHES
         if "doc_id" in found and _lists_results(values, found):
             return RESULTS
-        return next((each for each in (CLICKS, SEARCHES) if len(_mapping(each, columns)[1]) < 2), None)
-    named = sorted(CATALOGUES.values(), key=lambda each: (each.name != "relations", each.name[:5] not in file.name))
+        if {"user_id", "doc_id"} <= found.keys() and not found.keys() & {"query", "search_id", "position"}:
+            return VIEWS
+        fitting = (each for each in (CLICKS, SEARCHES) if len(_mapping(each, columns)[1]) < 2)
+        return next((each for each in fitting if each is CLICKS or "query" in found), None)
+    catalogues = (each for each in CATALOGUES.values() if each.name != "users" or re.search("user|customer", file.name))
+    named = sorted(catalogues, key=lambda each: (each.name != "relations", each.name[:5] not in file.name))
     return next((each for each in named if not _mapping(each, columns)[1]), None)
 
 

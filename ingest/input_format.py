@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from slatewise.infra.errors import BadInput
-from slatewise.infra.search_columns import SEARCH_COLUMNS, SearchColumn
+from slatewise.infra.search_columns import LOGGED_COLUMNS, SEARCH_COLUMNS, SearchColumn
 from slatewise.infra.settings import Source, nearest
 from slatewise.ingest.records import plain
 from slatewise.ingest.rows import Rows
@@ -24,6 +24,8 @@ DOCUMENT = [
     ("categories", pa.map_(pa.string(), TEXTS)),
     ("vector", pa.list_(pa.float32())),
 ]
+USER = [("user_id", pa.string()), *(each for each in DOCUMENT if each[0] in ("numbers", "categories"))]
+ATTRIBUTES = pa.list_(pa.struct([(name, pa.string()) for name in ("name", "doc_id", "value")]))
 CLICK = [
     ("doc_id", pa.string()),
     ("entity_id", pa.string()),
@@ -37,17 +39,25 @@ CLICK = [
 
 def arrow_fields(columns: Iterable[SearchColumn]) -> list[tuple[str, pa.DataType]]:
     types = {"id": pa.string(), "ids": TEXTS, "number": pa.float64(), "flag": pa.bool_()}
+    types |= {"sort": pa.string(), "attributes": ATTRIBUTES}
     return [(column.name, types[column.kind]) for column in columns]
 
 
 def declared_for(log_format: str) -> tuple[str, ...]:
     """Return the names of the search columns that a log of this format may have."""
-    return tuple(column.name for column in SEARCH_COLUMNS if column.only_in in (None, log_format))
+    return tuple(column.name for column in LOGGED_COLUMNS if column.only_in in (None, log_format))
+
+
+def chosen_columns(source: Source) -> list[str]:
+    """Return the columns that the settings add to those of a source's format."""
+    return [name for kind in ("attributes", "context", "result_attributes") for name in getattr(source, kind, ())]
 
 
 # Each row of a log becomes one event. Its `kind` is `search` (a list, or the part of one from `position` on),
-# `impression` (the same, used only where no `search` has the list), `click`, `document` or `unused`.
-TIMED = ("search", "impression", "click")
+# `impression` (the same, used only where no `search` has the list), `click`, `view`, `document`, `user` or
+# `unused`.
+TIMED = ("search", "impression", "click", "view")
+UPDATED_BY = {"documents": "document", "users": "user"}  # the kind of event that adds to each catalogue
 NOT_UNDERSTOOD = ("rejected", "unused")
 EVENT = [
     ("search_id", pa.string()),
@@ -58,9 +68,21 @@ EVENT = [
     ("position", pa.int32()),
     *arrow_fields(SEARCH_COLUMNS),
     ("clicks", pa.list_(pa.struct(CLICK))),
-    ("document", pa.struct(DOCUMENT)),
+    ("document", pa.struct(DOCUMENT)),  # or a user, with their id as its doc_id
     ("cleared", TEXTS),  # the fields of the document that the event empties
 ]
+# A log of lists needs no query, but one with such a column has surely forgotten to name it.
+QUERY_NAMES = (
+    "q",
+    "querytext",
+    "searchquery",
+    "searchterm",
+    "searchterms",
+    "term",
+    "keywords",
+    "keyword",
+    "searchtext",
+)
 Part = tuple[Rows, dict[str, Any]]  # some rows, and their columns as arrays or as one value for all
 
 
@@ -76,10 +98,11 @@ class InputFormat:
     nested: bool = False  # the parser takes the columns as the file names them
     updates: bool = False  # a row updates an earlier one, so a null is not the same as a missing field
     advice: str = ""  # for a file that names neither a search nor a query
+    needs_chosen: bool = True  # a file must have every column that the settings add
 
     def names(self, source: Source) -> dict[str, str]:
         """Map our name for each column to the source's name for it."""
-        ours = [*"|".join(self.required + self.optional).split("|"), *getattr(source, "attributes", ())]
+        ours = [*"|".join(self.required + self.optional).split("|"), *chosen_columns(source)]
         for name in source.columns:
             if name not in ours:
                 raise BadInput(
@@ -88,18 +111,22 @@ class InputFormat:
                 )
         user = {"user_id": chosen} if (chosen := getattr(source, "user", None)) else {}
         taken = set(map(plain, source.columns.values()))
-        free = {name: name for name in ours if plain(name) not in taken}
+        free = {name: name for name in ours if plain(name) not in taken or name in chosen_columns(source)}
         return free | source.columns | user
 
     def check(self, source: Source, where: str, found: Iterable[str], shown: Iterable[str] = ()) -> None:
         """Raise unless the columns and paths that were found include all that are needed. The error lists `shown`."""
         found, names = list(found), self.names(source)
         present = set(map(plain, found))
-        for need in () if self.nested else (*self.required, *source.columns, *getattr(source, "attributes", ())):
+        chosen, unused = chosen_columns(source) * self.needs_chosen, present - set(map(plain, names.values()))
+        overlooked = ["query"] * (self.fields == EVENT and "query" in self.optional and bool(unused & {*QUERY_NAMES}))
+        for need in () if self.nested else (*self.required, *source.columns, *chosen, *overlooked):
             ours = need.split("|")
             if not any(plain(names.get(name, name)) in present for name in ours):
                 theirs = " or ".join(f"'{names.get(name, name)}'" for name in ours)
                 listed = ", ".join(name[:60] for name in [*(shown or found)][:40])
+                if need in chosen:
+                    raise BadInput(f"{where} has no column {theirs}, which the settings name; it has {listed}.")
                 raise BadInput(
                     f"{where} has no column {theirs}; it has {listed}. "
                     f'Name the right one with columns = {{ {ours[0]} = "…" }}, or set header = […] if it has no header'

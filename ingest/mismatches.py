@@ -78,7 +78,7 @@ def _of_catalogue(ledger: Ledger, settings: Settings) -> Iterable[Mismatch]:
             " log uses, and that no leading zeros or digits were lost.",
             bool(settings.documents) and found.missing >= max(NEARLY_ALL * found.ids, LEAST_TO_STOP),
         )
-    attributes = ledger.catalogues.get("documents", {}).get("attributes", {})
+    attributes = ledger.attributes_of("documents")
     if odd := [(name, each) for name, each in attributes.items() if each["type"] == "number" and each["texts"]]:
         text = "; ".join(f"{each['texts']:,} of {name}, such as {each['example']!r}" for name, each in odd)
         yield Mismatch(

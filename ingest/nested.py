@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
+from slatewise.infra.arrays import Array
+from slatewise.infra.logged_values import leaves
 from slatewise.infra.settings import Log
-from slatewise.ingest import columns, paths
+from slatewise.ingest import attributes, columns, paths
 from slatewise.ingest.catalogues import document, updates
 from slatewise.ingest.columns import Values, present, true
 from slatewise.ingest.input_format import EVENT, InputFormat, Part, declared_for
@@ -21,23 +24,43 @@ from slatewise.ingest.rows import Rows
 from slatewise.ingest.tabular import event, interactions
 from slatewise.ingest.values import NULL
 
+_ABOUT_LIST = ("market", "sort", "pinned", "shuffled")  # these are read from a search's attributes, by our names
 _MAPPABLE = ("user_id", "query", "value", "dwell_seconds")
 _BULK_ACTIONS = ("index", "create", "update", "delete")
 
 
-def _mapped(rows: Rows, column: Callable[[str], Values], defaults: dict[str, tuple[str, ...]]) -> Rows:
-    """Return the rows under our column names, each with the value at the first of its dotted paths that has one."""
+def _mapped(
+    rows: Rows, column: Callable[[str], Values], defaults: dict[str, tuple[str, ...]], within: str = ""
+) -> Rows:
+    """Return the rows under our column names, each with the value at the first of its dotted paths that has one.
+
+    `within` begins the path of a search's attributes.
+    """
     log = rows.cells.source
     assert isinstance(log, Log)
     chosen = log.columns | ({"user_id": log.user} if log.user else {})
 
     def at(path: str) -> Values:
-        first, *within = path.split(".")
-        return paths.inside(column(first), within)
+        first, *rest = path.split(".")
+        return paths.inside(column(first), rest)
 
-    wanted = defaults | {name: (path,) for name, path in chosen.items()}
+    wanted: dict[str, tuple[str, ...]] = {
+        name: (within + name, name) for name in (*log.context, *log.result_attributes)
+    }
+    wanted |= (
+        {name: (within + name,) for name in _ABOUT_LIST} | defaults | {name: (path,) for name, path in chosen.items()}
+    )
     rows.cells.names |= {name: options[0] for name, options in wanted.items()}
     return replace(rows, columns={name: columns.coalesce(*map(at, options)) for name, options in wanted.items()})
+
+
+def _context(rows: Rows, fields: Iterable[tuple[int, str, Any]], within: str = "") -> list[attributes.Entries]:
+    """Read (row, name, value) as context, unless the settings choose the context or a column has taken the field."""
+    taken = {"query", *(path.removeprefix(within).partition(".")[0] for path in rows.cells.names.values())}
+    if getattr(rows.cells.source, "context", ()):
+        return []
+    kept = ((row, None, *leaf) for row, name, value in fields if name not in taken for leaf in leaves(value, name))
+    return [attributes.of_fields(rows, kept)]
 
 
 # Each field as the specification names it, and as the OpenSearch plug-in sends it to Data Prepper.
@@ -48,6 +71,7 @@ _UBI = {
     "time": ("timestamp",),
     "query": ("user_query", "userQuery"),
     "request": ("query",),
+    "about": ("query_attributes", "queryAttributes"),
     "results": (
         "query_response_hit_ids",
         "query_response_object_ids",
@@ -58,6 +82,7 @@ _UBI = {
     "doc_id": ("event_attributes.object.object_id",),
     "position": ("event_attributes.position.ordinal.index", "event_attributes.position.ordinal"),
 }
+_UBI_ABOUT = "query_attributes."
 
 
 def _request(written: Any) -> tuple[int | None, bool]:
@@ -74,6 +99,10 @@ def _request(written: Any) -> tuple[int | None, bool]:
     return None, False
 
 
+def _is_object(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and all(isinstance(each, tuple) for each in value))
+
+
 def _ubi_queries(rows: Rows) -> dict[str, Any]:
     results, found = rows.ids("results"), {}
     if not columns.blank(rows["request"]):
@@ -82,14 +111,19 @@ def _ubi_queries(rows: Rows) -> dict[str, Any]:
         named = np.bincount(owner, ~true(pc.ascii_is_decimal(hits)), len(rows)) > 0
         kept = (named | ~np.array(numbered))[owner]
         results, found = columns.listed(hits.filter(kept), owner[kept], len(rows)), {"position": list(position)}
-    return event("search", rows) | {"results": results} | found
+    about = [] if columns.blank(rows["about"]) else columns.as_list(rows["about"])
+    objects = ((row, dict(each)) for row, each in enumerate(about) if _is_object(each))
+    context = _context(rows, ((row, *field) for row, each in objects for field in each.items()), _UBI_ABOUT)
+    return event("search", rows, [*context, *attributes.beside_results(rows)]) | {"results": results} | found
 
 
 def _ubi(given: Rows) -> Iterator[Part]:
     wrapped = given["_source"] if "_source" in given.columns else None
-    rows = _mapped(
-        given, lambda key: columns.coalesce(columns.field(wrapped, key), given[key]) if wrapped else given[key], _UBI
-    )
+
+    def column(key: str) -> Values:
+        return columns.coalesce(columns.field(wrapped, key), given[key]) if wrapped else given[key]
+
+    rows = _mapped(given, column, _UBI, _UBI_ABOUT)
     acted = present(rows["action"])
     searched = ~acted & (present(rows["search_id"]) | present(rows["query"]))
     bulk = np.any([columns.are_objects(given[key]) for key in _BULK_ACTIONS], axis=0)
@@ -112,7 +146,9 @@ _METARANK: dict[str, tuple[str, ...]] = {
 _MALFORMED = "fields or items are not as Metarank writes them"
 
 
-def _items(rows: Rows) -> Iterator[Part]:
+def _updates(rows: Rows, kind: str, key: str) -> Iterator[Part]:
+    """Parse the events that update the fields of an item or a user."""
+
     def parse(item: tuple[Any, Any]) -> Record:
         given = rows.cells.items(item[1], "fields")
         fields = {str(each["name"]): NULL if each.get("value") in (None, "") else each["value"] for each in given}
@@ -120,12 +156,29 @@ def _items(rows: Rows) -> Iterator[Part]:
         content = {"title": name if title is None else title, "text": description if text is None else text}
         return document(content | {"doc_id": item[0]}, rows.cells, fields) | updates(content, fields)
 
-    ids = rows.identifier("doc_id")
-    rows.reject(~present(ids), "no doc_id", "doc_id")
+    ids = rows.identifier(key)
+    rows.reject(~present(ids), f"no {key}", key)
     parsed = rows.convert(list(zip(ids.to_pylist(), columns.as_list(rows["fields"]), strict=True)), parse, "fields")
-    yield (
-        rows,
-        {"kind": "document", "time": rows.instant(), "document": parsed, "cleared": columns.field(parsed, "cleared")},
+    found = {"kind": kind, "time": rows.instant(), "document": parsed, "cleared": columns.field(parsed, "cleared")}
+    yield rows, found | ({key: ids} if kind == "user" else {})
+
+
+def _named(fields: Values) -> Iterator[tuple[int, str, Any]]:
+    """Yield the (row, name, value) of a column of Metarank's fields."""
+    for row, each in enumerate([] if columns.blank(fields) else columns.as_list(fields)):
+        for field in each if isinstance(each, list) else ():
+            if isinstance(field, dict) and isinstance(field.get("name"), str):
+                yield row, field["name"], field.get("value")
+
+
+def _of_ranked_items(rankings: Rows, items: Values, ids: list[str | None], listed_in: Array) -> attributes.Entries:
+    """Read the fields of a ranking's items, and their `relevancy`, as result attributes."""
+    relevancy, chosen = columns.field(items, "relevancy"), getattr(rankings.cells.source, "result_attributes", ())
+    scores = () if columns.blank(relevancy) else enumerate(columns.as_list(relevancy))
+    fields = chain(_named(columns.field(items, "fields")), ((at, "relevancy", score) for at, score in scores))
+    kept = (field for field in fields if ids[field[0]] and (not chosen or field[1] in chosen))
+    return attributes.of_fields(
+        rankings, ((listed_in[at], ids[at], *leaf) for at, name, value in kept for leaf in leaves(value, name))
     )
 
 
@@ -147,7 +200,7 @@ def _metarank(given: Rows) -> Iterator[Part]:
     ranking, interaction, item, user = (true(pc.equal(kind, k)) for k in ("ranking", "interaction", "item", "user"))
     rows.reject(~(ranking | interaction | item | user), "event is not item, user, ranking or interaction", "event")
 
-    rankings = rows.having(search_id=given["id"], items=lists["items"]).where(ranking)
+    rankings = rows.having(search_id=given["id"], **lists).where(ranking)
     items, listed_in = rankings.items("items")
     ids, objects = columns.field(items["items"], "id"), columns.are_objects(items["items"])
     if not objects.all():
@@ -157,12 +210,13 @@ def _metarank(given: Rows) -> Iterator[Part]:
     ids = items.having(id=ids).identifier("id")
     items.reject(objects & ~present(ids), _MALFORMED, "items")
     results = columns.listed(ids.drop_null(), listed_in[present(ids)], len(rankings))
-    yield rankings, event("search", rankings) | {"results": results}
+    about = _context(rankings, (field for field in _named(rankings["fields"]) if field[1] != "query"))
+    about.append(_of_ranked_items(rankings, items["items"], ids.to_pylist(), listed_in))
+    yield rankings, event("search", rankings, about) | {"results": results}
 
     yield from interactions(rows.having(search_id=given["ranking"]).where(interaction), named_clicks=False)
-    yield from _items(rows.having(fields=lists["fields"]).where(item & ~malformed))
-    users = rows.where(user)
-    yield users, {"kind": "unused", "time": users.time(), "reason": "user event"}
+    for kind_of, name, key in ((item, "document", "doc_id"), (user, "user", "user_id")):
+        yield from _updates(rows.having(fields=lists["fields"]).where(kind_of & ~malformed), name, key)
 
 
 UBI = InputFormat("UBI events", EVENT, _ubi, optional=_MAPPABLE + declared_for("ubi"), nested=True)

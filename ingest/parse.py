@@ -117,7 +117,10 @@ class Parser:
         if not tally.sample.fields:
             tally.sample.fields = [_printable(path) for path in paths.of_first_rows(given)[:COLUMNS_KEPT]]
         names = self.input_format.names(self.source)
-        found = {ours: values for ours in names if (values := paths.find(given, names[ours])) is not None}
+        beside = getattr(self.source, "result_attributes", []) * (self.input_format.name != "results")
+        lined_up = {*beside, "results"} if beside else ()
+        looked_up = {ours: paths.find(given, names[ours], gaps=ours in lined_up) for ours in names}
+        found = {ours: values for ours, values in looked_up.items() if values is not None}
         if self.input_format.name == "clicks" and isinstance(self.source, Log) and "action" not in found:
             actions.check_none_is_overlooked(file, given, self.source)
         stats.paths = sorted({*stats.paths, *(names[n] for n in found if "." in names[n] and not blank(found[n]))})
@@ -140,6 +143,8 @@ class Parser:
         cells.separators = dict.fromkeys(_ID_LISTS, list_separator(sample(*_ID_LISTS), "|,; ")) | {
             name: list_separator(sample(name), "|") for name in ("aliases", "concepts", "tags")
         }
+        for name in getattr(self.source, "result_attributes", []) * ("results" in columns):
+            cells.separators[name] = list_separator(sample(name), "|;") or cells.separators["results"]
         return cells
 
     def _parsed(self, rows: Rows, block: Block, tally: Tally) -> Iterator[pa.RecordBatch]:

@@ -20,45 +20,50 @@ from slatewise.ingest.values import Reject, text
 DEEPEST = 8
 
 
-def _at(value: Any, keys: list[str], null: str | None, depth: int = 0) -> Any:
-    """Return what a value holds at a path. A list gives what its items hold, or with a number, that item."""
+def _at(value: Any, keys: list[str], null: str | None, depth: int = 0, gaps: bool = False) -> Any:
+    """Return what a value holds at a path. A list gives what its items hold, or with a number, that item.
+
+    With `gaps`, a list gives exactly one value for each item, so that it lines up with another path through it.
+    """
     if not keys or value is None or (null and value == null):
         return value
     if type(value) is dict:
         if keys[0] in value:
-            return null if (found := value[keys[0]]) is None else _at(found, keys[1:], null, depth)
+            return null if (found := value[keys[0]]) is None else _at(found, keys[1:], null, depth, gaps)
         spelt = {plain(str(key)): key for key in value}  # a key may also hold dots of its own
         starts = ((count, spelt.get(plain("".join(keys[:count])))) for count in range(1, len(keys) + 1))
-        return next((_at(value[key], keys[count:], null, depth) for count, key in starts if key is not None), None)
+        return next((_at(value[key], keys[n:], null, depth, gaps) for n, key in starts if key is not None), None)
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            return _at(json.loads(value), keys, null, depth)
+            return _at(json.loads(value), keys, null, depth, gaps)
     if not isinstance(value, list) or depth == DEEPEST:
         return None
     if value and type(value[0]) is tuple:  # a map of Parquet or Delta
-        return _at(dict(value), keys, null, depth)
+        return _at(dict(value), keys, null, depth, gaps)
     if keys[0].isdecimal():
-        return _at(value[int(keys[0])], keys[1:], null, depth) if int(keys[0]) < len(value) else None
+        return _at(value[int(keys[0])], keys[1:], null, depth, gaps) if int(keys[0]) < len(value) else None
     held = (_at(item, keys, None, depth + 1) for item in value)
+    if gaps:
+        return list(held)
     return [each for one in held for each in (one if isinstance(one, list) else [one]) if each is not None] or None
 
 
-def inside(values: Values, keys: list[str], null: str | None = None) -> Values:
+def inside(values: Values, keys: list[str], null: str | None = None, gaps: bool = False) -> Values:
     """Return what each value holds at this path. `null` stands for a field that is given as null."""
     while keys and not isinstance(values, list) and pa.types.is_struct(values.type) and keys[0] in values.type.names:
         values, keys = columns.field(values, keys[0]), keys[1:]
     if not keys or columns.blank(values):
         return pa.nulls(len(values)) if keys else values
-    return [_at(value, keys, null) for value in as_list(values)]
+    return [_at(value, keys, null, gaps=gaps) for value in as_list(values)]
 
 
-def find(given: Mapping[str, Values], name: str) -> Values | None:
+def find(given: Mapping[str, Values], name: str, gaps: bool = False) -> Values | None:
     """Return the column of this name, however it is spelt, or else at this path; None if it starts in no column."""
     keys, found, null = name.split("."), [], given.null if isinstance(given, Fields) else None
     for count in range(len(keys), 0, -1):
         start = ".".join(keys[:count])
         spelt = sorted((key for key in given if plain(key) == plain(start)), key=start.__ne__)
-        found += [inside(given[key], keys[count:], null) for key in spelt]
+        found += [inside(given[key], keys[count:], null, gaps) for key in spelt]
     return columns.coalesce(*found) if found else None
 
 

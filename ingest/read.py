@@ -155,7 +155,7 @@ def _collected(packed: DataFrame, parser: Parser, known_columns: Iterable[str] =
 
 def merged(left: FileStats, right: FileStats) -> FileStats:
     """Merge the statistics of two parts of a Delta table, or of one file as two logs read it."""
-    summed = ("kinds", "reasons", "positions", "finishes", "queries", "left_out")
+    summed = ("kinds", "reasons", "positions", "finishes", "queries", "context", "result_attributes", "left_out")
     added = {name: getattr(left, name) + getattr(right, name) for name in summed}
     added["actions"] = {
         meaning: left.actions.get(meaning, Counter()) + right.actions.get(meaning, Counter())

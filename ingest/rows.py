@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from slatewise.infra.arrays import Array
 from slatewise.infra.clock import epoch_micros
+from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.search_columns import SearchColumn
 from slatewise.ingest import cells, columns
 from slatewise.ingest.cells import CellParser
@@ -152,6 +153,8 @@ class Rows:
         """Read one of the optional search columns by its kind."""
         if column.kind == "ids":
             return self.ids(column.name, null_if_empty=True)
+        if column.kind == "sort":
+            return self.each(column.name, chosen_sort, pa.string())
         return {"id": self.identifier, "number": self.number, "flag": self.flag}[column.kind](column.name)
 
     def position(self) -> pa.Array:

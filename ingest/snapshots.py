@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from slatewise.infra import record_batches
-from slatewise.ingest.amounts import MISSING
+from slatewise.infra.amounts import MISSING
 from slatewise.ingest.catalogues import ATTRIBUTE
 from slatewise.ingest.input_format import DOCUMENT, TEXTS
 from slatewise.ingest.records import Record
@@ -60,13 +60,17 @@ def merged(rows: DataFrame, keys: Sequence[str], fields: Fields, order: Sequence
     return alone.union(groups.where("size(rows) > 1").select("rows").mapInArrow(apply, from_arrow_schema(schema)))
 
 
-def with_item_events(documents: DataFrame, events: DataFrame) -> DataFrame:
-    """Add to the document catalogue what item events say of the ids that it lacks."""
+def of_events(events: DataFrame, kind: str) -> DataFrame:
+    """Return the updates that the events of this kind make to documents or users, as rows with `time` and `key`."""
     fields = [("time", pa.int64()), ("key", pa.int64()), ("cleared", TEXTS), ("document", pa.struct(DOCUMENT))]
-    items = record_batches.expand(events.where("day is null and kind = 'document'"), fields)
-    rows = items.select("*", "document.*", F.lit("").alias("file"), F.col("cleared").alias("blank"))
-    latest = merged(rows, ["doc_id"], DOCUMENT, ("time", "key"))
-    return documents.unionByName(latest.join(documents, "doc_id", "left_anti"))
+    rows = record_batches.expand(events.where(f"day is null and kind = '{kind}'"), fields)
+    return rows.select("*", "document.*", F.col("document.doc_id").alias("user_id")).drop("document")
+
+
+def with_updates(catalogue: DataFrame, updates: DataFrame, fields: Fields) -> DataFrame:
+    """Add to a catalogue what the rows of `of_events` say of the ids that it lacks."""
+    rows, key = updates.withColumns({"file": F.lit(""), "blank": F.col("cleared")}), fields[0][0]
+    return catalogue.unionByName(merged(rows, [key], fields, ("time", "key")).join(catalogue, key, "left_anti"))
 
 
 def typed(documents: DataFrame, categories: Sequence[str]) -> tuple[DataFrame, dict[str, dict[str, Any]]]:

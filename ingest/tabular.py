@@ -1,9 +1,9 @@
-"""The three tabular log formats, and the inputs of `rerank` and `recommend`."""
+"""The tabular log formats, and the inputs of `rerank` and `recommend`."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slatewise.infra.arrays import Array
-from slatewise.infra.search_columns import REQUEST_COLUMNS, SEARCH_COLUMNS
-from slatewise.ingest import actions, columns
+from slatewise.infra.search_columns import LOGGED_COLUMNS, REQUEST_COLUMNS
+from slatewise.ingest import actions, attributes, columns
 from slatewise.ingest.columns import present
 from slatewise.ingest.input_format import CLICK, EVENT, TEXTS, InputFormat, Part, arrow_fields, declared_for
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.values import text
 
 _OF_CLICK = ("dwell_seconds", "action", "value")
+_OF_REQUESTS = [column for column in REQUEST_COLUMNS if column in LOGGED_COLUMNS]
 _PRINTED = r"""^\[(["'0-9]|\]).*\]$|^\[\]$"""  # a list in a cell that may also hold one id
 
 
@@ -69,15 +70,16 @@ def _one_to_a_document(rows: Rows) -> tuple[Rows, Array]:
     return items.having(value=pc.divide(items.number("value"), pa.array(shares))), owner
 
 
-def event(kind: str, rows: Rows) -> dict[str, Any]:
-    """Parse the columns that every timed event has."""
+def event(kind: str, rows: Rows, more: Sequence[attributes.Entries] = ()) -> dict[str, Any]:
+    """Parse the columns that every timed event has. `more` are its attributes, apart from its context."""
     return {
         "kind": kind,
         "user_id": rows.identifier("user_id"),
         "time": rows.time(),
         "query": rows.query(),
         "search_id": rows.identifier("search_id"),
-        **{column.name: rows.declared(column) for column in SEARCH_COLUMNS},
+        **{column.name: rows.declared(column) for column in LOGGED_COLUMNS},
+        "attributes": attributes.gathered([*attributes.of_context(rows), *more], len(rows)),
     }
 
 
@@ -101,7 +103,8 @@ def _inline_clicks(rows: Rows, results: pa.ListArray, panel: pa.ListArray) -> pa
 
 
 def _searches(rows: Rows) -> Iterator[Part]:
-    search = event("search", rows) | {"results": rows.ids("results"), "position": rows.position()}
+    search = event("search", rows, attributes.beside_results(rows))
+    search |= {"results": rows.ids("results"), "position": rows.position()}
     yield rows, search | {"clicks": _inline_clicks(rows, search["results"], search["entities"])}
 
 
@@ -132,7 +135,10 @@ def one_result(rows: Rows) -> dict[str, Any]:
 
 
 def _results(rows: Rows) -> Iterator[Part]:
-    shown = event("search", rows) | one_result(rows)
+    pinned = pc.if_else(rows.flag("pinned"), rows.identifier("doc_id"), None) if "pinned" in rows.columns else None
+    shown = event("search", rows.having(pinned=pa.nulls(len(rows))), attributes.of_one_result(rows)) | one_result(rows)
+    if pinned is not None:
+        shown["pinned"] = columns.listed(pinned.drop_null(), np.flatnonzero(present(pinned)), len(rows), True)
     rows.reject(~present(shown["search_id"]), "a result with no search_id", "search_id")
     listed = shown["results"].value_lengths().to_numpy() > 0
     rows.reject(listed & ~present(shown["position"]), "a result with no position", "position")
@@ -141,11 +147,21 @@ def _results(rows: Rows) -> Iterator[Part]:
     yield rows, shown | {"clicks": clicks}
 
 
+def _views(rows: Rows) -> Iterator[Part]:
+    """Parse what people did outside a search. Any action counts; a cart or a purchase keeps its grade."""
+    items, owner = _one_to_a_document(rows.having(action=rows.word("action").fill_null("view")))
+    clicks = columns.listed(_clicks(items), owner, len(rows))
+    fields = {"user_id": rows.identifier("user_id"), "time": rows.time(), "market": rows.identifier("market")}
+    yield rows, fields | {"kind": "view", "clicks": clicks}
+
+
 def _requests(rows: Rows) -> Iterator[Part]:
     request = rows.as_written("request_id")
     rows.reject(~present(request), "no request_id", "request_id")
     fields = {"request_id": request, "user_id": rows.identifier("user_id"), "time": rows.instant()}
-    fields |= {column.name: rows.declared(column) for column in REQUEST_COLUMNS}
+    fields |= {column.name: rows.declared(column) for column in _OF_REQUESTS}
+    given = [*attributes.of_context(rows), *attributes.beside_results(rows, as_written=True)]
+    fields["attributes"] = attributes.gathered(given, len(rows))
     yield rows, fields | {"query": rows.query().fill_null(""), "results": rows.ids("results", as_written=True)}
 
 
@@ -157,8 +173,8 @@ SEARCHES = InputFormat(
     "searches",
     EVENT,
     _searches,
-    ("user_id", "time", "query", "results"),
-    ("search_id", "clicks", "position", *declared_for("searches")),
+    ("user_id", "time", "results"),
+    ("query", "search_id", "clicks", "position", *declared_for("searches")),
 )
 CLICKS = InputFormat(
     "clicks",
@@ -166,16 +182,17 @@ CLICKS = InputFormat(
     interactions,
     ("user_id", "time", "search_id|query", "doc_id|entity_id"),
     ("position", *_OF_CLICK, *declared_for("clicks")),
-    advice=' Actions that follow no search are not clicks: they need format = "views", which this version lacks.',
+    advice=' Actions that follow no search are not clicks: they need format = "views".',
 )
 RESULTS = InputFormat(
     "results",
     EVENT,
     _results,
-    ("search_id", "user_id", "time", "query", "doc_id", "position", "clicked"),
-    (*_OF_CLICK, *declared_for("results")),
+    ("search_id", "user_id", "time", "doc_id", "position", "clicked"),
+    ("query", *_OF_CLICK, *declared_for("results")),
 )
-LOGS = {each.name: each for each in (SEARCHES, CLICKS, RESULTS)}
+VIEWS = InputFormat("views", EVENT, _views, ("user_id", "time", "doc_id"), ("action", "value", "market"))
+LOGS = {each.name: each for each in (SEARCHES, CLICKS, RESULTS, VIEWS)}
 REQUESTS = InputFormat(
     "requests",
     [
@@ -188,6 +205,7 @@ REQUESTS = InputFormat(
     ],
     _requests,
     ("request_id", "time", "results"),
-    ("user_id", "query", *(column.name for column in REQUEST_COLUMNS)),
+    ("user_id", "query", *(column.name for column in _OF_REQUESTS)),
+    needs_chosen=False,
 )
 QUERIES = InputFormat("queries", [("typed", pa.string()), ("query", pa.string())], _queries, ("query",))

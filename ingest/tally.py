@@ -17,6 +17,7 @@ from slatewise.ingest.columns import as_list
 from slatewise.ingest.input_format import TIMED
 from slatewise.ingest.records import Block, origins_of
 
+MOST_ATTRIBUTES = 200
 _LOOKS = {"encoded": r"%[0-9a-f]{2}|\w\+\w", "spaced": " "}
 
 
@@ -51,6 +52,7 @@ class Tally:
             actions.count(self.stats.actions, rows["reason"], pa.repeat(actions.UNUSED, len(rows)))
         elif kind in TIMED:
             self._count_actions(rows, kind)
+            self._count_attributes(rows["attributes"].flatten())
             queries = rows["query"][:200]
             self.stats.queries += Counter(
                 {name: pc.sum(pc.match_substring_regex(queries, looks)).as_py() or 0 for name, looks in _LOOKS.items()}
@@ -58,6 +60,13 @@ class Tally:
             positions = rows["clicks"].flatten().field("position") if kind == "click" else rows["position"]
             counts = np.bincount(np.minimum(positions.drop_null().to_numpy(), 2), minlength=3).tolist()
             self.stats.positions += Counter(dict(zip(("zero", "one", "more"), counts, strict=True)))
+
+    def _count_attributes(self, entries: pa.StructArray) -> None:
+        of_list = entries.field("doc_id").is_null()
+        for counts, own in ((self.stats.context, of_list), (self.stats.result_attributes, pc.invert(of_list))):
+            for each in entries.field("name").filter(own).value_counts().to_pylist():
+                if each["values"] in counts or len(counts) < MOST_ATTRIBUTES:
+                    counts[each["values"]] += each["counts"]
 
     def _count_actions(self, rows: pa.RecordBatch, kind: str) -> None:
         clicks = rows["clicks"].flatten()
@@ -69,7 +78,10 @@ class Tally:
                 if kind == "click"
                 else clicks.field("action")
             )
-            actions.count(self.stats.actions, names, clicks.field("grade"))
+            grades = clicks.field("grade")
+            if kind == "view":
+                grades = pc.if_else(pc.greater(grades, actions.CLICK), grades, actions.VIEW)
+            actions.count(self.stats.actions, names, grades)
 
     def note_gaps(self, good: Array, bad: Array) -> None:
         """Follow the runs of rejected rows, given a block's good rows as flags and its bad ones by number."""

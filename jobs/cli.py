@@ -246,7 +246,10 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
 @click.option(
     "--without",
     multiple=True,
-    type=click.Choice(["tastes", "intents", "ambiguity", "position-bias", "near-copies"]),
+    type=click.Choice(
+        ["tastes", "intents", "ambiguity", "position-bias", "near-copies"]
+        + ["clickbait", "paid-slot", "filters", "sorting", "markets", "turnover", "discounts", "tiers"]
+    ),
     help="Turn an effect off.",
 )
 @click.option(
@@ -259,9 +262,9 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:
 def simulate(out: str, searches: int, seed: int, days: int, without: tuple[str, ...], log_format: str) -> None:
     """Write a simulated shop's logs, catalogues and settings."""
     from slatewise.jobs.commands.simulate import simulate
-    from slatewise.simulator.shop import Shop
+    from slatewise.simulator.trade import TradingShop
 
-    click.echo(f"Wrote {simulate(Path(out), Shop(searches, seed, days, frozenset(without)), log_format)}")
+    click.echo(f"Wrote {simulate(Path(out), TradingShop(searches, seed, days, frozenset(without)), log_format)}")
 
 
 @cli.command()

@@ -11,7 +11,7 @@ from slatewise.jobs.commands.show import Published
 from slatewise.jobs.commands.simulate import is_simulation, simulate
 from slatewise.jobs.context import say
 from slatewise.jobs.project import Project
-from slatewise.simulator.shop import Shop
+from slatewise.simulator.trade import TradingShop
 
 SEARCHES, DAYS = 24_000, 14
 
@@ -21,7 +21,7 @@ def demo(out: Path) -> str:
     config = (
         out / "slatewise.toml"
         if is_simulation(out) and (out / "lake").exists()
-        else simulate(out, Shop(SEARCHES, days=DAYS))
+        else simulate(out, TradingShop(SEARCHES, days=DAYS))
     )
     project = Project(settings.load(config))
     release, lake = project.nightly().release, Lake(project.settings)

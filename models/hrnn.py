@@ -5,7 +5,7 @@ Shapes: B lists, C candidates, F features, D vector width, H hidden width, M ear
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,7 @@ class RankerConfig:
     hidden: int = 32
     width: int = 64
     members: int = 4
+    context: list[str] = field(default_factory=list)  # the features from which it learns a third interest
 
 
 class _Tanh(nn.Module):
@@ -85,7 +86,11 @@ class PersonalRanker(TrainableModel):
         if self.full:
             self.ids = nn.Embedding(config.ids, config.dim, padding_idx=0, sparse=True)
             nn.init.normal_(self.ids.weight[1:], std=0.02)
-            self.scorer = ListScorer(len(config.features), 2, config.width, config.members)
+            self.scorer = ListScorer(len(config.features), 2 + bool(config.context), config.width, config.members)
+            self.context_columns = [config.features.index(name) for name in config.context]
+            if config.context:
+                self.from_context = nn.Linear(len(config.context), config.dim, bias=False)
+                nn.init.zeros_(self.from_context.weight)
             self.plain = nn.Parameter(torch.tensor([-0.5, 0.3]))
         else:
             self.columns = [config.features.index(name) for name in PAPER_FEATURES]
@@ -127,7 +132,13 @@ class PersonalRanker(TrainableModel):
         cosines = torch.stack([(documents * interest[:, None]).sum(2) for interest in (short, long)], 2)
         # The interests can memorise users, so the scorer is made to do without them half of the time.
         kept = F.dropout(torch.ones_like(cosines[:, :1]), 0.5, self.training)
-        return self.scorer(self.standardise(batch["features"]), cosines * kept, batch["mask"]), cosines.sum(2)
+        features, learned = self.standardise(batch["features"]), cosines * kept
+        if not self.context_columns:
+            return self.scorer(features, learned, batch["mask"]), cosines.sum(2)
+        # What people in this context prefer, as a direction in the documents' space.
+        preferred = (documents * self.from_context(features[:, 0, self.context_columns])[:, None]).sum(2)
+        scores = self.scorer(features, torch.cat([learned, preferred[..., None]], 2), batch["mask"])
+        return scores + preferred, cosines.sum(2)
 
     def forward(self, batch: Batch) -> Tensor:
         return self._scores(batch)[0].mean(0)

@@ -1,4 +1,4 @@
-"""LambdaMART: the strongest baseline, and half of the personal ranker's blend."""
+"""Boosted trees: LambdaMART, which is a baseline and half of the personal ranker's blend, and Poisson regression."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import lightgbm
 import numpy as np
+
+LEAST_LIKELIHOOD = 4  # that trees must add on held-out rows, in logarithms, to be believed
+_REPEATABLE = {"deterministic": True, "force_row_wise": True, "verbose": -1}
 
 
 class Lists(NamedTuple):
@@ -30,9 +33,7 @@ def lambda_mart(
         "lambda_l2": 10,
         "max_bin": 63,
         "seed": seed,
-        "deterministic": True,
-        "force_row_wise": True,
-        "verbose": -1,
+        **_REPEATABLE,
     }
     training, *check = (
         lightgbm.Dataset(
@@ -45,3 +46,31 @@ def lambda_mart(
     return lightgbm.train(
         options, training, rounds, [each.set_reference(training) for each in check], callbacks=[*stop]
     )
+
+
+def poisson(features: np.ndarray, counts: np.ndarray, exposure: np.ndarray, folds: np.ndarray, seed: int) -> str | None:
+    """Fit small trees to the log of counts over exposure, up to a constant. `folds` numbers each row's fold from 0.
+
+    Return them as LightGBM text, or None if cross-validation finds them no better than the constant.
+    """
+    options = {
+        "objective": "poisson",
+        "learning_rate": 0.1,
+        "num_leaves": 4 if counts.sum() < 2000 else 8,
+        "min_data_in_leaf": 40,
+        "feature_fraction": 0.5,
+        "lambda_l2": 10,
+        "max_bin": 63,
+        "seed": seed,
+        **_REPEATABLE,
+    }
+    offset = np.log(exposure * counts.sum() / exposure.sum())
+    rows = lightgbm.Dataset(features.astype(np.float32), counts, init_score=offset, params=options, free_raw_data=False)
+    splits = [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+    if len(splits) < 2:
+        return None
+    curve = lightgbm.cv(options, rows, 400, splits, callbacks=[lightgbm.early_stopping(25, verbose=False)])
+    losses = np.array(curve["valid poisson-mean"])
+    if (losses[0] - losses[-1]) * len(counts) < LEAST_LIKELIHOOD:
+        return None
+    return lightgbm.train(options, rows, len(losses)).model_to_string()

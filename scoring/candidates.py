@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.scoring.release import LoadedRelease
 from slatewise.serving import ranking
+from slatewise.serving.rules import Arranged, Rules
 
 
 def as_lists(rows: Ragged, values: Array | pa.Array) -> pa.ListArray:
@@ -21,8 +23,10 @@ def as_lists(rows: Ragged, values: Array | pa.Array) -> pa.ListArray:
 class Candidates:
     """A batch of requests under one release. The features and scores that rankers share are computed once."""
 
-    def __init__(self, release: LoadedRelease, batch: RequestBatch) -> None:
+    def __init__(self, release: LoadedRelease, batch: RequestBatch, rules: Rules | None = None) -> None:
+        """`rules` take the place of the release's own."""
         self.release, self.batch, self.docs = release, batch, batch.requests.docs
+        self.rules = rules or release.rules
 
     @cached_property
     def lists(self) -> Arrays:
@@ -37,11 +41,14 @@ class Candidates:
     @cached_property
     def personal_scores(self) -> Array:
         stages = self.release.ranking
-        return self.blend if stages.choices.ranker == "personal" else stages.personal(self.lists)
+        return stages.personal(self.lists, self.blend if stages.choices.ranker == "personal" else None)
 
     @cached_property
     def blend(self) -> Array:
         return self.release.ranking.blend(self.lists)
+
+    def served(self, scores: Array) -> Arranged:
+        return replace(self.release.ranking, rules=self.rules).served(self.batch.requests, self.lists, scores)
 
     def feature(self, name: str) -> Array:
         return self.release.ranking.feature(self.lists, name)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features.ranking import batches
@@ -19,19 +20,22 @@ from slatewise.infra.arrays import Array, Ragged, largest, offsets_of
 from slatewise.infra.clock import DAY
 from slatewise.infra.schemas import TABLES
 from slatewise.infra.store import pack
+from slatewise.scoring import slates
 from slatewise.scoring.candidates import Candidates, as_lists
-from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import Model, runner
 
 TOP_TERMS = 8
 SCHEMA = ", ".join(
     f"{name} {kind}" for name, (kind, _) in (TABLES["user_profiles"].columns | TABLES["slates"].columns).items()
 )
+SCHEMA += f", {slates.COLUMNS}"
 
 
-def profile_requests(searches: DataFrame, until: int) -> DataFrame:
+def profile_requests(pipeline: FeaturePipeline) -> DataFrame:
     """Return one request for each user's profile. Its null query tells it apart from a slate's request."""
-    users = searches.select("user_id").where("user_id is not null").distinct()
+    tables, until = (pipeline.searches, pipeline.log.views, pipeline.attributes.users), pipeline.window.until
+    users = reduce(DataFrame.union, (rows.select("user_id") for rows in tables if rows is not None))
+    users = users.where("user_id is not null").distinct()
     constants = {
         "time": F.lit(until + DAY // 2),
         "cutoff": F.lit(until),
@@ -44,15 +48,20 @@ def profile_requests(searches: DataFrame, until: int) -> DataFrame:
 def map_users(pipeline: FeaturePipeline, model: Model, per_batch: BatchFunction, schema: str) -> DataFrame:
     """Run `per_batch` over the requests for tonight's slates and profiles."""
     window = pipeline.window
-    slates = slate_requests(pipeline.searches, window.settings, [window.until])
-    requests = slates.unionByName(profile_requests(pipeline.searches, window.until))
+    requests = slate_requests(pipeline.searches, window.settings, [window.until])
+    requests = requests.unionByName(profile_requests(pipeline), allowMissingColumns=True)
     encoded = pipeline.encode(requests, window.first_day, lambda: model.files().engine, pipeline.size // 2)
     return pipeline.map_batches(encoded, pipeline.totals_until, per_batch, schema)
 
 
-def without_slates(slates: DataFrame, kinds: list[str]) -> DataFrame:
-    """Drop the slates of these kinds, each of which is `personal` or `shared`."""
-    return slates.where(~F.when(F.isnull("user_id"), "shared").otherwise("personal").isin(kinds))
+def slates_of(rows: DataFrame) -> DataFrame:
+    """Return the rows of `slates`, from those of `profiles_and_slates`."""
+    return slates.merged(rows.where("query is not null"), ["user_id", "query", "market"])
+
+
+def is_of_kinds(kinds: list[str]) -> Column:
+    """Return the condition that a slate is of one of these kinds, each of which is `personal` or `shared`."""
+    return F.when(F.isnull("user_id"), "shared").otherwise("personal").isin(kinds)
 
 
 def vectors_column(vectors: Array) -> pa.ListArray:
@@ -81,11 +90,13 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
         ]
         for which, in_session in ((1, np.zeros(len(rows), bool)), (0, lists["steps_seen"] > 0))
     )
-    size, kept = int(users.max(initial=history.user.max(initial=0))) + 1, history.truncated()
+    views, kept = history.views, history.truncated()
+    size = int(max(each.max(initial=0) for each in (users, history.user, views.user))) + 1
     opens = (np.diff(history.session, prepend=0) != 0) | (np.diff(history.user, prepend=-1) != 0)
-    last_seen = np.maximum(
-        largest(history.user, history.time, size), largest(history.click_user, history.click_time, size)
-    )
+    events = (history.user, history.time), (history.click_user, history.click_time), (views.user, views.time)
+    last_seen = np.max([largest(user, time, size) for user, time in events], axis=0)[users]
+    entries = candidates.batch.requests.attributes.take(rows)
+    attributes = ({"attributes": entries[row]} if entries.lengths[row] else {} for row in range(len(rows)))
     release = np.frombuffer(candidates.release.model.files.place.name.encode(), np.uint8)
     return {
         "user_id": candidates.batch.request_rows["user_id"].take(rows),
@@ -94,18 +105,20 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
         "short_term": vectors_column(short),
         "top_terms": _top_terms(kept, users, candidates.release.model),
         "sessions": np.bincount(history.user[opens], minlength=size)[users],
-        "last_seen": pa.array(last_seen[users]),
-        "state": [pack(own | {"release": release}) for own in kept.of_each(users)],
+        "last_seen": pa.array(last_seen, mask=last_seen == 0),
+        "state": [
+            pack(own | more | {"release": release}) for own, more in zip(kept.of_each(users), attributes, strict=True)
+        ],
     }
 
 
-def profiles_and_slates(model: Model, batch: RequestBatch) -> Iterator[dict[str, object]]:
+def profiles_and_slates(model: Model, ranker: str, batch: RequestBatch) -> Iterator[dict[str, object]]:
     """Yield the columns of `user_profiles` and of `slates` for a batch of tonight's requests."""
     candidates, rows = Candidates(model(), batch), batch.request_rows
     is_slate = rows["query"].is_valid().to_numpy()
     if not is_slate.all():
         yield _profiles(candidates, np.flatnonzero(~is_slate))
-    columns = {"user_id": rows["user_id"], "query": rows["query"], **candidates.ordered(RANKERS["slate"](candidates))}
+    columns = {name: rows[name] for name in ("user_id", "query", "market")} | slates.ranked_lists(candidates, ranker)
     yield {name: values.filter(pa.array(is_slate)) for name, values in columns.items()}
 
 

@@ -15,6 +15,7 @@ from slatewise.models.variants import PAPER_VARIANTS
 from slatewise.scoring.candidates import Candidates
 from slatewise.scoring.release import TOPICS, runner
 from slatewise.serving import ranking, signals
+from slatewise.serving.rules import Rules
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,25 @@ class Ranker(ABC):
         return self.score(candidates)
 
     def __call__(self, candidates: Candidates, logged_clicks: bool = False) -> Array:
-        """Return the scores, moved apart so that no two of a list are equal. Ties go to the engine's order."""
-        return ranking.falling(candidates.docs, (self.logged_clicks if logged_clicks else self.score)(candidates))
+        """Return the scores of the order to serve, no two of a list being equal. Ties go to the engine's order."""
+        if not logged_clicks:
+            return candidates.served(self.score(candidates)).scores
+        scores = ranking.falling(candidates.docs, self.logged_clicks(candidates))
+        return Rules().arrange(candidates.batch.requests, scores).scores
 
 
-class Logged(Ranker):
-    """Keeps the engine's order."""
+class Ruled(Ranker):
+    """Changes the engine's order only by the team's rules."""
 
     def score(self, candidates: Candidates) -> Array:
         return signals.logged(candidates.lists)
+
+
+class Logged(Ruled):
+    """Keeps the engine's order."""
+
+    def __call__(self, candidates: Candidates, logged_clicks: bool = False) -> Array:
+        return self.score(candidates)
 
 
 class Popularity(Ranker):
@@ -150,6 +161,7 @@ RANKERS = {
     ranker.name: ranker
     for ranker in (
         Logged("logged", "logged order"),
+        Ruled("ruled", "logged order, with your rules", nightly=False),
         Popularity("popularity", "popularity", nightly=False),
         SimpleOrder("click_rate", "click rate"),
         SimpleOrder("corrected_click_rate", "position-corrected click rate"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,12 +19,13 @@ from slatewise.infra.settings import Panel, Settings
 from slatewise.infra.store import Place
 from slatewise.scoring import format_2
 from slatewise.serving.panels import Panels
-from slatewise.serving.ranking import Network, Ranking, RankingChoices
+from slatewise.serving.ranking import TREES, Network, Ranking, RankingChoices
+from slatewise.serving.rules import Rules
 
 if TYPE_CHECKING:
     from slatewise.features.entities.statistics import EntityStatistics
 
-RANKING_CHOICES, INDEX = "recipe.json", "entities.faiss"
+RANKING_CHOICES, RULES, INDEX = "recipe.json", "rules.safetensors", "entities.faiss"
 SHARED_CLICK_STATS = "shared_crowd"
 TOPICS, WIDE_FEATURES = "compare/topics.safetensors", "compare/features.json"
 NETWORKS = ("ranker", "slate", "matcher", "panel")
@@ -86,7 +87,8 @@ def tree_runner(file: Place, threads: int = 1) -> Network:
     import lightgbm
 
     booster = lightgbm.Booster(model_str=file.read().decode())
-    return lambda arrays: np.asarray(booster.predict(arrays["features"].astype(np.float32), num_threads=threads))
+    predict = partial(booster.predict, raw_score=True, num_threads=threads)
+    return lambda arrays: np.asarray(predict(arrays["features"].astype(np.float32)))
 
 
 class LoadedRelease:
@@ -118,16 +120,21 @@ class LoadedRelease:
         return self._trees[name]
 
     def network(self, name: str) -> Network:
-        return self.trees(name) if name == "trees" else runner(self.module(name))
+        return self.trees(name) if name in TREES else runner(self.module(name))
 
     @cached_property
     def _choices(self) -> RankingChoices:
         return RankingChoices.load((self.files.place / RANKING_CHOICES).read_json())
 
+    @cached_property
+    def rules(self) -> Rules:
+        file = self.files.place / RULES
+        return Rules.load(file.read_arrays()) if file.exists() else Rules()
+
     @property
     def ranking(self) -> Ranking:
         """The release's ranking stages. They are not cached, since they refer back to this object."""
-        return Ranking(self._choices, self.files.catalogue, self.network)
+        return Ranking(self._choices, self.files.catalogue, self.network, self.rules)
 
     @cached_property
     def sltb(self) -> Sltb:

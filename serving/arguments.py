@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from slatewise.infra.clock import epoch_micros, micros
+from slatewise.infra.logged_values import spelt, values_in
 from slatewise.infra.text import query_key
 
 
@@ -52,6 +53,25 @@ def listed(values: Any, name: str) -> list[Any]:
     if isinstance(values, str | bytes):
         raise TypeError(f"`{name}` must be a list, and not text.")
     return [] if values is None else list(values)
+
+
+def attributes(
+    given: Mapping[str, Any], of_results: Collection[str], results: list[str]
+) -> Iterator[tuple[str, str | None, str]]:
+    """Yield the (name, doc_id, value) of a request's context, and of those in `of_results`, which are lists."""
+    for name, cell in given.items():
+        cells = listed(cell, name) if name in of_results else [cell]
+        if name in of_results and cells and len(cells) != len(results):
+            raise ValueError(f"`{name}` has {len(cells)} values, for {len(results)} results.")
+        for doc, own in zip(results if name in of_results else [None], cells, strict=False):
+            parts = own.split("|") if isinstance(own, str) else values_in(own)
+            yield from ((name, doc, value) for value in map(spelt, parts) if value)
+
+
+def view(logged: Mapping[str, Any], zone: str) -> dict[str, Any]:
+    """Return a view of the session as `clean/` would hold it."""
+    found = {"doc_id": identifier(logged["doc_id"]), "action": identifier(logged.get("action")).lower()}
+    return found | {"time": instant(logged["time"], zone), "grade": int(_number(logged.get("grade")) or 1)}
 
 
 def search(logged: Mapping[str, Any], zone: str) -> dict[str, Any]:

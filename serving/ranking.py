@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from slatewise.features.ranking import batches, overlap
+from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, spans
 from slatewise.serving import signals
 from slatewise.serving.click_model import ClickModel
+from slatewise.serving.rules import Arranged, Rules
 
 Network = Callable[[Arrays], Array]
+TREES = ("trees", "conversion", "value")  # the models that are not networks
+NEW_IMPRESSIONS = 30  # a result that the catalogue lacks is new until it has been shown this often
 
 
 def network_scores(lists: Arrays, catalogue: Catalogue, network: Network) -> Array:
@@ -60,6 +64,11 @@ class RankingChoices:
     click_model: ClickModel = field(default_factory=ClickModel)
     position_weight: float = 1  # of ln(position), against a dot product of the published vectors
     slate_head: int = 0  # 0 where the slate stage passes its input through
+    objective: str = "clicks"  # or `purchases` or `revenue`
+    sales: list[str] = field(
+        default_factory=list
+    )  # the models, of `conversion` and `value`, that have learned anything
+    holds_new: bool = False  # whether a result that it knows nothing of is kept near its place
 
     def dump(self) -> dict[str, Any]:
         return asdict(self)
@@ -76,11 +85,12 @@ class RankingChoices:
 
 @dataclass(frozen=True)
 class Ranking:
-    """The ranking stages of one release: the personal ranker, then Seq2Slate."""
+    """The ranking stages of one release: the personal ranker, then Seq2Slate, then the rules."""
 
     choices: RankingChoices
     catalogue: Catalogue
-    networks: Callable[[str], Network]  # `ranker`, `trees` or `slate`
+    networks: Callable[[str], Network]  # `ranker`, `slate`, or one of `TREES`
+    rules: Rules = Rules()
 
     def feature(self, lists: Arrays, name: str) -> Array:
         return lists["features"][:, self.choices.features.index(name)].astype(np.float64)
@@ -90,8 +100,8 @@ class Ranking:
         docs, model = Ragged.load(lists, "docs"), self.choices.click_model
         if name == "network":
             return network_scores(lists, self.catalogue, self.networks("ranker"))
-        if name == "trees":
-            return self.networks("trees")({"features": lists["features"]}).ravel()
+        if name in TREES:
+            return self.networks(name)({"features": lists["features"]}).ravel()
         if name == "propensity":
             return np.log(model.propensity).take(docs.place, mode="clip")
         if name == "logged":
@@ -103,11 +113,24 @@ class Ranking:
         parts = (weight * self.signal(lists, name) for name, weight in self.choices.blend.items() if weight)
         return sum(parts, np.zeros(len(lists["docs"])))
 
-    def personal(self, lists: Arrays) -> Array:
-        """Return the scores of the order that validation chose."""
-        if self.choices.ranker == "logged":
-            return signals.logged(lists)
-        return self.blend(lists) if self.choices.ranker == "personal" else self.signal(lists, self.choices.ranker)
+    def sales(self, lists: Arrays) -> Array:
+        """Return the log of what a click on each candidate is expected to sell, up to a constant."""
+        return sum((self.signal(lists, name) for name in self.choices.sales), np.zeros(len(lists["docs"])))
+
+    def worth(self, lists: Arrays) -> Array:
+        """Return the log of what a click on each candidate is worth to the objective, up to a constant."""
+        return np.zeros(len(lists["docs"])) if self.choices.objective == "clicks" else self.sales(lists)
+
+    def personal(self, lists: Arrays, blend: Array | None = None) -> Array:
+        """Return the scores of the order that validation chose. `blend` saves computing it again."""
+        if (ranker := self.choices.ranker) == "personal":
+            return (self.blend(lists) if blend is None else blend) + self.worth(lists)
+        scores = signals.logged(lists) if ranker == "logged" else self.signal(lists, ranker) + self.worth(lists)
+        if "network" not in self.choices.blend or "shuffled" not in self.choices.features:
+            return scores
+        # That choice was against the engine's order, which a shuffled list does not have.
+        shuffled = self.feature(lists, "shuffled") > 0
+        return np.where(shuffled, self.blend(lists) + self.worth(lists), scores) if shuffled.any() else scores
 
     def where_shown(self, lists: Arrays, scores: Array | None = None) -> Array:
         """Return the log chance of a click on each candidate where it stands, by these scores or else by the blend."""
@@ -123,9 +146,14 @@ class Ranking:
         size = self.choices.slate_head
         return slate_scores(lists, personal, self.catalogue, self.networks("slate"), size) if size else personal
 
+    def _new(self, lists: Arrays) -> Array | None:
+        """Flag the candidates that the release knows nothing of."""
+        has_catalogue = len(self.catalogue.vectors) > 1
+        if not self.choices.holds_new or (not has_catalogue and self.catalogue.space.attributes.results):
+            return None
+        shown = np.expm1(self.feature(lists, "doc_shown")).round()
+        return np.asarray((lists["docs"] == 0) & (shown < (NEW_IMPRESSIONS if has_catalogue else 1)))
 
-def apply_slate(results: list[str], slate: list[str] | None) -> list[str]:
-    """Reorder the results that are in the slate within the places that they hold, and leave the others in theirs."""
-    rank = {doc: at for at, doc in enumerate(slate or ())}
-    ordered = iter(sorted((doc for doc in results if doc in rank), key=rank.__getitem__))
-    return [next(ordered) if doc in rank else doc for doc in results]
+    def served(self, requests: Requests, lists: Arrays, scores: Array) -> Arranged:
+        """Return the order to serve: that of these scores, as far as pins, rules and limits allow."""
+        return self.rules.arrange(requests, falling(requests.docs, scores), self._new(lists))

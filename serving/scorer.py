@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.numpy import load, load_file
@@ -20,11 +21,21 @@ from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue, VectorSpace
-from slatewise.infra.arrays import Array, Arrays
+from slatewise.infra.arrays import Array, Arrays, Ragged
+from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.search_columns import REQUEST_COLUMNS
 from slatewise.serving import arguments
 from slatewise.serving.panels import Panels
 from slatewise.serving.ranking import Network, Ranking, RankingChoices
+from slatewise.serving.rules import Rules
+
+Logged = Mapping[str, Any]
+_COLUMNS = {column.name for column in REQUEST_COLUMNS if column.kind != "attributes"}
+
+
+class Ranked(NamedTuple):
+    doc_ids: list[str]  # best first
+    scores: list[float]  # strictly falling; a difference is about the log of a ratio of clicks, or of the objective
 
 
 class Scorer:
@@ -61,50 +72,73 @@ class Scorer:
     @cached_property
     def _ranking(self) -> tuple[Ranking, Snapshot]:
         catalogue = Catalogue(VectorSpace.load(self._arrays("space")), self._arrays("catalogue"))
-        return Ranking(RankingChoices.load(self.facts["recipe"]), catalogue, self._network), Snapshot(
-            self._arrays("click_stats")
-        )
+        choices, rules = RankingChoices.load(self.facts["recipe"]), Rules.load(self._arrays("rules"))
+        return Ranking(choices, catalogue, self._network, rules), Snapshot(self._arrays("click_stats"))
 
-    def _history(self, state: bytes | None, session: Sequence[Mapping[str, Any]], now: int) -> History:
-        searches = (arguments.search(each, self._zone) for each in session or ())
-        today = History.of(
-            sorted((each for each in searches if self.facts["until"] <= each["time"] < now), key=itemgetter("time"))
-        )
-        if not state:
-            return today
-        arrays = load(bytes(state))
-        if (release := arrays["release"].tobytes().decode()) != self.release:
+    def _since_release(self, read: Callable[[Logged, str], dict], given: Sequence[Logged], now: int) -> list[dict]:
+        events = (read(each, self._zone) for each in given or ())
+        return sorted((each for each in events if self.facts["until"] <= each["time"] < now), key=itemgetter("time"))
+
+    def _state(self, state: bytes | None) -> Arrays:
+        arrays = load(bytes(state)) if state else {}
+        if arrays and (release := arrays["release"].tobytes().decode()) != self.release:
             raise ValueError(
                 f"This profile is from release {release}, and this scorer from {self.release}. Export again."
             )
-        return History.load(arrays).followed_by(today)
+        return arrays
 
-    def rerank(
+    def _request(self, query: str, docs: list[str], now: int, given: dict[str, Any], user: Arrays) -> Requests:
+        context, of_results = self.facts["context"], self.facts["result_attributes"]
+        own = {name: given.pop(name) for name in [*given] if name in (*context, *of_results) and name not in _COLUMNS}
+        if unknown := given.keys() - _COLUMNS:
+            raise TypeError(f"A request has no column {min(unknown)}.")
+        own |= {name: given[name] for name in given.keys() & {*context}}
+        given["market"], given["sort"] = arguments.identifier(given.get("market")), chosen_sort(given.get("sort"))
+        given["pinned"] = list(map(arguments.identifier, arguments.listed(given.get("pinned"), "pinned")))
+        given["attributes"] = list(arguments.attributes(own, of_results, docs))
+        request = Requests.single(arguments.query(query), docs, now, **given)
+        if "attributes" not in user:
+            return request
+        entries = Ragged.of([range(len(both := np.vstack([request.attributes.values, user["attributes"]])))])
+        return replace(request, columns={**request.columns, "attributes": entries.having(both)})
+
+    def ranked(
         self,
         query: str,
         results: Sequence[str],
         time: datetime | str | float,
         state: bytes | None = None,
-        session: Sequence[Mapping[str, Any]] = (),
+        session: Sequence[Logged] = (),
+        views: Sequence[Logged] = (),
+        context: Logged | None = None,
         **columns: Any,
-    ) -> list[str]:
-        """Return `results` reordered, best first.
+    ) -> Ranked:
+        """Return `results` reordered, best first, with their scores.
 
         A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
         `state` is the user's from `user_profiles`. `session` holds their searches since the release:
         `time`, `query`, `results`, and `clicks` with `doc_id`, `time` and optionally `dwell_seconds` and `grade`.
-        `columns` are any further columns that a request to `slatewise rerank` may have.
+        `views` holds their views since then: `time`, `doc_id` and optionally `action` and `grade`.
+        `columns` are any further columns of a request to `slatewise rerank`, such as `market`, `sort`, `pinned`, its
+        context and its result attributes. `context` takes the same, for a name that is also one of these arguments.
         """
-        if unknown := columns.keys() - {column.name for column in REQUEST_COLUMNS}:
-            raise TypeError(f"A request has no column {min(unknown)}.")
         now, results = arguments.instant(time, self._zone), arguments.listed(results, "results")
-        history = self._history(state, session, now)
+        docs, user = list(map(arguments.identifier, results)), self._state(state)
+        request = self._request(query, docs, now, {**(context or {}), **columns}, user)
+        history = History.of(
+            self._since_release(arguments.search, session, now), self._since_release(arguments.view, views, now)
+        )
         if len(results) < 2 or "recipe" not in self.facts:
-            return list(results)
-        ranking, click_stats = self._ranking
-        request = Requests.single(arguments.query(query), map(arguments.identifier, results), now, **columns)
+            return Ranked(list(results), (0 - np.log1p(np.arange(len(results)))).tolist())
+        (ranking, click_stats), history = self._ranking, History.load(user).followed_by(history) if user else history
         lists = Featurizer(history, ranking.catalogue)(request, click_stats(request), ranking.choices.features)
-        return [results[at] for at in np.argsort(-ranking.slate(lists, ranking.personal(lists)), kind="stable")]
+        scores = ranking.served(request, lists, ranking.slate(lists, ranking.personal(lists))).scores
+        order = np.argsort(-scores)
+        return Ranked([results[at] for at in order], scores[order].tolist())
+
+    def rerank(self, *request: Any, **columns: Any) -> list[str]:
+        """Return `results` reordered, best first. It takes what `ranked` takes."""
+        return self.ranked(*request, **columns).doc_ids
 
     @cached_property
     def _panels(self) -> Panels:

@@ -7,20 +7,20 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from slatewise.infra.frames import map_columns, partitions
-from slatewise.simulator.shop import SCHEMA, Shop
+from slatewise.simulator.shop import Shop
 
 _TIME = "timestamp_micros({})"
 
 
 def searches(spark: SparkSession, shop: Shop) -> DataFrame:
-    """Simulate the shop's searches with their clicks, as rows of `SCHEMA` with a `date`."""
+    """Simulate the shop's searches with their clicks, as rows of its `schema` with a `date`."""
 
     def work(batch: pa.RecordBatch) -> dict:
         visits = shop.visits(batch["id"].to_numpy())
         return shop.log(visits, shop.engine(visits))
 
     rows = map_columns(
-        spark.range(shop.searches, numPartitions=partitions(spark, shop.searches, 500_000)), work, SCHEMA
+        spark.range(shop.searches, numPartitions=partitions(spark, shop.searches, 500_000)), work, shop.schema
     )
     return rows.withColumn("date", F.to_date(F.timestamp_micros("time")))
 
@@ -28,8 +28,17 @@ def searches(spark: SparkSession, shop: Shop) -> DataFrame:
 def as_format(rows: DataFrame, name: str) -> dict[str, DataFrame]:
     """Convert searches to the logs of the format `name`, keyed by each log's own format.
 
-    Every frame has a `date` to partition by.
+    Every frame has a `date` to partition by. Orders that came outside a search make a log of views.
     """
+    if "orders" not in rows.columns:
+        return _logs(rows, name, trades=False)
+    orders = rows.select("user_id", F.inline("orders")).withColumn("time", F.timestamp_micros("time"))
+    views = orders.withColumns({"action": F.lit("purchase"), "date": F.to_date("time")})
+    return _logs(rows, name, trades=True) | {"views": views}
+
+
+def _logs(rows: DataFrame, name: str, trades: bool) -> dict[str, DataFrame]:
+    about = ("market", "sort", "colour") * trades
     when, clicked_when = _TIME.format("time"), _TIME.format("click.time")
     clicks = rows.withColumn("click", F.explode("clicks"))
     on_documents = clicks.where("click.doc_id is not null")
@@ -37,12 +46,20 @@ def as_format(rows: DataFrame, name: str) -> dict[str, DataFrame]:
     if name == "searches":
         return {
             "searches": rows.selectExpr(
-                "date", "search_id", "user_id", f"{when} as time", "query", "results", "entities"
+                "date",
+                "search_id",
+                "user_id",
+                f"{when} as time",
+                "query",
+                "results",
+                "entities",
+                *about,
+                *("pinned", "discount") * trades,
             ),
             "clicks": clicks.selectExpr("date", "search_id", "user_id", f"{clicked_when} as time", *of_click),
         }
     if name == "clicks":
-        return {name: clicks.selectExpr("date", "user_id", f"{clicked_when} as time", "query", *of_click)}
+        return {name: clicks.selectExpr("date", "user_id", f"{clicked_when} as time", "query", *of_click, *about)}
     if name == "results":
         shown = rows.selectExpr("*", "posexplode(results) as (place, doc_id)")
         marked = shown.withColumn(
@@ -55,12 +72,18 @@ def as_format(rows: DataFrame, name: str) -> dict[str, DataFrame]:
             "click.dwell_seconds",
             "click.action",
             "click.value",
+            *about,
+            *("array_contains(pinned, doc_id) as pinned", "discount[place] as discount") * trades,
         )
         return {name: marked.selectExpr("date", "search_id", "user_id", f"{when} as time", "query", *columns)}
     if name == "ubi":
         ids = ("date", "search_id as query_id", "user_id as client_id")
         queries = rows.selectExpr(
-            *ids, f"{when} as timestamp", "query as user_query", "results as query_response_hit_ids"
+            *ids,
+            f"{when} as timestamp",
+            "query as user_query",
+            "results as query_response_hit_ids",
+            *["struct(market, sort, colour, pinned, discount) as query_attributes"] * trades,
         )
         attributes = (
             "named_struct('object', named_struct('object_id', click.doc_id), 'position', named_struct('ordinal',"
@@ -70,10 +93,14 @@ def as_format(rows: DataFrame, name: str) -> dict[str, DataFrame]:
             *ids, f"{clicked_when} as timestamp", "click.action as action_name", f"{attributes} as event_attributes"
         )
         return {name: queries.unionByName(events, allowMissingColumns=True)}
-    fields, items = (
-        "array(named_struct('name', 'query', 'value', query))",
-        "transform(results, id -> named_struct('id', id))",
+    given = (
+        {"query": "query"} | {each: each for each in about} | ({"pinned": "array_join(pinned, '|')"} if trades else {})
     )
+    fields = "array({})".format(
+        ", ".join(f"named_struct('name', '{key}', 'value', {value})" for key, value in given.items())
+    )
+    of_item = ", 'fields', array(named_struct('name', 'discount', 'value', discount[place]))" * trades
+    items = f"transform(results, (id, place) -> named_struct('id', id{of_item}))"
     rankings = rows.selectExpr(
         "date",
         "'ranking' as event",

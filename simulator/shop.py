@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,7 @@ SCHEMA = (
 _FORMS = ["{1}", "{1}", "{1}", "best {1}", "{1} sale", "{0} {1}"]
 
 
-def _named(prefix: str, numbers: Array, missing: Array | None = None) -> pa.Array:
+def named(prefix: str, numbers: Array, missing: Array | None = None) -> pa.Array:
     return pc.binary_join_element_wise(prefix, pa.array(numbers, mask=missing).cast(pa.string()), "")
 
 
@@ -57,10 +57,15 @@ class Shop:
     days: int = 30
     without: frozenset[str] = frozenset()
     warehouses: int = 16  # each has its own stock, and each shopper is served by one
+    schema: ClassVar[str] = SCHEMA  # of `log`
 
     @cached_property
     def stock(self) -> Stock:
         return Stock(self.warehouses * POOL, self.seed)
+
+    @property
+    def shoppers(self) -> int:
+        return max(self.searches // 40, 20)
 
     @property
     def first_day(self) -> date:
@@ -82,7 +87,7 @@ class Shop:
     def visits(self, number: Array) -> Visits:
         """Draw the shopper, time and intent of the searches with these numbers."""
         session, sessions = number // SESSION, -(-self.searches // SESSION)
-        user = (self._uniform(session, "user") ** 1.5 * max(self.searches // 40, 20)).astype(np.int64)
+        user = (self._uniform(session, "user") ** 1.5 * self.shoppers).astype(np.int64)
         start = (self.first_day - date(1970, 1, 1)).days * DAY + (
             session / sessions * (self.days * 86_400 - 1_000)
         ).astype(np.int64) * SECOND
@@ -112,6 +117,18 @@ class Shop:
         other = np.where(visits.form == len(_FORMS) - 1, visits.kind, TWIN[visits.kind])
         return np.sort(np.stack([visits.kind, other], axis=1))
 
+    def _match(self, visits: Visits, families: Array) -> Array:
+        """Return how well the engine thinks that each of these products fits its search."""
+        return self.stock.match[families]
+
+    def _attraction(self, visits: Visits, families: Array) -> Array:
+        """Return what each product adds to the log odds of a click, apart from the shopper's intent and taste."""
+        return 0.2 * self.stock.quality[families]
+
+    def conversion(self, docs: Array) -> Array:
+        """Return the chance that a click on each document becomes a purchase."""
+        return np.full(docs.shape, 0.04)
+
     def engine(self, visits: Visits) -> Array:
         """Return `RESULTS` documents for each search, ranked by text match and not by quality or the shopper."""
         meanings = self._meanings(visits)
@@ -119,7 +136,7 @@ class Shop:
         families = ((meanings * self.stock.families_each + first_family[:, None])[..., None] + np.arange(POOL)).reshape(
             len(first_family), -1
         )
-        scores = self.stock.match[families] + 0.7 * self._uniform(visits.number, "noise", 2 * POOL)
+        scores = self._match(visits, families) + 0.7 * self._uniform(visits.number, "noise", 2 * POOL)
         scores[meanings[:, 0] == meanings[:, 1], POOL:] = -100
         # A product's colours come together, in any order; it is made in one to all of them.
         colours = self._uniform(families.ravel(), "colour", len(COLOURS))
@@ -138,7 +155,7 @@ class Shop:
         liked = 1.2 * (stock.brand[family] == visits.brand[:, None]) + 1.2 * (
             stock.style[family] == visits.style[:, None]
         )
-        appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - 0.2 * stock.quality[family]))
+        appeal = 1 / (1 + np.exp(3.8 - 2.6 * wanted - liked - self._attraction(visits, family)))
         copy = np.tril(family[:, :, None] == family[:, None, :], -1).any(axis=2) & ("near-copies" not in self.without)
         return self.propensity * appeal * np.where(copy, NEAR_COPY_CLICK_FACTOR, 1)
 
@@ -161,10 +178,11 @@ class Shop:
         row, slot = np.nonzero(self._uniform(visits.number, "click", RESULTS + PANEL) < chances)
         in_panel, item = slot >= RESULTS, np.hstack([docs, panel])[row, slot]
         outcome = self._uniform(mix(visits.number[row], slot), "pleased")
-        action = np.select([in_panel, outcome < 0.04, outcome < 0.12], ["click", "purchase", "cart"], "click")
+        bought = self.conversion(item)
+        action = np.select([in_panel, outcome < bought, outcome < 3 * bought], ["click", "purchase", "cart"], "click")
         kind_ids = np.array(list(map(kind_id, range(len(KINDS)))), object)
         clicks = {
-            "doc_id": _named("d", item, in_panel),
+            "doc_id": named("d", item, in_panel),
             "entity_id": pa.array(kind_ids[item * in_panel], pa.string(), mask=~in_panel),
             "time": pa.array(visits.time[row] + (5 + 20 * slot) * SECOND),
             "position": pa.array(slot % RESULTS + 1),
@@ -175,11 +193,11 @@ class Shop:
             "value": pa.array(self.stock.price[item // len(COLOURS)], mask=action != "purchase"),
         }
         return {
-            "search_id": _named("s", visits.number),
-            "user_id": _named("shopper-", visits.user),
+            "search_id": named("s", visits.number),
+            "user_id": named("shopper-", visits.user),
             "time": visits.time,
             "query": self.queries(visits),
-            "results": pa.ListArray.from_arrays(np.arange(count + 1) * RESULTS, _named("d", docs.ravel())),
+            "results": pa.ListArray.from_arrays(np.arange(count + 1) * RESULTS, named("d", docs.ravel())),
             "entities": pa.ListArray.from_arrays(
                 np.arange(count + 1) * PANEL, pa.array(kind_ids[panel.ravel()], pa.string())
             ),

@@ -22,6 +22,7 @@ class Validation:
 
     estimator: Estimator
     counted: Array  # the lists whose engine order is known, which a shuffled one's is not
+    pinned: Array  # the candidates that hold their place
 
     @classmethod
     def of(cls, lists: Arrays, ranking: Ranking) -> Validation:
@@ -33,14 +34,21 @@ class Validation:
             lists["slots"],
             lists["labels"] > 0,
             ranking.blend(lists),
+            ranking.worth(lists),
         )
         ordered = ranking.feature(lists, "shuffled")[docs.offsets[:-1]] == 0
-        return cls(estimator, ordered if ordered.any() else ~ordered)
+        pinned = ranking.feature(lists, "pinned") if "pinned" in ranking.choices.features else 0 * docs.values
+        return cls(estimator, ordered if ordered.any() else ~ordered, pinned > 0)
+
+    def _ranks(self, scores: Array) -> Array:
+        docs, free = self.estimator.docs, ~self.pinned
+        places, ranks = docs.having(docs.place).where(free), docs.place.copy()
+        ranks[free] = places.values[places.offsets[places.owner] + places.ranks(scores[free])]
+        return ranks
 
     def gain(self, scores: Array, over: Array) -> tuple[float, float]:
         """Return the relative gain of one order over another, and its standard error."""
-        docs = self.estimator.docs
-        ours, theirs = (self.estimator.merit(docs.ranks(each))[self.counted] for each in (scores, over))
+        ours, theirs = (self.estimator.merit(self._ranks(each))[self.counted] for each in (scores, over))
         return float((ours - theirs).sum() / theirs.sum()), float(
             np.std(ours - theirs) * len(ours) ** 0.5 / theirs.sum()
         )
@@ -65,7 +73,8 @@ def choose_ranker(
     """Return the order that gains most among those that clearly beat the engine's, and each option's gain."""
     options = {"personal": validation.estimator.scores} if trained else {}
     options |= {name: ranking.signal(lists, name) for name in signals.RIVALS}
-    gains = {name: validation.gain(scores, signals.logged(lists)) for name, scores in options.items()}
+    worth = validation.estimator.worth
+    gains = {name: validation.gain(scores + worth, signals.logged(lists)) for name, scores in options.items()}
     clear = [name for name, (gain, error) in gains.items() if gain > LEAST_CLEAR * error]
     return max(clear, key=lambda name: gains[name][0], default="logged"), {
         name: gain for name, (gain, _) in gains.items()

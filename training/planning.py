@@ -43,11 +43,16 @@ def initial_plan(ledger: Ledger, settings: Settings, until: int | None, forgotte
         exclude={
             **machinery,
             **dict.fromkeys(
-                ("lake", "logs", "documents", "entities", "relations", "spark", "storage", "keep_releases"), True
+                ("lake", "logs", "documents", "entities", "relations", "users", "spark", "storage", "keep_releases"),
+                True,
             ),
         }
     )
-    shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate")]
+    shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate", "objective")]
+    window = [counts for d, counts in ledger.days.items() if start <= d <= day]
+    shape += [any(getattr(counts, name) for counts in window) for name in ("views", "purchases", "with_pins")]
+    shape += [sorted(ledger.logged(kind)) for kind in ("context", "result_attributes")]
+    shape.append(sorted(ledger.attributes_of("users")))
     excluded = [d for d in traffic.excluded_days(ledger.days, settings.traffic) if start <= d <= day]
     return Plan(
         release=f"{day}-{digest(until, content, catalogues, chosen, features)[:8]}",

@@ -10,6 +10,7 @@ import torch
 
 from slatewise.features.artefacts import Artefacts
 from slatewise.features.ranking import batches
+from slatewise.features.ranking.attribute_features import CONTEXT
 from slatewise.infra.arrays import Arrays, stacked
 from slatewise.infra.plan import Plan, PositionBias
 from slatewise.infra.stream import Stream
@@ -20,6 +21,7 @@ from slatewise.scoring.release import RANKING_CHOICES, runner
 from slatewise.serving import ranking, signals
 from slatewise.serving.click_model import ClickModel
 from slatewise.serving.ranking import RankingChoices
+from slatewise.training import sales
 from slatewise.training.choices import Validation, choose_ranker, fit_blend
 from slatewise.training.loop import Schedule
 from slatewise.training.trainer import Collate, Trainer, TrainingRun
@@ -86,8 +88,9 @@ def training_runs(trainer: Trainer, name: str, variant: str, table: str = "lists
     def network() -> PersonalRanker:
         if earlier := trainer.inherited(f"{name}.safetensors"):
             return files.load(earlier.read())
-        space = artefacts().space
-        ranker = PersonalRanker(RankerConfig(trainer.plan.facts.features, space.dim, len(space.embedded), variant))
+        space, features = artefacts().space, trainer.plan.facts.features
+        context = [name for name in features if name.startswith(CONTEXT)]
+        ranker = PersonalRanker(RankerConfig(features, space.dim, len(space.embedded), variant, context=context))
         if len(training):
             ranker.standardise.calibrate(torch.from_numpy(sample(training, 10_000, ("features",))["features"]))
         return ranker
@@ -107,11 +110,11 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
     trainer.run([first, last])
     if earlier := trainer.inherited(RANKING_CHOICES):
         choices = RankingChoices.load(earlier.read_json())
-        if kept := trainer.inherited("trees.txt"):
-            (trainer.folder / "trees.txt").write(kept.read())
+        for kept in filter(None, (trainer.inherited(f"{name}.txt") for name in ranking.TREES)):
+            (trainer.folder / kept.name).write(kept.read())
     else:
         choices = _choose(trainer, first.train, first.validation or Stream(()))
-    trainer.plan.facts.position_weight = float(choices.position_weight)
+    trainer.plan.facts.position_weight, trainer.plan.facts.objective = float(choices.position_weight), choices.objective
     if choices.ranker == "logged" or "network" not in choices.blend:
         trainer.plan.facts.fell_back = True
     (trainer.folder / RANKING_CHOICES).write_json(choices.dump())
@@ -121,13 +124,14 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
 def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoices:
     """Fit the blend and the click model on the held-out lists, and choose there what the release ranks by."""
     loaded, notes, catalogue = trainer.model(judged=True)(), trainer.plan.notes, trainer.model().files().catalogue
-    choices = RankingChoices(trainer.plan.facts.features, click_model=position_model(trainer.plan))
+    choices = RankingChoices(trainer.plan.facts.features, click_model=position_model(trainer.plan), holds_new=True)
     if len(held_out) < LEAST_TO_VALIDATE:
         notes["ranker"] = (
             f"Too little to learn from ({len(training) + len(held_out):,} lists with a click), so the logged"
             " order is kept."
         )
         return choices
+    choices = sales.with_objective(trainer, choices, Stream((*training.files, *held_out.files)))
     if trained := len(training) >= LEAST_TO_TRAIN:
         (trainer.folder / "trees.txt").write(fit_trees(training, held_out, trainer.settings.seed, choices.click_model))
     lists, stages = sample(held_out, MOST_TO_VALIDATE), ranking.Ranking(choices, catalogue, loaded.network)

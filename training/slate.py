@@ -53,8 +53,9 @@ def _heads(model: Model, size: int, rows: pa.RecordBatch) -> dict[str, Any]:
     """Rewrite rows of `features/lists` as each list's top `size` in the personal order, with their appeal."""
     lists, stages = batches.join([unpack(payload) for payload in rows["payload"].to_pylist()]), model().ranking
     docs, blend = Ragged.load(lists, "docs"), stages.blend(lists)
-    heads, at = ranking.heads(lists, blend if stages.choices.ranker == "personal" else stages.personal(lists), size)
-    log_appeal = stages.choices.click_model.log_appeal(blend, overlap.others(docs, stages.catalogue))[at.values]
+    heads, at = ranking.heads(lists, stages.personal(lists, blend), size)
+    log_appeal = stages.choices.click_model.log_appeal(blend, overlap.others(docs, stages.catalogue))
+    log_appeal = (log_appeal + stages.worth(lists))[at.values]
     appeal = np.exp(log_appeal - largest(at.owner, log_appeal, len(at), -np.inf)[at.owner])
     heads["appeal"] = (appeal * (at.lengths / at.sum(appeal))[at.owner]).astype(np.float32)
     ends = offsets_of(rows["size"].to_numpy())

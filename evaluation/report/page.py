@@ -9,9 +9,9 @@ import jinja2
 
 from slatewise.evaluation.report import plots, text
 from slatewise.evaluation.report.tables import interval, is_thin, number, percent
-from slatewise.evaluation.results import Evaluation
+from slatewise.evaluation.results import GOALS, Evaluation
 
-_GAINS = {"gain_clicks_scorer": "scorer", "gain_clicks_tables": "tables"}
+_GAINS = {f"gain_{goal}_{path}": f"{goal}, {path}" for goal in GOALS[:2] for path in ("scorer", "tables")}
 _TREND = {"map_live": "scorer", "map_as_published": "tables", "map_logged": "engine", "entity_mrr": "entity MRR"}
 _POSITIONS = 15
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from slatewise.evaluation.report.tables import interval, number, percent, text_table
-from slatewise.evaluation.results import SHUFFLED, Evaluation
+from slatewise.evaluation.results import GOALS, SHUFFLED, Evaluation
 from slatewise.scoring.rankers import RANKERS
 from slatewise.serving.signals import RIVALS
 
@@ -24,12 +24,18 @@ _ENTITIES = {"mrr": "MRR", "hit_at_1": "hit@1", "hit_at_10": "hit@10", "recall_a
 Rows = list[list[str]]
 
 
+def goals_of(systems: dict[str, Any]) -> list[str]:
+    """Return clicks, and whichever of purchases and revenue there are figures for."""
+    return [goal for goal in GOALS if goal == "clicks" or systems["logged"].get(f"{goal}_gain")]
+
+
 def ranking_rows(systems: dict[str, Any]) -> Rows:
-    head = ["ranker", "estimated clicks [95%]", *_RANKING.values(), "MAP over logged [95%]"]
+    goals = goals_of(systems)
+    head = ["ranker", *(f"estimated {goal} [95%]" for goal in goals), *_RANKING.values(), "MAP over logged [95%]"]
     return [head] + [
         [
             label,
-            percent(systems[name].get("clicks_gain")),
+            *(percent(systems[name].get(f"{goal}_gain")) for goal in goals),
             *(number(systems[name][m]) for m in _RANKING),
             interval(systems[name]["gain"]),
         ]
@@ -71,7 +77,7 @@ def comparison(metrics: dict[str, Any]) -> str:
 
 
 def _gains(ranking: dict[str, Any]) -> Rows:
-    """Return the lines about clicks: each path's gain, the best simple rival's, and MAP on the logged clicks."""
+    """Return the lines about gains: each path's gain, the best simple rival's, and MAP on the logged clicks."""
     systems, served, rows = ranking["systems"], ranking["served"], []
     if ranking["clicks"]["scorer"]:
         rival = max(RIVALS, key=lambda name: systems[name]["clicks_gain"]["value"])
@@ -83,6 +89,12 @@ def _gains(ranking: dict[str, Any]) -> Rows:
             ],
             ["clicks, tables", f"{percent(ranking['clicks']['tables'])}; {sum(served.values()):.0%} found a slate"],
             ["best simple rival", f"{percent(systems[rival]['clicks_gain'])}: {SYSTEMS[rival]}"],
+        ]
+    for goal in goals_of(systems)[1:]:
+        scorer, tables = ranking[goal]["scorer"], ranking[goal]["tables"]
+        rows += [
+            [f"{goal}, scorer", f"{percent(scorer)}, on {scorer['count']:,} searches that have led to a purchase"],
+            [f"{goal}, tables", percent(tables)],
         ]
     maps = (number(systems[name]["map"]) for name in ("logged", "slate", "published"))
     rows.append(["logged MAP", "engine {}, scorer {}, tables {}".format(*maps)])
@@ -101,9 +113,13 @@ def backtest(found: dict[str, Any]) -> str:
     tables = [("", ranking["systems"]), (f"{SHUFFLED}, over their order", ranking["slices"].get(SHUFFLED))]
     parts = [
         text_table(
-            [[title, "estimated clicks [95%]", "logged MAP"]]
+            [[title, *(f"estimated {goal} [95%]" for goal in goals_of(systems)), "logged MAP"]]
             + [
-                [SYSTEMS[n], percent(systems[n]["clicks_gain"]), number(systems[n]["map"])]
+                [
+                    SYSTEMS[n],
+                    *(percent(systems[n][f"{goal}_gain"]) for goal in goals_of(systems)),
+                    number(systems[n]["map"]),
+                ]
                 for n in names
                 if n in systems
             ]

@@ -12,11 +12,12 @@ from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit, weighted_sum
 
 PER_CANDIDATE = ("docs", "features", "ids", "labels", "slots")
+OF_PURCHASES = ("values", "delays")  # also one for each candidate, but no network reads them
 _PER_STEP = ("step_opens", "step_words_lengths", "step_docs_lengths")
 CELLS = 1 << 14
 # By label: not clicked, clicked, satisfied, put in the cart, purchased.
 GAINS = np.array([0, 0.5, 1, 2, 3])
-SATISFIED = 2
+SATISFIED, PURCHASED = 2, 4
 NOT_SHOWN = 255  # the slot of a candidate that the engine returned and the page did not show
 
 
@@ -29,7 +30,7 @@ def take(lists: Arrays, rows: Array) -> Arrays:
     step = spans(first, first + needed)[1]
     index = dict.fromkeys(_PER_STEP, step) | {"chunk_steps": chunks}
     for names, at in (
-        (PER_CANDIDATE, rows),
+        (PER_CANDIDATE + OF_PURCHASES, rows),
         (("words",), rows),
         (("step_words",), step),
         (("step_docs", "step_ids"), step),

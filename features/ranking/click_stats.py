@@ -2,6 +2,8 @@
 
 A counter has a key and four totals: times shown, clicks expected from position alone, clicks, and
 first clicks (a user's first on that document, so that one person's habit is not taken for popularity).
+A document also has a counter of what followed: views, carts, purchases, and the logarithms of their values.
+Each market has counters of its own.
 """
 
 from __future__ import annotations
@@ -10,16 +12,19 @@ import numpy as np
 
 from slatewise.features.ranking.history import History, Timeline
 from slatewise.features.ranking.requests import Requests
+from slatewise.features.ranking.views import CART, PURCHASE
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, largest, mix
 from slatewise.infra.clock import DAY, NEVER
 
 TOTALS = 4
 SHOWN, EXPECTED, CLICKS, FIRSTS = range(TOTALS)
+VIEWS, CARTS, PURCHASES, LOG_VALUES = range(TOTALS)
+LOG_VALUE_SCALE = 4  # so that the logarithm of a value up to eight million fits in a byte
 COUNTED_RESULTS = 50
 COUNTED_TERMS = 6
 TERM_RESULTS = 5
 FIRST_AGAIN = 90 * DAY
-_QUERY, _DOC, _PAIR, _TERM = 1, 2, 3, 4
+_QUERY, _DOC, _PAIR, _TERM, _FOLLOWED = 1, 2, 3, 4, 5
 
 
 def _doc_keys(query: Array, doc: Array) -> list[Array]:
@@ -28,6 +33,27 @@ def _doc_keys(query: Array, doc: Array) -> list[Array]:
 
 def _term_keys(terms: Ragged, doc: Array) -> Array:
     return mix(mix(terms.values, _TERM), doc[terms.owner])
+
+
+def _followed(history: History, since: int) -> tuple[Array, Array, Array]:
+    """Return the key, time and increment of each cart, purchase, and user's first view of a document that day."""
+    h, views, clicks = history, history.views, np.flatnonzero(history.click_grade >= CART)
+    user, doc, time, grade, value, market = (
+        np.append(of_views, of_clicks[clicks])
+        for of_views, of_clicks in zip(
+            (views.user, views.doc, views.time, views.grade, views.value, views.market),
+            (h.click_user, h.click_doc, h.click_time, h.click_grade, h.click_value, h.market[h.click_search]),
+            strict=True,
+        )
+    )
+    add = np.zeros((len(doc), TOTALS), np.uint8)
+    add[np.unique(mix(mix(views.doc, views.user), views.time // DAY), return_index=True)[1], VIEWS] = 64
+    add[:, CARTS], add[:, PURCHASES] = 64 * (grade == CART), 64 * (grade == PURCHASE)
+    add[:, LOG_VALUES] = (64 / LOG_VALUE_SCALE * np.log1p(np.fmax(value, 0))).round().clip(max=255) * (
+        grade == PURCHASE
+    )
+    kept = np.flatnonzero((time >= since) & add.any(axis=1))
+    return (mix(doc, _FOLLOWED) ^ h.market_at(user, time, market))[kept], time[kept], add[kept]
 
 
 def events(history: History, since: int = -NEVER) -> Arrays:
@@ -48,19 +74,24 @@ def events(history: History, since: int = -NEVER) -> Arrays:
     first = np.equal(*own.before(user, doc, history.tick(click_time - FIRST_AGAIN), history.tick(click_time)))
     clicked = np.zeros((len(clicks), TOTALS), np.uint8)
     clicked[:, CLICKS], clicked[:, FIRSTS] = 64, 64 * first
+    market, click_market = history.market[searches], history.market[history.click_search[clicks]]
     parts = [
-        (mix(query, _QUERY), time, 64 * np.eye(TOTALS, dtype=np.uint8)[SHOWN]),
-        *((keys, time[shown.owner], shown_counts) for keys in _doc_keys(query[shown.owner], shown.values)),
-        *((keys, click_time, clicked) for keys in (mix(led_from, _QUERY), *_doc_keys(led_from, doc))),
+        (mix(query, _QUERY) ^ market, time, 64 * np.eye(TOTALS, dtype=np.uint8)[SHOWN]),
         *(
-            (keys, click_time[terms.owner], clicked.take(terms.owner, axis=0))
+            (keys ^ market[shown.owner], time[shown.owner], shown_counts)
+            for keys in _doc_keys(query[shown.owner], shown.values)
+        ),
+        *((keys ^ click_market, click_time, clicked) for keys in (mix(led_from, _QUERY), *_doc_keys(led_from, doc))),
+        *(
+            (keys ^ click_market[terms.owner], click_time[terms.owner], clicked.take(terms.owner, axis=0))
             for keys in (_term_keys(terms, doc), mix(terms.values, _TERM))
         ),
         (
-            _term_keys(top_terms, shown.values[top]),
+            _term_keys(top_terms, shown.values[top]) ^ market[shown.owner[top]][top_terms.owner],
             time[shown.owner[top]][top_terms.owner],
             shown_counts.take(top[top_terms.owner], axis=0),
         ),
+        _followed(history, since),
     ]
     return {
         "key": np.concatenate([keys for keys, _, _ in parts]),
@@ -75,8 +106,10 @@ def lookups(requests: Requests) -> tuple[Array, Array]:
     terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
     keys = [mix(requests.query, _QUERY), *_doc_keys(requests.query[docs.owner], docs.values)]
     typed = requests.terms.head(COUNTED_TERMS)
-    owners = [np.arange(len(requests)), docs.owner, docs.owner, typed.owner, docs.owner[terms.owner]]
-    return np.concatenate([*keys, mix(typed.values, _TERM), _term_keys(terms, docs.values)]), np.concatenate(owners)
+    keys += [mix(typed.values, _TERM), _term_keys(terms, docs.values), mix(docs.values, _FOLLOWED)]
+    owners = [np.arange(len(requests)), docs.owner, docs.owner, typed.owner, docs.owner[terms.owner], docs.owner]
+    key, request = np.concatenate(keys), np.concatenate(owners)
+    return key ^ requests.market[request] if requests.market.any() else key, request
 
 
 def add_up(key: Array, add: Array) -> Arrays:
@@ -87,14 +120,14 @@ def add_up(key: Array, add: Array) -> Arrays:
 
 
 def _split(requests: Requests, totals: Array) -> list[Array]:
-    """Split the answers to `lookups` into those for queries, documents, pairs, words, and words with documents."""
+    """Split the answers to `lookups` by queries, documents, pairs, words, words with documents, and what followed."""
     size, words = len(requests.docs.values), len(requests.terms.head(COUNTED_TERMS).values)
-    return np.split(totals, np.cumsum([len(requests), size, size, words]))
+    return np.split(totals, [*np.cumsum([len(requests), size, size, words]), len(totals) - size])
 
 
 def hiding_rare_queries(requests: Requests, totals: Array, least: Array) -> Array:
     """Return the totals as if a request's query had never been searched, where it has under `least` searches."""
-    query, _, pair, word, term = _split(requests, totals := totals.copy())
+    query, _, pair, word, term, _ = _split(requests, totals := totals.copy())
     rare, docs, typed = query[:, SHOWN] < least, requests.docs, requests.terms.head(COUNTED_TERMS)
     word -= (query * rare[:, None])[typed.owner]
     term -= (pair * rare[docs.owner, None])[typed.take(docs.owner).owner]
@@ -106,7 +139,7 @@ def features(requests: Requests, totals: Array) -> Arrays:
     """Return the click features of each candidate. `totals` has a row for each key of `lookups(requests)`."""
     docs, size = requests.docs, len(requests.docs.values)
     typed = requests.terms.head(COUNTED_TERMS)
-    query, doc, pair, word, term = _split(requests, totals)
+    query, doc, pair, word, term, _ = _split(requests, totals)
     terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
     listed = docs.sum(pair[:, CLICKS])
     clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)
@@ -152,6 +185,32 @@ def features(requests: Requests, totals: Array) -> Arrays:
             f"{name}_click_lift": np.log((counter[:, CLICKS] + 1) / (counter[:, EXPECTED] + 1)),
         }
     return result
+
+
+def view_features(requests: Requests, totals: Array) -> Arrays:
+    """Return how much everyone has viewed each candidate."""
+    _, doc, *_, followed = _split(requests, totals)
+    views, docs = followed[:, VIEWS], requests.docs
+    return {
+        "doc_views": np.log1p(views),
+        "doc_view_share": views / (docs.sum(views) + 1)[docs.owner],
+        "doc_view_rate": np.log((views + 0.5) / (doc[:, SHOWN] + 5)),
+    }
+
+
+def purchase_features(requests: Requests, totals: Array) -> Arrays:
+    """Return how often everyone's clicks on each candidate have led to a cart or a purchase, and of what value."""
+    _, doc, *_, followed = _split(requests, totals)
+    docs, visits = requests.docs, doc[:, CLICKS] + followed[:, VIEWS]
+    found = {"doc_purchase_value": LOG_VALUE_SCALE * followed[:, LOG_VALUES] / np.maximum(followed[:, PURCHASES], 1)}
+    for name, count in (("cart", followed[:, CARTS]), ("purchase", followed[:, PURCHASES])):
+        usual = ((docs.sum(count) + 0.5) / (docs.sum(visits) + 10))[docs.owner]
+        found |= {
+            f"doc_{name}s": np.log1p(count),
+            f"doc_{name}_rate": np.log((count + 0.5) / (visits + 10)),
+            f"doc_{name}_lift": np.log((count + 1) / (usual * visits + 1)),
+        }
+    return found
 
 
 def _entropy_term(share: Array) -> Array:

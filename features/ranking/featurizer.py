@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from slatewise.features.ranking import click_stats
+from slatewise.features.ranking import attribute_features, click_stats
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.matching import Matching
 from slatewise.features.ranking.refinding import Refinding
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext, Requests
 from slatewise.features.ranking.steps import steps
 from slatewise.features.ranking.vector_space import Catalogue
+from slatewise.features.ranking.viewing import Viewing
 from slatewise.features.selection import selected
 from slatewise.infra.arrays import Array, Arrays
 
@@ -26,7 +27,22 @@ class Featurizer:
         self.indexed = HistoryIndex(history, catalogue)
         self.refinding = Refinding(self.indexed)
         self._matching = Matching(self.indexed)
+        self._logged = catalogue.space.attributes
+        self._viewing = Viewing(self.indexed) if self._logged.has_views else None
         self._extra = extra
+
+    def _of_site(self, context: RequestContext, totals: Array, own: Arrays) -> Arrays:
+        """Return the features of what only some sites log. `own` are those of `Refinding`."""
+        found, requests = {}, context.requests
+        if self._logged.has_pins:
+            found["pinned"] = requests.pinned
+        if self._logged.has_purchases:
+            found |= click_stats.purchase_features(requests, totals)
+        if self._viewing:
+            found |= self._viewing(context, own, self._logged.view_actions) | click_stats.view_features(
+                requests, totals
+            )
+        return found | attribute_features.features(context, found.get("touch_recency", own["own_click_recency"]))
 
     def columns(self, context: RequestContext, totals: Array) -> Arrays:
         """Return every ranking feature by name, with one value for each candidate."""
@@ -37,9 +53,10 @@ class Featurizer:
             "position": np.log1p(place),
             "height": 1 / (1 + place),
             "list_length": np.log(context.docs.lengths[context.asked]),
-            **self.refinding(context),
+            **(own := self.refinding(context)),
             **self._matching(context),
             **click_stats.features(context.requests, totals),
+            **self._of_site(context, totals, own),
             **(self._extra(self, context) if self._extra else {}),
         }
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from slatewise.features.ranking.views import NO_VIEWS, Views
 from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, offsets_of, spans, stacked
 from slatewise.infra.clock import NEVER, SECOND, SESSION_GAP
 from slatewise.infra.text import key_rows, keys_of, query_key, query_terms
@@ -20,8 +21,9 @@ HISTORY_SEARCHES = 512
 HISTORY_LISTS = 128
 HISTORY_RESULTS = 32
 
-_PER_SEARCH = ("user", "ordinal", "time", "query")
-_PER_CLICK = ("click_doc", "click_time", "click_dwell", "click_grade")
+_PER_SEARCH = ("user", "ordinal", "time", "query", "market")
+_PER_CLICK = ("click_doc", "click_time", "click_dwell", "click_grade", "click_value")
+_NOT_IN_STATE = ("market", "click_value")  # only counting and labelling need these
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class History:
     ordinal: Array  # how many searches the user had made before
     time: Array
     query: Array
+    market: Array  # its key, or 0
     terms: Ragged
     shown: Ragged
     click_search: Array
@@ -39,9 +42,11 @@ class History:
     click_time: Array
     click_dwell: Array  # seconds; NaN where not logged
     click_grade: Array  # 1 for a click; 2 and up for a conversion
+    click_value: Array  # NaN where not logged
+    views: Views = NO_VIEWS
 
     @classmethod
-    def of(cls, searches: Sequence[Mapping[str, Any]]) -> History:
+    def of(cls, searches: Sequence[Mapping[str, Any]], views: Sequence[Mapping[str, Any]] = ()) -> History:
         """Make one user's history from searches in order of time.
 
         Each has `time`, `query`, `results`, and `clicks` with `doc_id` and `time`.
@@ -52,6 +57,7 @@ class History:
             ordinal=np.arange(len(searches)),
             time=np.array([search["time"] for search in searches], np.int64),
             query=keys_of(query_key(search["query"]) for search in searches),
+            market=keys_of(search.get("market") or "" for search in searches),
             terms=query_terms(search["query"] for search in searches),
             shown=key_rows(search["results"] for search in searches),
             click_search=np.array([at for at, _ in clicks], np.int64),
@@ -59,6 +65,8 @@ class History:
             click_time=np.array([click["time"] for _, click in clicks], np.int64),
             click_dwell=np.array([click.get("dwell_seconds") for _, click in clicks], np.float32),
             click_grade=np.array([click.get("grade", 1) for _, click in clicks], np.int8),
+            click_value=np.array([click.get("value") for _, click in clicks], np.float32),
+            views=Views.of(views) if views else NO_VIEWS,
         )
 
     def followed_by(self, later: History) -> History:
@@ -82,7 +90,7 @@ class History:
 
     @cached_property
     def _clock(self) -> Array:
-        return np.unique(np.concatenate([self.time, self.click_time]))
+        return np.unique(np.concatenate([self.time, self.click_time, self.views.time]))
 
     @property
     def tick_bits(self) -> int:
@@ -104,6 +112,15 @@ class History:
         """Return the range (first, stop) of each user's searches from strictly before a time."""
         stop = np.searchsorted(self._search_stamps, self.stamp(user, time))
         return np.searchsorted(self.user, user), stop
+
+    def market_at(self, user: Array, time: Array, given: Array) -> Array:
+        """Return the given markets, or where there is none, that of the user's last search that has one."""
+        if not len(marked := np.flatnonzero(self.market)):
+            return given
+        last = np.searchsorted(self._search_stamps[marked], self.stamp(user, time), "right") - 1
+        return np.where(
+            (given == 0) & (last >= 0) & (self.user[marked[last]] == user), self.market[marked[last]], given
+        )
 
     @cached_property
     def _actions(self) -> tuple[Array, Array, Array, Array]:
@@ -152,6 +169,7 @@ class History:
             terms=self.terms.take(searches),
             shown=self.shown.take(searches),
             click_search=clicks.owner,
+            views=self.views,
         )
 
     def _among_last(self, count: int) -> Array:
@@ -163,27 +181,37 @@ class History:
         """Return the history cut to a bounded size, keeping all that a later request needs of each user."""
         kept = self.take(np.flatnonzero(self._among_last(HISTORY_SEARCHES)))
         shown = kept.shown.head(HISTORY_RESULTS)
-        return replace(kept, shown=shown.where(kept._among_last(HISTORY_LISTS)[shown.owner]))
+        shown = shown.where(kept._among_last(HISTORY_LISTS)[shown.owner])
+        return replace(kept, shown=shown, views=self.views.truncated())
 
     def of_each(self, users: Array) -> Iterator[Arrays]:
-        """Yield the history of each of these users alone, as `dump` gives it."""
-        arrays = self.dump() | {"user": np.zeros_like(self.user)}
+        """Yield the history of each of these users alone, for `load`."""
+        arrays = {name: values for name, values in self._searches().items() if name not in _NOT_IN_STATE}
+        arrays["user"] = np.zeros_like(self.user)
         offsets = dict.fromkeys((*_PER_CLICK, "click_search"), self.clicks.offsets)
         offsets |= {"terms": self.terms.offsets, "shown": self.shown.offsets}
-        for first, stop in np.searchsorted(self.user, np.stack([users, users + 1], axis=1)).tolist():
+        ends = np.searchsorted(self.user, np.stack([users, users + 1], axis=1)).tolist()
+        for user, (first, stop) in zip(users.tolist(), ends, strict=True):
             own = {
                 k: v[offsets[k][first] : offsets[k][stop]] if k in offsets else v[first:stop] for k, v in arrays.items()
             }
+            if len(views := self.views.of_users(user, user)):
+                own |= replace(views, user=0 * views.user).dump()
             yield own | {"click_search": own["click_search"] - first}
 
     def dump(self) -> Arrays:
+        return self._searches() | self.views.dump()
+
+    def _searches(self) -> Arrays:
         plain = {name: getattr(self, name) for name in (*_PER_SEARCH, *_PER_CLICK, "click_search")}
         return plain | self.terms.dump("terms") | self.shown.dump("shown")
 
     @classmethod
     def load(cls, arrays: Arrays) -> History:
+        arrays = {"market": 0 * arrays["time"], "click_value": np.nan * arrays["click_dwell"]} | arrays
         plain = {name: arrays[name] for name in (*_PER_SEARCH, *_PER_CLICK, "click_search")}
-        return cls(**plain, terms=Ragged.load(arrays, "terms"), shown=Ragged.load(arrays, "shown"))
+        terms, shown = Ragged.load(arrays, "terms"), Ragged.load(arrays, "shown")
+        return cls(**plain, terms=terms, shown=shown, views=Views.load(arrays))
 
 
 class Timeline:

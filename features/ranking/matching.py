@@ -94,7 +94,7 @@ class Matching:
         return features
 
     def _traits(self, context: RequestContext) -> Arrays:
-        traits = context.catalogue.traits.take(context.candidate_rows)
+        traits = context.candidate_traits
         request = context.asked[traits.owner]
 
         def count(timeline: Timeline) -> list[np.ndarray]:
@@ -147,7 +147,10 @@ def _profile_features(context: RequestContext) -> Arrays:
     }
     clicks = weights[:, 0].sum(axis=1, keepdims=True)
     usual = (weights[:, :1] @ catalogue.numbers[rows])[:, 0] / (clicks + 1)
-    for column, values in enumerate(catalogue.numbers[context.candidate_rows].T):
+    for column, values in enumerate(context.candidate_numbers.T):
+        if known_from := catalogue.space.attributes.known_from.get(str(column)):
+            known = context.requests.cutoff >= known_from
+            values, usual[:, column] = values * known[context.asked], usual[:, column] * known
         features[f"number_{column}"] = values
         features[f"number_{column}_fit"] = values * usual[context.asked, column]
         features[f"number_{column}_gap"] = np.abs(values - usual[context.asked, column])

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, NUMBER, VALUE, entries_of, level
 from slatewise.features.ranking.history import HISTORY_LISTS, HISTORY_SEARCHES, History, Timeline
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, Ragged, spans
+from slatewise.infra.arrays import Array, Arrays, Ragged, mix, offsets_of, pairs_among, spans
 from slatewise.infra.search_columns import REQUEST_COLUMNS, SearchColumn
 from slatewise.infra.text import key_rows, keys_of, query_terms, signatures
 
@@ -22,7 +23,10 @@ def encode_column(column: SearchColumn, values: Sequence[Any]) -> Array | Ragged
     """Return a search column as features read it: ids as keys, with 0 for none, and numbers with NaN for none."""
     if column.kind == "ids":
         return key_rows(map(str, each or ()) for each in values)
-    if column.kind == "id":
+    if column.kind == "attributes":  # each value is a list of (name, doc_id, value)
+        lengths = np.array([len(each or ()) for each in values], np.int64)
+        return Ragged(entries_of(entry for each in values for entry in each or ()), offsets_of(lengths))
+    if column.kind in ("id", "sort"):
         return keys_of("" if each is None else str(each) for each in values)
     return np.array(values, np.float64) if column.kind == "number" else np.array(list(map(bool, values)), bool)
 
@@ -68,6 +72,23 @@ class Requests:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @property
+    def market(self) -> Array:
+        return cast(Array, self.columns["market"])
+
+    @property
+    def attributes(self) -> Ragged:
+        """Each request's entries, as `attributes.entries` gives them."""
+        return cast(Ragged, self.columns["attributes"])
+
+    @property
+    def pinned(self) -> Array:
+        """Whether each candidate holds its place."""
+        given = cast(Ragged, self.columns["pinned"])
+        if not len(given.values):
+            return np.zeros(len(self.docs.values), bool)
+        return pairs_among(given, self.docs.values, self.docs.owner) >= 0
 
     def _flat(self) -> dict[str, Array | Ragged]:
         own = {name: values for name, values in vars(self).items() if name != "columns"}
@@ -160,6 +181,48 @@ class RequestContext:
         theirs = self.history.terms.take(search[ours.owner])
         same = theirs.values == ours.values[theirs.owner]
         return np.bincount(ours.owner[theirs.owner[same]], minlength=len(request))
+
+    @cached_property
+    def candidate_entries(self) -> tuple[Array, Array]:
+        """The entries that are about a candidate, as (candidate, entry)."""
+        entries = self.requests.attributes
+        if not len(entries.values):
+            return entries.owner, entries.values
+        candidate = pairs_among(self.docs, entries.values[:, DOC], entries.owner)
+        kept = (candidate >= 0) & (entries.values[:, DOC] != 0)
+        return candidate[kept], entries.values[kept]
+
+    @cached_property
+    def _past(self) -> tuple[Array, Array]:
+        candidate, entries = self.candidate_entries
+        return candidate[past := entries[:, IS_PAST] > 0], entries[past]
+
+    @cached_property
+    def candidate_numbers(self) -> Array:
+        """Each candidate's numeric attributes from the catalogue, as they were at the cutoff."""
+        space, numbers, (candidate, past) = (
+            self.catalogue.space,
+            self.catalogue.numbers[self.candidate_rows],
+            self._past,
+        )
+        for column in np.flatnonzero(np.isin(space.number_keys, past[:, NAME])) if len(past) else ():
+            at = past[:, NAME] == space.number_keys[column]
+            was = level(past[at, NUMBER].view(np.float64), space.number_quantiles[column])
+            numbers[candidate[at], column] = np.nan_to_num(was)
+        return numbers
+
+    @cached_property
+    def candidate_traits(self) -> Ragged:
+        """Each candidate's categories from the catalogue, as they were at the cutoff."""
+        traits, (candidate, past) = self.catalogue.traits.take(self.candidate_rows), self._past
+        if not len(past) or not len(traits.values):
+            return traits
+        names = self.catalogue.trait_names.take(self.candidate_rows).values
+        kept = ~np.isin(mix(names, traits.owner), mix(past[:, NAME], candidate))
+        were = (past[:, VALUE] != 0) & np.isin(past[:, NAME], self.catalogue.category_names)
+        owner = np.append(traits.owner[kept], candidate[were])
+        values = np.append(traits.values[kept], past[were, VALUE])[np.argsort(owner, kind="stable")]
+        return Ragged(values, offsets_of(np.bincount(owner, minlength=self.size)))
 
     @cached_property
     def candidate_vectors(self) -> Array:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from slatewise.features.ranking.attributes import AttributeSpace, level
 from slatewise.features.ranking.text_encoders import TextEncoder, WordVectors, dump_encoder, load_encoder
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, unit
 from slatewise.infra.text import key_rows, keys_of, signatures, tokens
@@ -46,6 +47,7 @@ class VectorSpace:
     embedded: IdMap  # documents that have a learned vector
     number_keys: Array  # the numeric attributes
     number_quantiles: Array  # (attributes, quantiles)
+    attributes: AttributeSpace = field(default_factory=AttributeSpace)
 
     @property
     def dim(self) -> int:
@@ -71,8 +73,8 @@ class VectorSpace:
                 if key in columns:
                     numbers[row, columns[key]] = value
         for column, quantiles in enumerate(self.number_quantiles):
-            levels = np.linspace(-1, 1, len(quantiles))
-            numbers[:, column] = np.interp(numbers[:, column], quantiles, levels)
+            numbers[:, column] = level(numbers[:, column], quantiles)
+        parts = [trait.partition("=") for own in traits for trait in own]
         return {
             "keys": keys_of(document["doc_id"] for document in documents),
             "vectors": vectors.astype(np.float16),
@@ -80,14 +82,17 @@ class VectorSpace:
             "signatures": signatures([document.get("title") or "" for document in documents]),
             **key_rows(list(dict.fromkeys(w))[:DOCUMENT_TERMS] for w in words).dump("terms"),
             **key_rows(traits).dump("traits"),
+            "trait_names": keys_of(name for name, _, _ in parts),
+            "trait_values": keys_of(value for _, _, value in parts),
         }
 
     def dump(self) -> Arrays:
-        return vars(self) | {"words": self.words.keys, "embedded": self.embedded.keys} | dump_encoder(self.encoder)
+        keys = {"words": self.words.keys, "embedded": self.embedded.keys}
+        return vars(self) | keys | dump_encoder(self.encoder) | self.attributes.dump()
 
     @classmethod
     def load(cls, arrays: Arrays) -> VectorSpace:
-        numbers = arrays["number_keys"], arrays["number_quantiles"]
+        numbers = arrays["number_keys"], arrays["number_quantiles"], AttributeSpace.load(arrays)
         return cls(IdMap(arrays["words"]), arrays["idf"], load_encoder(arrays), IdMap(arrays["embedded"]), *numbers)
 
 
@@ -103,6 +108,9 @@ class Catalogue:
         self.signatures = arrays["signatures"]
         self.terms = Ragged.load(arrays, "terms")
         self.traits = Ragged.load(arrays, "traits")
+        self.trait_names, self.trait_values = (  # lake format 2 has neither
+            self.traits.having(arrays.get(name, self.traits.values)) for name in ("trait_names", "trait_values")
+        )
 
     @classmethod
     def blank(cls) -> Catalogue:
@@ -119,6 +127,10 @@ class Catalogue:
         bits, (part, bit) = np.zeros((len(self.terms), 4), np.uint64), np.divmod(self.terms.values % 256, 64)
         np.bitwise_or.at(bits, (self.terms.owner, part), np.uint64(1) << bit.astype(np.uint64))
         return bits
+
+    @cached_property
+    def category_names(self) -> Array:
+        return np.unique(self.trait_names.values)
 
     @cached_property
     def term_idf(self) -> Ragged:

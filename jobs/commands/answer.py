@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pyspark.sql import DataFrame
 
 from slatewise.infra.errors import BadInput
 from slatewise.infra.plan import Plan
 from slatewise.infra.releases import Releases
-from slatewise.infra.settings import Source, given_path, nearest
+from slatewise.infra.settings import Log, given_path, nearest
 from slatewise.ingest import read, tabular, traffic
 from slatewise.ingest.input_format import InputFormat
 from slatewise.ingest.parse import Parser
@@ -20,13 +22,12 @@ from slatewise.scoring.release import SHARED_CLICK_STATS, Model
 Answers = tuple[DataFrame, int]  # the output rows, each with its input's `file` and `line`, and their number
 
 
-def _read(run: Context, input_format: InputFormat, asked: str | DataFrame) -> tuple[DataFrame, int]:
+def _read(run: Context, input_format: InputFormat, asked: str | DataFrame, **chosen: Any) -> tuple[DataFrame, int]:
+    source = Log.model_construct(path="the DataFrame" if isinstance(asked, DataFrame) else given_path(asked), **chosen)
     if isinstance(asked, DataFrame):
-        source = Source.model_construct(path="the DataFrame")
         parsed = read.read_frame(asked, Parser(input_format, source, run.zone))
         run.caches.callback(parsed.cache.unpersist)
     else:
-        source = Source(path=given_path(asked))
         parsed = inputs.parse(run, Parser(input_format, source, run.zone), inputs.files_of(run, source))
     read.check_rejects(parsed, source.path, most=0)
     return parsed.rows, parsed.kinds.total()
@@ -50,7 +51,7 @@ def ranked(
         raise BadInput(f"{ranker} has not been trained for {plan.release}. {advice}")
     if as_exported and not model.weights(SHARED_CLICK_STATS).exists():
         raise BadInput("--as-exported needs the export's click statistics. Run `slatewise export scorer` first.")
-    rows, count = _read(run, tabular.REQUESTS, asked)
+    rows, count = _read(run, tabular.REQUESTS, asked, **plan.facts.model_dump(include={"context", "result_attributes"}))
     if ranker == "logged" or not plan.has_ranking:
         return rerank.as_given(rows), count
     days, until, traffic_settings = (ledger := run.ledger()).days, ledger.until, run.settings.traffic

@@ -79,6 +79,7 @@ def erase(run: Context) -> int:
     ledger.mark_dirty(ledger.days)
     ledger.stale.add("rejected")
     ingest.rebuild(run, ledger)
+    _erase_from_users(run, forgotten)
     logged = run.keep(_logged_queries(run))
     for release in (release for release in releases.all if release.versions):
         _erase_from_models(run, run.models(release.release), logged)
@@ -90,6 +91,17 @@ def erase(run: Context) -> int:
     publish.tidy(run, releases, None, InUse(set(), {}))
     run.forgetting.remove()
     return before - _count(run)
+
+
+def _erase_from_users(run: Context, forgotten: Forgotten) -> None:
+    if not run.lake.table("clean/users").exists():
+        return
+    run.lake.table("clean/users").write(_without(run.read("clean/users"), forgotten))
+    if (past := run.lake.table("clean/past_values")).exists():
+        past.write(_without(past.read(run.spark), forgotten), partition=["day"])
+    rejected = run.read("clean/rejected").where("input = 'users'").withColumnRenamed("row", "raw")
+    kept = _without(rejected, forgotten).withColumnRenamed("raw", "row")
+    run.lake.table("clean/rejected").write(kept, "input = 'users'", partition=["input"])
 
 
 def _logged_queries(run: Context) -> DataFrame:
@@ -139,7 +151,7 @@ def _erase_from_tables(
         rows = staged.read(run.spark, name)
         kept = _without(rows, forgotten) if name in USER_TABLES else rows
         if "query" in rows.columns:
-            own = F.isnotnull("user_id") if name in USER_TABLES else F.col("query") == ""
+            own = (F.col("query") == "") | (F.isnotnull("user_id") if name in USER_TABLES else F.lit(False))
             kept = kept.join(common, "query", "left").where(own | F.isnotnull("common"))
         counts[name] = (kept := run.keep(kept)).count()
         if counts[name] < rows.count():

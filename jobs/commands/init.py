@@ -21,7 +21,7 @@ timezone = "UTC"  # where a day ends, and the zone of times that name none
 """
 STARTER = """
 [[logs]]
-format = "searches"  # searches | clicks | results | ubi | metarank
+format = "searches"  # searches | clicks | results | views | ubi | metarank
 path = "logs/searches"  # a file, folder, glob or URL
 # columns = { user_id = "their_name" }
 

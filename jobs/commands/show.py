@@ -12,7 +12,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.lake import Lake
 from slatewise.infra.releases import Releases
 from slatewise.infra.text import query_key, tokens
-from slatewise.serving.ranking import apply_slate
+from slatewise.serving.rules import apply_slate
 
 LINES = 5
 _WHY = {
@@ -28,6 +28,10 @@ _WHY = {
     "popular": "popular",
     "explore": "on trial, to learn its click rate",
 }
+
+
+def _in_market(slate: dict[str, Any]) -> str:
+    return f" in {slate['market']}" if slate.get("market") else ""
 
 
 class Published:
@@ -69,28 +73,24 @@ class Published:
             raise BadInput(f"{self.live.release} has no profile for user '{user}'. They get the shared slates.")
         profile, slates = profiles[0], self._rows("slates", user_id=[user])
         lines = [
-            (
-                f"User {user} in {self.live.release}: {profile['sessions']} sessions, last seen"
-                f" {profile['last_seen']:%Y-%m-%d %H:%M} UTC"
-            ),
+            f"User {user} in {self.live.release}: {profile['sessions']} sessions"
+            + (f", last seen {profile['last_seen']:%Y-%m-%d %H:%M} UTC" if profile["last_seen"] else ""),
             f"Their words: {', '.join(profile['top_terms']) or 'none'}",
             f"{len(slates)} slates of their own" + ("; the first three:" if len(slates) > 3 else ""),
         ]
         for slate in sorted(
             slates, key=lambda row: (-len({*tokens(row["query"])} & {*profile["top_terms"]}), row["query"])
         )[:3]:
-            lines += ["", f'"{slate["query"]}"', *self._listed(slate["doc_ids"], profile)]
+            lines += ["", f'"{slate["query"]}"{_in_market(slate)}', *self._listed(slate["doc_ids"], profile)]
         return "\n".join(lines)
 
     def query(self, text: str) -> str:
         key = query_key(text)
         lines = [f'Query "{key}" in {self.live.release}', ""]
         shared = self._rows("slates", user_id=[None], query=[key])
-        lines += (
-            ["Shared slate:", *self._listed(shared[0]["doc_ids"])]
-            if shared
-            else ["No shared slate: without one of their own, a user gets the engine's order."]
-        )
+        for slate in sorted(shared, key=_in_market):
+            lines += [f"Shared slate{_in_market(slate)}:", *self._listed(slate["doc_ids"])]
+        lines += ["No shared slate: without one of their own, a user gets the engine's order."] * (not shared)
         if not (panel := sorted(self._rows("query_entities", query=[key]), key=lambda row: row["rank"])):
             return "\n".join(
                 [
@@ -137,7 +137,7 @@ class Published:
         profiles = {
             row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]
         }
-        slates = [row for row in self._rows("slates", user_id=list(profiles)) if " " not in row["query"]]
+        slates = [row for row in self._rows("slates", user_id=list(profiles)) if len(row["query"].split()) == 1]
 
         vectors = {row["doc_id"]: row["vector"] for row in self._rows("document_vectors")}
 
@@ -150,10 +150,11 @@ class Published:
             return "No two people have a slate for the same query."
         pair = max(pairs, key=contrast)
         logged = self._rows("clean/searches", user_id=[pair[0]["user_id"]], query=[pair[0]["query"]])
-        results = max(logged, key=lambda row: row["time"])["results"]
+        last = max(logged, key=lambda row: (not row["sort"], len(row["results"]), row["time"]))
+        results = last["results"]
         lines = [f'The engine\'s order for "{pair[0]["query"]}", the same for everyone:', *self._listed(results)]
         for slate in pair:
             profile = profiles[slate["user_id"]]
             lines += ["", f"For {slate['user_id']}, whose history is about {', '.join(profile['top_terms'][:5])}:"]
-            lines += self._listed(apply_slate(results, slate["doc_ids"]), profile)
+            lines += self._listed(apply_slate(results, slate["doc_ids"], last["pinned"]), profile)
         return "\n".join(lines)

@@ -13,18 +13,30 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import cached
 from slatewise.simulator import formats, stock
 from slatewise.simulator.shop import Shop
+from slatewise.simulator.trade import TradingShop
+
+
+def _of_trade(log_format: str, logs: list[str]) -> str:
+    """Return the settings that name a trading shop's further columns in one of its logs."""
+    if log_format in ("views", "metarank") or (log_format == "clicks" and "searches" in logs):
+        return ""
+    return 'context = ["colour"]\n' + 'result_attributes = ["discount"]\n' * (log_format != "clicks")
 
 
 def write_catalogues(out: Path, shop: Shop, logs: list[str]) -> Path:
     """Write the shop's catalogues and a settings file, and return the path of the settings."""
     catalogues = {"documents": shop.stock.documents(), "entities": stock.entities(), "relations": stock.relations()}
+    if trades := isinstance(shop, TradingShop):
+        catalogues["users"] = shop.users()
     out.mkdir(parents=True, exist_ok=True)
     for name, rows in catalogues.items():
         (out / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     sections: dict[str, dict] = {name: {"path": f"{name}.jsonl"} for name in catalogues}
     sections["documents"]["attributes"] = ["brand", "price"]
+    if trades:
+        sections["users"]["attributes"] = ["tier"]
     written = tomli_w.dumps({"lake": "lake", "simulated": True}) + "".join(
-        f'\n[[logs]]\nformat = "{name}"\npath = "logs/{name}"\n' for name in logs
+        f'\n[[logs]]\nformat = "{name}"\npath = "logs/{name}"\n' + _of_trade(name, logs) * trades for name in logs
     )
     (out / "slatewise.toml").write_text(f"{written}\n{tomli_w.dumps(sections)}")
     return out / "slatewise.toml"

@@ -21,6 +21,7 @@ from slatewise.jobs.context import Context
 from slatewise.jobs.night import inputs
 
 ENOUGH_LISTS, MOST_SHOWN = 400, 30
+_LOGGED = {"context": "context", "result_attributes": "result attribute"}
 _ODD = {"by_crawlers": True, "under_shared_ids": False}
 
 
@@ -29,12 +30,13 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
     run.lake.check_owned()
     with run.caches:
         new = inputs.new_events(run, Ledger())
-        assert new.packed is not None
+        packed = new.packed
+        assert packed is not None
         ledger, problem = Ledger(files=new.files), None
-        snapshots = inputs.new_catalogues(run, Ledger(), new.packed if ledger.has_item_events() else None)
-        derived = clean.derive(new.packed, ledger, run.settings, run.keep)
-        searches, clicks = (run.keep(derived.rows(table)) for table in clean.TABLES)
-        documents = snapshots["documents"].rows if run.settings.documents or ledger.has_item_events() else None
+        snapshots = inputs.new_catalogues(run, ledger, lambda: packed)
+        derived = clean.derive(packed, ledger, run.settings, run.keep)
+        searches, clicks = (run.keep(derived.rows(table)) for table in ("searches", "clicks"))
+        documents = snapshots["documents"].rows if run.settings.documents or ledger.has_events("document") else None
         ledger.days, ledger.catalogues = derived.days, {name: each.stats for name, each in snapshots.items()}
         ledger.coverage = mismatches.coverage(searches, clicks, documents) if documents else None
         misfits = mismatches.of(ledger, run.settings)
@@ -59,7 +61,7 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
         )
         return {
             "files": len(new.files),
-            "rows": summary.row_counts(new.packed),
+            "rows": summary.row_counts(packed),
             **found,
             "catalogues": {
                 name: {k: s.stats[k] for k in ("read", "kept", "duplicates", "rejected")}
@@ -71,7 +73,10 @@ def validate(run: Context) -> tuple[dict[str, Any], BadInput | None]:
             "examples": summary.examples(searches, clicks, documents, run.zone),
             "inputs": [_input(*each) for each in sources],
             "actions": mismatches.action_counts(ledger),
-            "attributes": {name: each["type"] for name, each in snapshots["documents"].stats["attributes"].items()},
+            "views": sum(day.views for day in ledger.days.values()),
+            "attributes": {name: each["type"] for name, each in ledger.attributes_of("documents").items()},
+            "user_attributes": {name: each["type"] for name, each in ledger.attributes_of("users").items()},
+            **{kind: dict(ledger.logged(kind)) for kind in _LOGGED},
             "mismatches": {each.about: each.text for each in misfits},
             "parts": _parts(run, found, documents, lists),
             "lists_with_a_click": lists,
@@ -143,6 +148,7 @@ def as_text(found: dict[str, Any]) -> str:
         ["days", f"{days['count']}, from {' to '.join(found['period'])}"],
         ["searches", counts(found["searches"])],
         ["clicks", counts(found["clicks"])],
+        *[["views", f"{found['views']:,}"]] * bool(found["views"]),
         [
             "by position",
             ", ".join(f"{place}: {count:,}" for place, count in list(found["clicks_by_position"].items())[:12])
@@ -151,6 +157,8 @@ def as_text(found: dict[str, Any]) -> str:
         *([f"{name} catalogue", counts(values)] for name, values in found["catalogues"].items()),
         *([f"action: {meaning}", actions.listed(Counter(names))] for meaning, names in found["actions"].items()),
         *([f"attribute: {name}", kind] for name, kind in found["attributes"].items()),
+        *([f"user attribute: {name}", kind] for name, kind in found["user_attributes"].items()),
+        *([f"{_LOGGED[kind]}: {name}", f"{count:,} values"] for kind in _LOGGED for name, count in found[kind].items()),
         *(row for each in found["inputs"] for row in _input_rows(each)),
         *(
             [f"one of the {name}", json.dumps(row, ensure_ascii=False)]

@@ -14,8 +14,8 @@ from slatewise.infra.plan import Plan
 from slatewise.infra.releases import Releases, Staged, in_parallel
 from slatewise.infra.schemas import TABLES
 from slatewise.jobs.context import Context
-from slatewise.jobs.night import pipelines, reporting
-from slatewise.scoring import personal_tables, rankers
+from slatewise.jobs.night import pipelines, reporting, score
+from slatewise.scoring import rankers
 from slatewise.scoring.release import Model
 
 
@@ -45,9 +45,11 @@ def _evaluation(run: Context, plan: Plan) -> Evaluation:
         plan.facts.served = found.ranking.published_kinds
         if withheld := [kind for kind, served in plan.facts.served.items() if not served]:
             kinds = " or ".join(withheld)
-            plan.notes["slates"] = f"No {kinds} slates are published: they did worse than the engine's own order."
-            staged.write("slates", personal_tables.without_slates(staged.read(run.spark, "slates"), withheld))
-            staged.commit()
+            what = (
+                f"The {kinds} slates hold only your rules" if run.settings.rules else f"No {kinds} slates are published"
+            )
+            plan.notes["slates"] = f"{what}: they did worse than the engine's own order."
+            score.withhold(run, plan, staged, withheld)
     if plan.entities:
         found.entities = evaluate_entities(run, plan, pipeline, rival)
         queries, panels = (

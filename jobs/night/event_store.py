@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 
 from slatewise.infra.ledger import FileStats, Ledger
 from slatewise.ingest import events, revisions, traffic
+from slatewise.ingest.input_format import UPDATED_BY
 from slatewise.jobs.context import Context
 from slatewise.jobs.night.inputs import NewEvents
 
@@ -27,10 +28,10 @@ class Update:
     days: set[date] = field(default_factory=set)  # the days whose searches or clicks change
     # The count of each kind among a file's new rows, where not all its rows are new.
     fresh: dict[str, Counter[str]] = field(default_factory=dict)
-    has_item_events: bool = False
+    catalogues: set[str] = field(default_factory=set)  # those whose events of items or users change
 
-    def item_events(self, run: Context) -> DataFrame:
-        """Return the item events that `events/` will hold once this is committed."""
+    def all_events(self, run: Context) -> DataFrame:
+        """Return the events that `events/` will hold once this is committed."""
         parts = [] if self.packed is None else [self.packed]
         if run.lake.table("events").version() is not None:
             parts.append(run.read("events").where(~F.col("file").isin(list(self.written))))
@@ -86,7 +87,7 @@ def prepare(run: Context, ledger: Ledger, new: NewEvents) -> Update:
         update.packed = update.packed.where(F.isnull("day") | (F.col("day") >= window_start(run, ledger)))
     stored = [*(url for url in new.files if url in ledger.files), *_may_have_moved(ledger, new)]
     touched = (*new.files.values(), *(ledger.files[url] for url in stored))
-    update.has_item_events = any(stats.kinds["document"] for stats in touched)
+    update.catalogues = {name for name, kind in UPDATED_BY.items() if any(stats.kinds[kind] for stats in touched)}
     if not stored or (version := run.lake.table("events").version()) is None:
         return update
 

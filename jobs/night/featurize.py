@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features import artefacts
 from slatewise.features.artefacts import Artefacts
 from slatewise.features.ranking.featurizer import feature_names
-from slatewise.features.ranking.spark import position_bias, training_rows, vocabulary
+from slatewise.features.ranking.spark import attribute_space, leaks, position_bias, training_rows, vocabulary
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra import clock, stream
 from slatewise.infra.errors import BadInput
@@ -19,7 +22,12 @@ from slatewise.ingest.forgotten import Forgotten
 from slatewise.jobs.context import Context, say
 from slatewise.jobs.night import pipelines
 from slatewise.jobs.night.featurize_entities import featurize_entities
+from slatewise.scoring import rules
+from slatewise.scoring.release import RULES
+from slatewise.serving.rules import Rules
 from slatewise.training import planning
+
+LEAST_HISTORY = 7 * clock.DAY  # of a column that tracks the log's totals, before it is learned from
 
 
 def featurize(run: Context, until: int | None = None) -> Plan:
@@ -36,6 +44,11 @@ def featurize(run: Context, until: int | None = None) -> Plan:
         run.save(plan := run.plan_of(plan.release))
         return plan
     mismatches.stop_if_unusable(odd := mismatches.of(ledger, run.settings))
+    if run.settings.objective in ("purchases", "revenue") and not any(day.purchases for day in ledger.days.values()):
+        raise BadInput(
+            f'objective = "{run.settings.objective}", but the logs hold no purchase. Add their action to'
+            " purchase_actions; `slatewise validate` shows what each action was taken for."
+        )
     plan.notes |= {each.about: each.text for each in odd}
     plan.seconds["ingest"] = run.ingest_seconds
     with run.job("featurize", plan):
@@ -48,11 +61,39 @@ def featurize(run: Context, until: int | None = None) -> Plan:
         say(f"featurize: {'warm start from ' + plan.warm_from if plan.warm_from else 'full retrain'}")
         if plan.document_clicks or pipeline.log.searches.where("size(results) > 0").head():
             _vector_space(run, plan, pipeline)
+            _rules(run, plan)
             _training_rows(run, plan, pipeline)
         else:
             plan.notes["ranking"] = "Skipped: the log has no shown lists and no clicks on documents."
         featurize_entities(run, plan, pipeline)
     return plan
+
+
+def _new_space(run: Context, plan: Plan, pipeline: FeaturePipeline, documents: DataFrame) -> None:
+    numbers = {name: each for name, each in run.ledger().attributes_of("documents").items() if each["type"] == "number"}
+    since = {name: each.get("since", clock.NEVER) for name, each in numbers.items()}
+    leaking = leaks.leaking(pipeline, documents, [name for name in since if since[name] > plan.since])
+    plan.facts.left_out = [name for name in leaking if since[name] > plan.stacking_from - LEAST_HISTORY]
+    training = pipeline.searches.where(F.col("time") < plan.stacking_from)
+    space, names = vocabulary.make_space(training, documents, run.settings, plan.facts.left_out)
+    known_from = {str(column): since[name] for column, name in enumerate(names["numbers"]) if name in leaking}
+    attributes = replace(attribute_space.fit(pipeline, plan, documents), known_from=known_from)
+    (run.models(plan.release) / artefacts.SPACE).write_arrays(replace(space, attributes=attributes).dump())
+    (run.models(plan.release) / artefacts.NAMES).write_json(names)
+
+
+def _rules(run: Context, plan: Plan) -> None:
+    """Note what a request may carry, and write the release's rules."""
+    settings, ledger, facts = run.settings, run.ledger(), plan.facts
+    facts.context, facts.result_attributes = (
+        sorted({*ledger.logged(kind), *(name for log in settings.logs for name in getattr(log, kind))})
+        for kind in ("context", "result_attributes")
+    )
+    logged, documents = {*facts.context, *facts.result_attributes}, run.read("clean/documents")
+    found = tuple(rules.resolved(rule, documents, logged) for rule in settings.rules)
+    (run.models(plan.release) / RULES).write_arrays(Rules(found, settings.max_move).dump())
+    if idle := [str(at) for at, rule in enumerate(found) if rule.docs is not None and not len(rule.docs.keys)]:
+        plan.notes["rules"] = f"No document of the catalogue matches rules.{' or rules.'.join(idle)}."
 
 
 def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
@@ -65,12 +106,14 @@ def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
         reused += [artefacts.CATALOGUE, artefacts.DOC_IDS] if live.facts.documents == facts.documents else []
         for name in reused:
             (folder / name).write((run.models(live.release) / name).read())
-        facts.bias, facts.features = live.facts.bias, live.facts.features
+        facts.bias, facts.features, facts.left_out = live.facts.bias, live.facts.features, live.facts.left_out
     else:
-        training = pipeline.searches.where(F.col("time") < plan.stacking_from)
-        space, names = vocabulary.make_space(training, documents, run.settings)
-        (folder / artefacts.SPACE).write_arrays(space.dump())
-        (folder / artefacts.NAMES).write_json(names)
+        _new_space(run, plan, pipeline, documents)
+    if facts.left_out:
+        plan.notes["left out"] = (
+            f"{', '.join(facts.left_out)}: today's values track the log's own totals, so they would give past clicks"
+            " away. Each is used once the lake holds a week of its nightly values."
+        )
     if artefacts.CATALOGUE not in reused:
         held = vocabulary.most_shown(documents, pipeline, run.settings.vectors.max_documents)
         arrays, ids = vocabulary.make_catalogue(held, lambda: files().space)

@@ -13,12 +13,13 @@ from slatewise.infra import clock
 from slatewise.infra.errors import BadInput
 from slatewise.infra.ledger import Ledger
 from slatewise.infra.releases import in_parallel
-from slatewise.ingest import clean, mismatches, read
+from slatewise.ingest import clean, mismatches, past_values, read
+from slatewise.ingest.input_format import UPDATED_BY
 from slatewise.jobs.context import Context, say
 from slatewise.jobs.night import event_store, inputs
 
 MARGIN = timedelta(1)  # a click or a later page belongs to a search at most this far away
-DATED = ("events", "clean/searches", "clean/clicks")
+DATED = ("events", "clean/searches", "clean/clicks", "clean/views", "clean/past_values")
 
 
 def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> None:
@@ -27,8 +28,7 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> N
     new = inputs.new_events(run, ledger)
     update = event_store.prepare(run, ledger, new)
     after = ledger.model_copy(update={"files": update.files})
-    items = "documents" in ledger.stale or update.has_item_events
-    snapshots = inputs.new_catalogues(run, ledger, update.item_events(run) if after.has_item_events() else None, items)
+    snapshots = inputs.new_catalogues(run, after, lambda: update.all_events(run), ledger.stale | update.catalogues)
     inputs.check(run, new, snapshots, after, update.fresh)
     days = after.event_days()
     if isinstance(until, str):
@@ -45,10 +45,11 @@ def ingest(run: Context, until: int | Literal["all", "last night"] = "all") -> N
     if (new.settings, zero_based) != (ledger.settings, ledger.zero_based):
         ledger.mark_dirty([*days, *ledger.days])
     ledger.zero_based = zero_based
-    ledger.stale |= {"documents"} if items else set()
+    ledger.stale |= update.catalogues
     event_store.commit(run, ledger, update)
     ledger.settings = new.settings
-    _store_catalogues(run, ledger, snapshots)
+    # A snapshot may hold counts of all that has been logged, so it says nothing of the time before the log's end.
+    _store_catalogues(run, ledger, snapshots, min(clock.end_of(days[-1], run.zone), time.time_ns() // 1000))
     if until > ledger.until:
         ledger.mark_dirty(
             day for day in days if clock.end_of(day, run.zone) > ledger.until and clock.midnight(day, run.zone) < until
@@ -66,9 +67,9 @@ def _measure_coverage(run: Context, ledger: Ledger) -> None:
     """Note how well the catalogue covers the log's last days, if either has changed."""
     if "coverage" in ledger.stale:
         ledger.coverage = None
-        if ledger.days and (run.settings.documents or ledger.has_item_events()):
+        if ledger.days and (run.settings.documents or ledger.has_events("document")):
             recent = f"day >= '{sorted(ledger.days)[-3:][0]}'"
-            searches, clicks = (run.read(f"clean/{name}").where(recent) for name in clean.TABLES)
+            searches, clicks = (run.read(f"clean/{name}").where(recent) for name in ("searches", "clicks"))
             ledger.coverage = mismatches.coverage(searches, clicks, run.read("clean/documents"))
         ledger.stale.remove("coverage")
         run.save_ledger(ledger)
@@ -81,7 +82,31 @@ def _store_rejected(run: Context, name: str, rows: DataFrame) -> None:
     run.lake.table("clean/rejected").write(rejected, f"input = '{name}'", partition=["input"])
 
 
-def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.CatalogueSnapshot]) -> None:
+def _store_past_values(run: Context, ledger: Ledger, name: str, snapshot: inputs.CatalogueSnapshot, taken: int) -> None:
+    """Keep the values that a snapshot replaces, and note from when on each attribute's values are known."""
+    table, key, earlier = (
+        run.lake.table("clean/past_values"),
+        inputs.CATALOGUE_KEYS[name][0],
+        ledger.attributes_of(name),
+    )
+    attributes, since, own = snapshot.stats["attributes"], taken, snapshot.parsed and snapshot.parsed.rows
+    if snapshot.updates is not None:
+        updates = snapshot.updates.join(own, key, "left_anti") if own else snapshot.updates
+        source = f"events of {name}"
+        table.write(past_values.between_events(updates, key, source), f"source = '{source}'", partition=["day"])
+        since = taken if own else min(taken, updates.agg(F.min("time")).collect()[0][0] or taken)
+    if own and (kept := attributes.keys() & earlier.keys()):
+        old, version = run.read(f"clean/{name}"), run.lake.table(f"clean/{name}").version() or 0
+        new = snapshot.rows if snapshot.updates is None else snapshot.rows.join(own, key, "left_semi")
+        if (changed := run.keep(past_values.between_snapshots(old, new, key, kept, taken, version))).head():
+            table.write(changed, append=True, partition=["day"])
+    for attribute, facts in attributes.items():
+        facts["since"] = earlier.get(attribute, {}).get("since", since)
+
+
+def _store_catalogues(run: Context, ledger: Ledger, snapshots: dict[str, inputs.CatalogueSnapshot], taken: int) -> None:
+    for name in snapshots.keys() & UPDATED_BY.keys():
+        _store_past_values(run, ledger, name, snapshots[name], taken)
     in_parallel(lambda name: run.lake.table(f"clean/{name}").write(snapshots[name].rows), snapshots)
     for name, snapshot in snapshots.items():
         if snapshot.stats["rejected"] or ledger.catalogues.get(name, {}).get("rejected"):
@@ -100,11 +125,12 @@ def rebuild(run: Context, ledger: Ledger) -> None:
         derived = clean.derive(timed, ledger, run.settings, run.keep, ledger.until)
         ledger.days = {day: old for day, old in ledger.days.items() if day < first}
         ledger.days |= {day: new for day, new in derived.days.items() if day >= first}
+        has_views = ledger.has_events("view") or run.lake.table("clean/views").exists()
         in_parallel(
             lambda name: run.lake.table(f"clean/{name}").write(
                 derived.stored(name, first), f"day >= '{first}'", partition=["day"], new_columns=True
             ),
-            clean.TABLES,
+            [name for name in clean.TABLES if name != "views" or has_views],
         )
     ledger.dirty_from = None
     start = event_store.window_start(run, ledger)

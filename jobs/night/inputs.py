@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -17,11 +17,12 @@ from slatewise.infra.ledger import FileStats, Ledger
 from slatewise.infra.plan import digest
 from slatewise.infra.releases import in_parallel
 from slatewise.infra.search_columns import SEARCH_COLUMNS
-from slatewise.infra.settings import Log, Source
+from slatewise.infra.settings import Log, Settings, Source, nearest
 from slatewise.ingest import actions, read, snapshots, sql, summary
 from slatewise.ingest.catalogues import CATALOGUES, UPDATE
 from slatewise.ingest.files import discover
 from slatewise.ingest.forgotten import Forgotten
+from slatewise.ingest.input_format import UPDATED_BY, chosen_columns
 from slatewise.ingest.parse import Parser
 from slatewise.jobs.context import Context, say
 
@@ -30,6 +31,7 @@ CATALOGUE_KEYS = {
     "documents": ["doc_id"],
     "entities": ["entity_id"],
     "relations": ["entity_id", "related_id", "relation"],
+    "users": ["user_id"],
 }
 
 
@@ -108,6 +110,7 @@ class CatalogueSnapshot:
     rows: DataFrame
     parsed: read.Parsed | None
     stats: dict
+    updates: DataFrame | None = None  # its events, as `snapshots.of_events` gives them
 
 
 def _snapshot(
@@ -117,7 +120,7 @@ def _snapshot(
     files: dict[str, str],
     fingerprint: str,
     earlier: dict,
-    items: DataFrame | None,
+    updates: DataFrame | None,
 ) -> CatalogueSnapshot:
     input_format, source = CATALOGUES[name], getattr(run.settings, name)
     parsed = (
@@ -132,12 +135,12 @@ def _snapshot(
     kept, content = rows.agg(*totals).collect()[0] if parsed else (0, 0)
     if parsed and kept < parsed.kinds["row"]:
         rows = snapshots.merged(all_rows, keys, fields) if input_format.updates else rows.distinct()
-    if name == "documents" and items is not None:
-        rows = snapshots.with_item_events(rows, items)
+    if updates is not None:
+        rows = snapshots.with_updates(rows, updates, fields)
     if rows is not unmerged:
         content = (rows := run.keep(rows)).agg(totals[1]).collect()[0][0]
     attributes: dict[str, dict] = {}
-    if name == "documents" and (items is not None or (source and source.attributes)):
+    if updates is not None or getattr(source, "attributes", None):
         rows, attributes = snapshots.typed(rows, source.categories if source else [])
         content = int(content or 0) ^ int(digest(attributes)[:12], 16)
     if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
@@ -153,21 +156,45 @@ def _snapshot(
         "rejected": kinds["rejected"],
     }
     stats = counts | {"fingerprint": fingerprint, "digest": int(content or 0), "attributes": attributes}
-    return CatalogueSnapshot(rows, parsed, stats)
+    return CatalogueSnapshot(rows, parsed, stats, updates)
 
 
 def new_catalogues(
-    run: Context, ledger: Ledger, items: DataFrame | None, reread: bool = False
+    run: Context, ledger: Ledger, events: Callable[[], DataFrame], reread: Collection[str] = ()
 ) -> dict[str, CatalogueSnapshot]:
-    """Read each catalogue that has changed. One that the settings do not name is empty. `items` has any item events."""
+    """Read each catalogue that has changed, or is in `reread`. `ledger` and `events` include the new files.
+
+    One that the settings do not name is empty, but for what events say. A site with no users has no table of them.
+    """
     changed = {}
     for name in CATALOGUES:
         source, earlier = getattr(run.settings, name), ledger.catalogues.get(name, {})
-        files = files_of(run, source) if source else {}
+        files, has_events = files_of(run, source) if source else {}, ledger.has_events(UPDATED_BY.get(name, ""))
         fingerprint = digest(files, source and source.model_dump(exclude={"allow_shrink"}))
-        if fingerprint != earlier.get("fingerprint") or (reread and name == "documents"):
-            changed[name] = partial(_snapshot, run, run.spark, name, files, fingerprint, earlier, items)
+        if name == "users" and not (source or has_events or earlier):
+            continue
+        if fingerprint != earlier.get("fingerprint") or name in reread:
+            updates = snapshots.of_events(events(), UPDATED_BY[name]) if has_events else None
+            changed[name] = partial(_snapshot, run, run.spark, name, files, fingerprint, earlier, updates)
     return in_parallel(lambda name: changed[name](), changed)
+
+
+def _check_names(settings: Settings, ledger: Ledger, catalogues: dict[str, CatalogueSnapshot]) -> None:
+    """Raise if the settings name an attribute that no nested log has. Other inputs are checked by their columns."""
+    for log in (log for log in settings.logs if log.is_nested):
+        own = [stats for stats in ledger.files.values() if stats.log == log.path and stats.kinds["search"]]
+        for name in (*log.context, *log.result_attributes):
+            if own and not any(stats.context[name] + stats.result_attributes[name] for stats in own):
+                raise BadInput(f"No search of {log.path} has a value for '{name}', which the settings name.")
+    documents = catalogues["documents"].stats["attributes"] if "documents" in catalogues else None
+    known = ["doc_id", *ledger.logged("context"), *ledger.logged("result_attributes")]
+    known += documents or ledger.attributes_of("documents")
+    known += [name for source in settings.sources if source is not settings.users for name in chosen_columns(source)]
+    for number, rule in enumerate(settings.rules):
+        if unknown := next((name for name in rule.where if name not in known), None):
+            raise BadInput(
+                f"rules.{number}: no attribute is called '{unknown}'; did you mean '{nearest(unknown, known)}'?"
+            )
 
 
 def check(
@@ -189,6 +216,7 @@ def check(
         if log.format == "clicks" and kinds["unused"] and not kinds["click"] + kinds["impression"]:
             unused = sum((stats.actions.get("not used", Counter()) for stats in own), Counter[str]())
             raise BadInput(f"No action in {log.path} is a click: it has {actions.listed(unused)}. {actions.ADVICE}.")
+    _check_names(run.settings, ledger, catalogues)
     if not ledger.event_days():
         paths = " and ".join(log.path for log in run.settings.logs)
         raise BadInput(f"The log is empty: {paths} holds no searches or clicks. Check its path and format.")

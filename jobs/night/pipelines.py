@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import date
 
 from slatewise.features.activity import CleanLog
+from slatewise.features.ranking.spark.as_of import Attributes
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline, Shards
 from slatewise.features.window import LogWindow
 from slatewise.infra.plan import Plan
@@ -15,14 +16,19 @@ PLAIN_DAYS = "features/plain_days.json"  # the days found to hold no crawler and
 
 
 def open_window(run: Context, start: date, until: int, excluded: list[date]) -> FeaturePipeline:
-    window = LogWindow(start, until, excluded, run.ledger().days, run.settings)
+    window = LogWindow(start, until, excluded, (ledger := run.ledger()).days, run.settings)
+    views, users, past = (
+        run.read(f"clean/{name}") if (table := run.lake.table(f"clean/{name}")).exists() and table.files() else None
+        for name in ("views", "users", "past_values")
+    )
     return FeaturePipeline(
-        CleanLog(run.read("clean/searches"), run.read("clean/clicks")),
+        CleanLog(run.read("clean/searches"), run.read("clean/clicks"), views),
         window,
         unchecked_days=window.days_not_in((run.lake / PLAIN_DAYS).read_json({})),
         stored_totals=lambda: run.read(CLICK_TOTALS),
         totals_until=window.first_stale_day((run.lake / TOTALLED_DAYS).read_json({})),
         keep=run.keep,
+        attributes=Attributes(users if ledger.attributes_of("users") else None, past),
     )
 
 

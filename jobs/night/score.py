@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+from pyspark.sql import DataFrame
+
 from slatewise.infra.plan import Plan
 from slatewise.infra.releases import Staged
 from slatewise.jobs.context import Context
@@ -28,10 +30,25 @@ def score(run: Context) -> None:
 
 def score_users(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
     """Stage the `user_profiles` and `slates` tables."""
-    per_batch, pipeline = partial(personal_tables.profiles_and_slates, model), pipelines.open_for(run, plan)
-    rows = run.keep(personal_tables.map_users(pipeline, model, per_batch, personal_tables.SCHEMA))
+    rows = _user_rows(run, plan, model, "slate")
     staged.write("user_profiles", rows.where("query is null"))
-    staged.write("slates", rows.where("query is not null"))
+    staged.write("slates", personal_tables.slates_of(rows))
+
+
+def withhold(run: Context, plan: Plan, staged: Staged, kinds: list[str]) -> None:
+    """Take these kinds of slate out of the staged table. A site with rules gets slates that hold those alone."""
+    withheld = personal_tables.is_of_kinds(kinds)
+    kept = staged.read(run.spark, "slates").where(~withheld)
+    if run.settings.rules:
+        rows = _user_rows(run, plan, Model.of(run.models(plan.release), run.settings), "ruled")
+        kept = kept.unionByName(personal_tables.slates_of(rows).where(withheld), allowMissingColumns=True)
+    staged.write("slates", kept)
+    staged.commit()
+
+
+def _user_rows(run: Context, plan: Plan, model: Model, ranker: str) -> DataFrame:
+    per_batch, pipeline = partial(personal_tables.profiles_and_slates, model, ranker), pipelines.open_for(run, plan)
+    return run.keep(personal_tables.map_users(pipeline, model, per_batch, personal_tables.SCHEMA))
 
 
 def _score_entities(run: Context, plan: Plan, model: Model, staged: Staged) -> None:

@@ -21,7 +21,7 @@ from slatewise.infra.delta import Table
 from slatewise.infra.lake import Lake
 from slatewise.infra.releases import Releases
 from slatewise.infra.store import Place
-from slatewise.serving.ranking import apply_slate
+from slatewise.serving.rules import apply_slate
 from slatewise.serving.scorer import Scorer
 from tests.support import read_lines
 

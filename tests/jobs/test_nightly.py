@@ -11,7 +11,7 @@ from benchmarks.served import as_numbers
 from slatewise.features.ranking import click_stats
 from slatewise.infra.schemas import TABLES
 from slatewise.infra.store import unpack
-from slatewise.serving.ranking import apply_slate
+from slatewise.serving.rules import apply_slate
 from tests.conftest import SHOP
 from tests.support import Site, requests_of, search, write_lines
 

@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from slatewise.features import activity
 from slatewise.features.activity import CleanLog
 from slatewise.features.ranking.spark import counters, request_batches, shards
+from slatewise.features.ranking.spark.as_of import Attributes
 from slatewise.features.ranking.spark.candidates import Engine, with_candidates
 from slatewise.features.ranking.spark.request_batches import BatchFunction
 from slatewise.features.window import LogWindow
@@ -47,6 +48,7 @@ class FeaturePipeline:
         stored_totals: Callable[[], DataFrame],
         totals_until: date,
         keep: Callable[[DataFrame], DataFrame],
+        attributes: Attributes = Attributes(),  # noqa: B008
     ) -> None:
         """Narrow the log to the window and remove its crawlers, which are looked for only in `unchecked_days`.
 
@@ -55,12 +57,15 @@ class FeaturePipeline:
         """
         self.window, self.totals_until, self.keep, self._stored_totals = window, totals_until, keep, stored_totals
         self.log, self.zone = log.where(window.contains), window.settings.zone
-        self.size = sum(day.volume for day in window.days.values())
+        self.attributes = attributes
+        self.size = sum(day.volume + day.views // activity.VIEWS_PER_SEARCH for day in window.days.values())
         self.has_orphans = any(day.orphans for day in window.days.values())
         self.odd_traffic: list[OddTraffic] = []
         if unchecked_days:
             unchecked = self.log.where(F.col("day").isin(unchecked_days))
-            odd = keep(activity.odd_traffic(unchecked.searches, unchecked.clicks, window.settings.traffic))
+            odd = keep(
+                activity.odd_traffic(unchecked.searches, unchecked.clicks, window.settings.traffic, unchecked.views)
+            )
             self.odd_traffic = [OddTraffic(*row) for row in odd.groupBy("day", "crawler").sum("searches").collect()]
             self.log = self.log.people(odd) if self.odd_traffic else self.log
 
@@ -86,7 +91,7 @@ class FeaturePipeline:
         """Return the searches that `narrow` keeps, with their clicks, without caching the whole window for it."""
         if "searches" in vars(self):
             return narrow(self.searches)
-        return CleanLog(narrow(self.log.searches), narrow(self.log.clicks)).activity(self.has_orphans)
+        return self.log.each(narrow).activity(self.has_orphans)
 
     def encode(self, requests: DataFrame, since: date, engine: Engine | None = None, count: int = 0) -> Shards:
         """Group the requests by user, with those users' whole histories and all that happened from `since` on.
@@ -96,17 +101,21 @@ class FeaturePipeline:
         narrowed = since > self.window.first_day
         if engine and self.has_orphans:
             requests = with_candidates(requests, self.activity(), engine, self.buckets).where("size(results) > 0")
-        if narrowed:
+        if narrowed or self.attributes:
             requests = self.keep(requests)
-        searches = self.activity(lambda rows: self.log.concerning(rows, since, requests) if narrowed else rows)
+
+        def narrow(rows: DataFrame) -> DataFrame:
+            return self.log.concerning(rows, since, requests) if narrowed else rows
+
+        searches, views = self.activity(narrow), None if self.log.views is None else narrow(self.log.views)
         count = shards.shard_count(self.size + count, self.cores)
-        return Shards(self.keep(shards.encode(searches, requests, count)), count)
+        return Shards(self.keep(shards.encode(searches, views, self.attributes.added_to(requests), count)), count)
 
     def without_rare_queries(self, until: int) -> DataFrame:
         """Return the whole window as shards, without the queries that few people had typed before `until`."""
         searches = activity.without_rare_queries(self.searches, until, self.window.settings.min_users)
         no_requests = activity.as_requests(self.searches.limit(0))
-        return shards.encode(searches, no_requests, shards.shard_count(self.size, self.cores))
+        return shards.encode(searches, self.log.views, no_requests, shards.shard_count(self.size, self.cores))
 
     def missing_totals(self, encoded: Shards) -> DataFrame:
         """Return the click totals of each whole day from `totals_until` on, from shards that hold those days."""

@@ -18,7 +18,7 @@ from slatewise.features import activity
 from slatewise.features.ranking import overlap
 from slatewise.features.ranking.spark.shards import key_lists, keys, list_offsets
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, IdMap, Ragged, mix
+from slatewise.infra.arrays import Array, IdMap, Ragged, mix, pairs_among
 from slatewise.infra.plan import PositionBias
 
 POSITIONS, EXTENDED = 30, 100  # measured, and given by the fitted power law
@@ -51,7 +51,7 @@ def of_results(
 
     Where a list was re-ranked for its user, position does say something about relevance, so only its swap counts.
     """
-    listed = searches.where("first_position = 1")
+    listed = searches.where("first_position = 1 and sort is null")
     as_engine = F.slice(activity.engine_order(), 1, F.size("results")) == F.col("results")
     in_control = F.col("variant") == control
     if listed.where(in_control).limit(LEAST_CONTROL).count() == LEAST_CONTROL:
@@ -96,7 +96,8 @@ def of_panels(searches: DataFrame) -> tuple[float, ...]:
     panels = searches.where("size(entities) > 0")
     if not panels.head():
         return (1.0,)
-    plain = panels.withColumns({"natural": F.lit(True), "shuffled": F.lit(False), "seed": F.lit(None).cast("long")})
+    none = {"seed": F.lit(None).cast("long"), "pinned": F.lit(None).cast("array<string>")}
+    plain = panels.withColumns({"natural": F.lit(True), "shuffled": F.lit(False), **none})
     bias = _estimate(plain, F.col("entities"), F.col("clicks.entity_id"), Catalogue.blank)
     return (1.0,) if bias.source == "assumed" else tuple(np.maximum(bias.propensity, LEAST_PANEL_PROPENSITY).tolist())
 
@@ -111,7 +112,9 @@ def _cells(lists: pa.RecordBatch, catalogue: Catalogue) -> pa.Table:
     # A result is clicked less below a near-copy of itself, which is no effect of its position.
     docs = shown.having(catalogue.rows(shown.values))
     context = (5 * overlap.nearest_above(docs, overlap.others(docs, catalogue), place)).astype(np.int64) // 2
-    pair = mix(mix(keys(lists["query"])[owner], shown.values), context)
+    pair = mix(mix((keys(lists["query"]) ^ keys(lists["market"]))[owner], shown.values), context)
+    # People treat a paid result differently, so it says nothing of its place.
+    earned = pairs_among(key_lists(pa.chunked_array([lists["pinned"]])), shown.values, owner) < 0
     swap = mix(before_swap(place, seed, length), np.minimum(length, SWAPPED))
     kinds = (
         (Stratum.UNCONTROLLED, ~shuffled, length),
@@ -120,7 +123,8 @@ def _cells(lists: pa.RecordBatch, catalogue: Catalogue) -> pa.Table:
     )
     rows = pa.concat_tables(
         pa.table({"kind": np.full(at.sum(), int(kind)), "stratum": key[at], "place": place[at], "c": 1 * clicks[at]})
-        for kind, at, key in kinds
+        for kind, chosen, key in kinds
+        for at in [chosen & earned]
     )
     totals = rows.group_by(["kind", "stratum", "place"], use_threads=False).aggregate([("c", "count"), ("c", "sum")])
     return totals.rename_columns({"c_count": "shown", "c_sum": "clicks"})
@@ -144,7 +148,9 @@ def _wins(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 def _estimate(searches: DataFrame, shown: Column, clicked: Column, catalogue: Callable[[], Catalogue]) -> PositionBias:
     names = ("kind", "stratum", "place", "shown", "clicks")
     lists = searches.select(
-        F.slice(shown, 1, POSITIONS).alias("shown"), clicked.alias("clicked"), "query", "natural", "shuffled", "seed"
+        F.slice(shown, 1, POSITIONS).alias("shown"),
+        clicked.alias("clicked"),
+        *("query", "market", "pinned", "natural", "shuffled", "seed"),
     )
     cells = lists.mapInArrow(
         lambda batches: (part for batch in batches for part in _cells(batch, catalogue()).select(names).to_batches()),

@@ -10,37 +10,48 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from slatewise.features.ranking import click_stats
-from slatewise.features.ranking.batches import NOT_SHOWN
+from slatewise.features.ranking import click_stats, purchases
+from slatewise.features.ranking.batches import NOT_SHOWN, PURCHASED
 from slatewise.features.ranking.featurizer import Extra, Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.spark.counters import shard_lookups
 from slatewise.features.ranking.spark.shards import Shard, key_lists, numbers
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, IdMap, largest, mix
-from slatewise.infra.clock import NEVER
+from slatewise.infra.arrays import Array, Arrays, IdMap, largest, mix, total
+from slatewise.infra.clock import NEVER, SECOND
 from slatewise.infra.frames import arrow_schema, spread, table
 from slatewise.infra.store import unpack
 
 
 class Labels:
-    """The label of each document in a shard's searches: 0 no click, 1 click, 2 satisfied, 3 cart, 4 purchase."""
+    """What came of each document in a shard's searches."""
 
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
 
     @cached_property
-    def _table(self) -> tuple[IdMap, Array]:
-        history = self._shard.history
+    def _table(self) -> tuple[IdMap, Arrays]:
+        history, bought = self._shard.history, purchases.credited(self._shard.history)
         search = numbers(self._shard.search_rows["search_key"])[history.click_search]
         clicked, which = np.unique(mix(search, history.click_doc), return_inverse=True)
-        label = history.click_grade + (history.satisfied_at < NEVER)
-        return IdMap(clicked), largest(which + 1, label.astype(np.int8), len(clicked) + 1)
+        label, size = (history.click_grade + (history.satisfied_at < NEVER)).astype(np.int8), len(clicked) + 1
+        label[bought.click] = PURCHASED
+        delay = (bought.time - history.time[history.click_search[bought.click]]) / SECOND
+        return IdMap(clicked), {
+            "labels": largest(which + 1, label, size),
+            "values": total(which[bought.click] + 1, np.fmax(bought.value, 0), size),
+            "delays": -largest(which[bought.click] + 1, -delay.astype(np.float32), size, -np.inf),
+        }
 
-    def __call__(self, search_key: Array, doc: Array) -> Array:
-        clicked, label = self._table
-        return label[clicked(mix(search_key, doc))]
+    def __call__(self, search_key: Array, doc: Array) -> Arrays:
+        """Return each one's label, the value of its purchases, and the seconds until the first of them.
+
+        A label is 0 for no click, 1 a click, 2 a satisfied one, 3 a cart and 4 a purchase.
+        """
+        clicked, columns = self._table
+        at = clicked(mix(search_key, doc))
+        return {name: values[at] for name, values in columns.items()}
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,7 @@ class RequestBatch:
         )
 
     def outcomes(self) -> Arrays:
-        """Return each candidate's label and slot, for requests made by `as_requests`.
+        """Return each candidate's slot and what `Labels` says of it, for requests made by `as_requests`.
 
         A slot is the position at which it was shown, from 0, or `NOT_SHOWN`. Where no list was logged, all are 0.
         """
@@ -79,7 +90,7 @@ class RequestBatch:
         hidden = (moved == 0) & (shown.lengths[docs.owner] > 0)
         slots = np.select([hidden, first > 0], [NOT_SHOWN, np.minimum(place + first - 1, NOT_SHOWN - 1)])
         labels = self._labels(numbers(rows["search_key"])[docs.owner], docs.values)
-        return {"labels": labels, "slots": slots.astype(np.uint8)}
+        return labels | {"slots": slots.astype(np.uint8)}
 
 
 def shard_batches(shard: Shard, replies: Iterable[bytes]) -> Iterator[RequestBatch]:
@@ -90,7 +101,8 @@ def shard_batches(shard: Shard, replies: Iterable[bytes]) -> Iterator[RequestBat
         totals[reply["at"]] = reply["totals"]
     answered, labels = iter(np.split(totals, np.cumsum(sizes, dtype=int))), Labels(shard)
     for searches, parts in shard.batches():
-        history, search_rows = shard.history.take(searches), shard.search_rows.take(searches)
+        views = shard.history.views.of_users(*shard.requests.user[[parts[0][0], parts[-1][-1]]])
+        history, search_rows = replace(shard.history.take(searches), views=views), shard.search_rows.take(searches)
         featurizers: dict[tuple[int, int], Featurizer] = {}
         for rows in parts:
             yield RequestBatch(

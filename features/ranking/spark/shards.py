@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from slatewise.features.ranking import attributes
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests, encode_column
+from slatewise.features.ranking.views import NO_VIEWS, Views
 from slatewise.infra.arrays import Array, Ragged, offsets_of
 from slatewise.infra.frames import column_or_nulls, list_lengths, spread
 from slatewise.infra.record_batches import from_bytes, to_bytes
-from slatewise.infra.search_columns import REQUEST_COLUMNS
+from slatewise.infra.search_columns import REQUEST_COLUMNS, SearchColumn
 from slatewise.infra.store import pack, unpack
 from slatewise.infra.text import keys_of, query_terms, signatures
 
@@ -51,7 +53,21 @@ def numbers(column: pa.ChunkedArray | pa.Array, missing: float = 0) -> Array:
     return np.asarray(pc.fill_null(column, missing).to_numpy())
 
 
-def _history(searches: pa.Table, user: Array, query: Array, terms: Ragged) -> History:
+def _views(rows: pa.Table, user: Array) -> Views:
+    view = _flat(rows["view"])
+    found = Views(
+        user=user,
+        time=numbers(rows["time"]),
+        doc=keys(view.field("doc_id")),
+        action=keys(view.field("action")),
+        grade=numbers(view.field("grade"), 1).astype(np.int8),
+        value=numbers(view.field("value"), np.nan).astype(np.float32),
+        market=keys(rows["market"]),
+    )
+    return found.take(np.lexsort((found.action, found.doc, found.time, user)))
+
+
+def _history(searches: pa.Table, user: Array, views: Views, query: Array, terms: Ragged) -> History:
     clicks = _flat(pc.list_flatten(searches["clicks"]))
     search = Ragged(np.zeros(len(clicks)), list_offsets(searches["clicks"])).owner
     on_document = clicks.field("doc_id").is_valid()
@@ -61,6 +77,7 @@ def _history(searches: pa.Table, user: Array, query: Array, terms: Ragged) -> Hi
         ordinal=np.arange(len(user)) - np.searchsorted(user, user),
         time=numbers(searches["time"]),
         query=query,
+        market=keys(searches["market"]),
         terms=terms,
         shown=key_lists(searches["results"]),
         click_search=search[on_document.to_numpy(zero_copy_only=False)],
@@ -68,7 +85,19 @@ def _history(searches: pa.Table, user: Array, query: Array, terms: Ragged) -> Hi
         click_time=numbers(clicks.field("time")),
         click_dwell=numbers(clicks.field("dwell_seconds"), np.nan).astype(np.float32),
         click_grade=numbers(clicks.field("grade"), 1).astype(np.int8),
+        click_value=numbers(clicks.field("value"), np.nan).astype(np.float32),
+        views=views,
     )
+
+
+def _column(column: SearchColumn, values: pa.ChunkedArray | pa.Array) -> Array | Ragged:
+    """Do as `encode_column` does, from Arrow."""
+    if values.null_count == len(values):
+        return encode_column(column, [None]).take(np.zeros(len(values), np.int64))
+    if column.kind == "attributes":
+        fields = _flat(pc.list_flatten(values)).flatten()
+        return Ragged(attributes.entries(*map(_distinct, fields)), list_offsets(values))
+    return key_lists(values) if column.kind == "ids" else encode_column(column, values.to_pylist())
 
 
 def _requests(rows: pa.Table, user: Array, query: Array, terms: Ragged) -> Requests:
@@ -81,9 +110,7 @@ def _requests(rows: pa.Table, user: Array, query: Array, terms: Ragged) -> Reque
         terms=terms,
         signature=signatures(queries)[which],
         docs=key_lists(rows["results"]),
-        columns={
-            each.name: encode_column(each, column_or_nulls(rows, each.name).to_pylist()) for each in REQUEST_COLUMNS
-        },
+        columns={each.name: _column(each, column_or_nulls(rows, each.name)) for each in REQUEST_COLUMNS},
     )
 
 
@@ -105,6 +132,11 @@ class Shard:
             for side, t in enumerate(tables)
         ]
         users = np.split(np.unique(np.concatenate(user_keys), return_inverse=True)[1], [len(searches)])
+        views = NO_VIEWS
+        if "view" in searches.column_names:
+            is_view = searches["view"].is_valid().to_numpy()
+            views = _views(searches.filter(is_view), users[0][is_view])
+            searches, users[0] = searches.filter(~is_view), users[0][~is_view]
         by_time = np.lexsort((numbers(searches["search_key"]), numbers(searches["time"]), users[0]))
         by_cutoff = np.lexsort((numbers(requests["search_key"]), numbers(requests["cutoff"]), users[1]))
         searches, requests = searches.take(by_time), requests.take(by_cutoff)
@@ -112,9 +144,9 @@ class Shard:
         query, terms = keys_of(queries), query_terms(queries)
         of_searches, of_requests = ((query[rows], terms.take(rows)) for rows in np.split(which, [len(searches)]))
         return cls(
-            _history(searches, users[0][by_time], *of_searches),
+            _history(searches, users[0][by_time], views, *of_searches),
             _requests(requests, users[1][by_cutoff], *of_requests),
-            requests,
+            requests.drop_columns([name for name in requests.column_names if name == "attributes"]),
             searches.select(["search_key", "user_id", "query"]),
         )
 
@@ -150,8 +182,8 @@ def shard_count(rows: int, cores: int) -> int:
     return max(1, rows // 50_000, min(rows // 2_000, 8 * cores))
 
 
-def encode(activity: DataFrame, requests: DataFrame, count: int) -> DataFrame:
-    """Group searches and requests by user into `count` rows of `SCHEMA`.
+def encode(activity: DataFrame, views: DataFrame | None, requests: DataFrame, count: int) -> DataFrame:
+    """Group searches, views and requests by user into `count` rows of `SCHEMA`.
 
     Requests need `search_key`, `user_id`, `time`, `cutoff`, `query` and `results`. Their other columns are kept.
     """
@@ -164,7 +196,14 @@ def encode(activity: DataFrame, requests: DataFrame, count: int) -> DataFrame:
             {"shard": pa.array([key[0].as_py()], pa.int32()), **{name: [value] for name, value in columns.items()}}
         )
 
-    history = activity.select("search_key", "user_id", "time", "query", "results", "clicks", shard.alias("shard"))
+    history = activity.select("search_key", "user_id", "time", "market", "query", "results", "clicks")
+    if views is not None:
+        view = F.struct("doc_id", "action", "grade", "value").alias("view")
+        rows = views.select(
+            F.col("view_key").alias("search_key"), "user_id", F.unix_micros("time").alias("time"), "market", view
+        )
+        history = history.unionByName(rows, allowMissingColumns=True)
+    history = history.withColumn("shard", shard)
     # Fresh column identities: both sides usually derive from one frame.
     sharded = requests.withColumn("shard", shard)
     both = spread(history, "shard", count).cogroup(spread(sharded.toDF(*sharded.columns), "shard", count))

@@ -1,4 +1,7 @@
-"""Chooses which slates to make: what each user is likely to search again, and what everyone searches."""
+"""Chooses which slates to make: what each user is likely to search again, and what everyone searches.
+
+Filters and pages give one query several lists. Each is ranked as it was shown, and `scoring/slates.py` merges them.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,8 @@ from slatewise.infra.settings import Settings
 
 HALF_LIFE = 14 * DAY
 VOTERS = 8
+OWN_LISTS, SHARED_LISTS, MOST_RESULTS = 8, 200, 2000  # looked at for one slate; and in it
+LEAST_NEW = 0.25  # the share of a list that must be new to a slate, for it to be added
 
 
 def _on_nights(searches: DataFrame, nights: list[int]) -> DataFrame:
@@ -19,46 +24,54 @@ def _on_nights(searches: DataFrame, nights: list[int]) -> DataFrame:
     return nightly.where("time < night")
 
 
-def _best(nightly: DataFrame, keys: list[str]) -> DataFrame:
-    """Return each query's likelihood on a night, and the last list that the engine gave for it."""
-    # Whole numbers add up the same in any order.
-    weight = F.round(1e6 * F.pow(0.5, (F.col("night") - F.col("time")) / HALF_LIFE)).cast("long")
-    last: Column = F.max_by("results", F.struct("listed", "time", "search_key"))
-    return nightly.groupBy("night", *keys).agg(
-        F.sum(weight).alias("likelihood"), last.alias("results"), F.max("time").alias("time")
-    )
+def _covering(lists: Column) -> Column:
+    """Return the first of these lists, and each later one that adds enough results to those before it."""
+
+    def add(chosen: Column, more: Column) -> Column:
+        known = F.flatten(chosen["results"])
+        new = F.size(F.array_except(more["results"], known))
+        is_useful = (new >= LEAST_NEW * F.size(more["results"])) & (F.size(known) < MOST_RESULTS)
+        return F.when(is_useful, F.array_append(chosen, more)).otherwise(chosen)
+
+    return F.aggregate(F.slice(lists, 2, SHARED_LISTS), F.slice(lists, 1, 1), add)
 
 
-def _typical(nightly: DataFrame) -> DataFrame:
-    """Return each query's likelihood on a night, and a recent list that no one visitor decides.
+def _slates(nightly: DataFrame, keys: list[str], standing: Column, most: int) -> DataFrame:
+    """Return each slate's `likelihood` and its `lists`, best first: first pages, and then by `standing`.
 
-    Visitors are hashed into a few groups. Of their last lists, the one that shares most with the others wins.
+    `standing` is an aggregate over the searches that got one set of results.
     """
-    voter = F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(VOTERS))
-    votes = _best(nightly.withColumn("voter", voter), ["query", "voter"]).groupBy("night", "query")
-    lists = votes.agg(
-        F.sum("likelihood").alias("likelihood"), F.collect_list(F.struct("time", "results")).alias("votes")
+    latest = F.max_by(F.struct("results", "pinned", "attributes", "is_first_page"), F.struct("time", "search_key"))
+    sets = nightly.groupBy("night", *keys, F.xxhash64(F.sort_array("results")).alias("set")).agg(
+        F.sum("weight").alias("weight"),
+        F.struct(F.max("listed"), F.max("is_first_page"), standing, F.max("search_key")).alias("standing"),
+        latest.alias("list"),
+    )
+    slate = Window.partitionBy("night", *keys)
+    ranked = sets.withColumns(
+        {"rank": F.row_number().over(slate.orderBy(F.desc("standing"))), "likelihood": F.sum("weight").over(slate)}
+    )
+    lists = F.sort_array(F.collect_list(F.struct("rank", "list")))["list"]
+    return (
+        ranked.where(F.col("rank") <= most)
+        .groupBy("night", *keys)
+        .agg(F.max("likelihood").alias("likelihood"), lists.alias("lists"))
     )
 
-    def standing(vote: Column) -> Column:
-        """Return a list's sort key: its overlap with the others, then its length, then its time.
 
-        A list does not vote for itself, so length alone wins nothing.
-        """
-        size = F.coalesce(F.size(vote["results"]), F.lit(0))
-        shared = F.transform("votes", lambda other: F.size(F.array_intersect(vote["results"], other["results"])))
-        support = F.aggregate(F.array_compact(shared), -size, lambda total, more: total + more)
-        return F.struct(support, size, vote["time"], vote["results"].alias("results"))
-
-    return lists.select(
-        "night", "query", "likelihood", F.array_max(F.transform("votes", standing))["results"].alias("results")
-    )
+def _with_usual_list(own: DataFrame, shared: DataFrame) -> DataFrame:
+    """Add everyone's usual list to the own lists of a user who may have seen only part of it, or only a later page."""
+    keys, first = ["night", "query", "market"], F.col("lists")[0]
+    both = own.join(shared.select(*keys, first.alias("usual")), keys, "left")
+    in_part = F.arrays_overlap(F.flatten("lists.results"), "usual.results") | ~first["is_first_page"]
+    more = F.when(in_part & F.isnotnull("usual"), F.array_append("lists", F.col("usual"))).otherwise(F.col("lists"))
+    return both.withColumn("lists", more).drop("usual")
 
 
 def slate_requests(
     searches: DataFrame, settings: Settings, nights: list[int], needed: DataFrame | None = None
 ) -> DataFrame:
-    """Return a request for each slate to make on each night, with that night as its `cutoff`.
+    """Return a request for each list of each slate to make on each night, with that night as its `cutoff`.
 
     With `needed` (night, user_id, query), which must be of bounded size, return only the slates that it looks up.
     """
@@ -67,18 +80,23 @@ def slate_requests(
         return rows if needed is None else rows.join(F.broadcast(needed), list(keys), "left_semi")
 
     later_page = F.coalesce(F.col("first_position") > F.size("results"), F.lit(False))
-    usable = searches.where((F.size(F.coalesce("results", activity.clicked_docs())) > 0) & ~later_page).select(
-        *("user_id", "query", "time", "search_key"),
+    has_results = F.size(F.coalesce("results", F.when(F.col("query") != "", activity.clicked_docs()))) > 0
+    usable = searches.where(has_results & F.isnull("sort")).select(
+        *("user_id", "query", "time", "search_key", "pinned", "attributes"),
+        F.coalesce("market", F.lit("")).alias("market"),
         F.col("results").isNotNull().alias("listed"),
+        (~later_page).alias("is_first_page"),
         activity.engine_order().alias("results"),
     )
-    # One shuffle by user serves both the sums and the ranks.
-    identified = wanted(_on_nights(usable.where("user_id is not null"), nights), "night", "user_id").repartition(
-        "user_id"
-    )
-    likeliest = Window.partitionBy("night", "user_id").orderBy(F.desc("likelihood"), "query")
+    # Whole numbers add up the same in any order.
+    weight = F.round(1e6 * F.pow(0.5, (F.col("night") - F.col("time")) / HALF_LIFE)).cast("long")
+    nightly = _on_nights(usable, nights).withColumn("weight", weight)
+
+    # One shuffle by user serves the sums and the ranks.
+    identified = wanted(nightly.where("user_id is not null"), "night", "user_id").repartition("user_id")
+    likeliest = Window.partitionBy("night", "user_id").orderBy(F.desc("likelihood"), "query", "market")
     own = (
-        _best(identified, ["user_id", "query"])
+        _slates(identified, ["user_id", "query", "market"], F.max("time"), OWN_LISTS)
         .withColumn("rank", F.row_number().over(likeliest))
         .where(F.col("rank") <= settings.slate.per_user)
     )
@@ -90,15 +108,33 @@ def slate_requests(
         .where(F.col("nth") == settings.min_users)
         .select("query", F.col("time").alias("common_from"))
     )
-    everyone = _typical(_on_nights(usable, nights)).join(common, "query", "inner").where("common_from < night")
-    commonest = Window.partitionBy("night").orderBy(F.desc("likelihood"), "query")
-    shared = everyone.withColumn("rank", F.row_number().over(commonest)).where(F.col("rank") <= settings.slate.shared)
-    own, shared = wanted(own, "night", "user_id", "query"), wanted(shared, "night", "query")
-    return own.unionByName(shared, allowMissingColumns=True).select(
-        F.xxhash64("night", "user_id", "query").alias("search_key"),
+    # Having no query gives nobody away.
+    public = nightly.join(common, "query", "left").where("common_from < night or query = ''")
+    # Visitors are hashed into a few groups, and each group has one vote, so that no one visitor decides.
+    voter = F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(VOTERS))
+    votes = F.bit_count(F.bit_or(F.pow(2, voter).cast("int"))) * F.max("weight")
+    commonest = Window.partitionBy("night").orderBy(F.desc("likelihood"), "query", "market")
+    shared = (
+        _slates(public, ["query", "market"], votes, SHARED_LISTS)
+        .withColumn("rank", F.row_number().over(commonest))
+        .where(F.col("rank") <= settings.slate.shared)
+    )
+
+    shared = wanted(shared, "night", "query")
+    both = _with_usual_list(wanted(own, "night", "user_id", "query"), shared).unionByName(shared, True)
+    lists = both.withColumn("lists", _covering(F.col("lists"))).select(
+        "*", F.posexplode("lists").alias("number", "list")
+    )
+    return lists.select(
+        F.xxhash64("night", "user_id", "query", "market", "number").alias("search_key"),
         "user_id",
         (F.col("night") + DAY // 2).alias("time"),  # it will be read some time tomorrow, in a new session
         F.col("night").alias("cutoff"),
         "query",
-        "results",
+        F.nullif("market", F.lit("")).alias("market"),
+        "list.results",
+        "list.attributes",
+        # A result that was pinned in any of the lists stays out of the slate, so it is never moved.
+        F.array_distinct(F.flatten(F.array_compact("lists.pinned"))).alias("pinned"),
+        F.when(F.size("lists") > 1, F.col("number")).alias("list_number"),
     )

@@ -80,9 +80,11 @@ def _row_numbers(chunk: Array) -> Array:
     return np.where(stop - first <= 2 * ROW_LISTS, first, np.arange(len(chunk))) // ROW_LISTS
 
 
-def rows(batch: RequestBatch, lists: Arrays) -> Iterator[dict[str, object]]:
+def rows(batch: RequestBatch, lists: Arrays, with_purchases: bool = False) -> Iterator[dict[str, object]]:
     """Label the featurized lists, and pack those with a click and several candidates into training rows."""
-    lists = lists | batch.outcomes()
+    left_out = () if with_purchases else (*batches.OF_PURCHASES, "times")
+    outcomes = batch.outcomes() | {"times": batch.requests.time}
+    lists = lists | {name: values for name, values in outcomes.items() if name not in left_out}
     docs = Ragged.load(lists, "docs")
     useful = (docs.sum(lists["labels"]) > 0) & (docs.lengths > 1)
     parts, keys = batch.request_rows["part"].to_numpy(), numbers(batch.request_rows["search_key"])
@@ -110,4 +112,5 @@ class RowPacker:
     def __call__(self, batch: RequestBatch) -> Iterator[dict[str, object]]:
         least = numbers(batch.request_rows["least_searches"])
         batch = replace(batch, totals=click_stats.hiding_rare_queries(batch.requests, batch.totals, least))
-        return rows(batch, batch.lists(self.catalogue(), self.features, self.extra() if self.extra else None))
+        lists = batch.lists(catalogue := self.catalogue(), self.features, self.extra() if self.extra else None)
+        return rows(batch, lists, catalogue.space.attributes.has_purchases)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -136,9 +136,12 @@ def most_shown(documents: DataFrame, pipeline: FeaturePipeline, most: int) -> Da
 
 
 def make_space(
-    searches: DataFrame, documents: DataFrame, settings: Settings
+    searches: DataFrame, documents: DataFrame, settings: Settings, left_out: Collection[str] = ()
 ) -> tuple[VectorSpace, dict[str, list[str]]]:
-    """Return the space, and the text of its `words` and `embedded` ids. `searches` are those of the train period."""
+    """Return the space, and the text of its `words`, `embedded` ids and `numbers`, which lack those in `left_out`.
+
+    `searches` are those of the train period.
+    """
     widths = [
         row[0] for row in documents.where("vector is not null").select(F.size("vector")).distinct().limit(3).collect()
     ]
@@ -149,8 +152,8 @@ def make_space(
             f"The documents' vectors have widths {widths}, and the word vectors {vectors.shape[1]}. All must have one"
             " width."
         )
-    values = documents.select(F.explode("numbers").alias("name", "value")).groupBy("name")
-    quantiles = values.agg(
+    values = documents.select(F.explode("numbers").alias("name", "value")).where(~F.col("name").isin(*left_out))
+    quantiles = values.groupBy("name").agg(
         F.count("*").alias("count"),
         F.percentile_approx("value", np.linspace(0, 1, 17).tolist(), 100_000).alias("quantiles"),
     )
@@ -167,7 +170,7 @@ def make_space(
         keys_of(row["name"] for row in numbers),
         levels,
     )
-    return space, {"words": words, "embedded": embedded}
+    return space, {"words": words, "embedded": embedded, "numbers": [row["name"] for row in numbers]}
 
 
 def make_catalogue(documents: DataFrame, space: Callable[[], VectorSpace]) -> tuple[Arrays, list[str]]:

@@ -1,0 +1,97 @@
+"""Features from a search's context, its user's attributes and its results' attributes, whatever their names."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, NUMBER, VALUE, level
+from slatewise.features.ranking.requests import RequestContext
+from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, total
+from slatewise.infra.text import key_of
+
+CONTEXT = "context: "  # before the name of each feature that is the same for a whole list
+MOST_MATCHED = 8
+
+
+def _of_list(context: RequestContext) -> Arrays:
+    entries, count, found = context.requests.attributes, len(context.requests), {}
+    entries = entries.where(entries.values[:, DOC] == 0)
+    for name, attribute in context.catalogue.space.attributes.context.items():
+        own = entries.where(entries.values[:, NAME] == key_of(name))
+        found[f"{name} given"] = np.log1p(own.lengths)
+        if attribute.quantiles:
+            found[name] = np.nan_to_num(level(_numbers(own.owner, own.values, count), attribute.quantiles))
+        found |= {f"{name}={value}": own.sum(own.values[:, VALUE] == key_of(value)) for value in attribute.values}
+    return {CONTEXT + name: values[context.asked] for name, values in found.items()}
+
+
+def _numbers(owner: Array, entries: Array, size: int) -> Array:
+    """Return the least number among each owner's entries, or NaN."""
+    found = np.full(size, np.nan)
+    np.fmin.at(found, owner, entries[:, NUMBER].view(np.float64))
+    return found
+
+
+def _compared(name: str, docs: Ragged, numbers: Array, touched: Array) -> Arrays:
+    """Compare each number with its list's, and with that of the result which the user last clicked or viewed."""
+    known = ~np.isnan(numbers)
+    logs = np.nan_to_num(np.sign(numbers) * np.log1p(np.abs(numbers)))
+    count = np.maximum(docs.sum(known), 1)[docs.owner]
+    centred = (logs - docs.sum(logs)[docs.owner] / count) * known
+    spread = np.sqrt(docs.sum(centred**2)[docs.owner] / count)
+    # The mean of the ranks from both ends, so that equal numbers do not give away the order of the list.
+    down, up = (docs.ranks(np.where(known, sign * logs, -np.inf)) for sign in (1, -1))
+    ties = np.unique(mix(logs.view(np.int64), docs.owner), return_inverse=True)[1]
+    rank = (np.bincount(ties, up - down) / np.bincount(ties))[ties]
+    weight = known * np.where(touched > 0, np.exp(touched - largest(docs.owner, touched, len(docs))[docs.owner]), 0)
+    weights = docs.sum(weight)[docs.owner]
+    gap = (centred - docs.sum(weight * centred)[docs.owner] / np.maximum(weights, 1e-9)) * (weights > 0) * known
+    return {
+        f"{name} missing": ~known,
+        f"{name} against list": centred,
+        f"{name} deviations": centred / (spread + 0.01),
+        f"{name} rank": rank / count * known,
+        f"{name} against own": gap,
+        f"{name} gap to own": np.abs(gap),
+    }
+
+
+def _of_results(context: RequestContext, touched: Array) -> Arrays:
+    (candidate, entries), found = context.candidate_entries, {}
+    for name, attribute in context.catalogue.space.attributes.results.items():
+        at = np.flatnonzero((entries[:, NAME] == key_of(name)) & (entries[:, IS_PAST] == 0))
+        if attribute.quantiles:
+            numbers = _numbers(candidate[at], entries[at], context.size)
+            found[name] = np.nan_to_num(level(numbers, attribute.quantiles))
+            found |= _compared(name, context.docs, numbers, touched)
+        for value in attribute.values:
+            found[f"{name}={value}"] = total(candidate[at], entries[at, VALUE] == key_of(value), context.size)
+    return {f"result: {name}": values for name, values in found.items()}
+
+
+def _matches(context: RequestContext) -> Arrays:
+    """Count each candidate's categories, words and result attributes that are values of its context, as a filter is."""
+    names = [name for name, each in context.catalogue.space.attributes.context.items() if not each.quantiles]
+    if not names:
+        return {}
+    catalogue, entries, (candidate, own) = context.catalogue, context.requests.attributes, context.candidate_entries
+    traits, terms = (each.take(context.candidate_rows) for each in (catalogue.trait_values, catalogue.terms))
+    owner = np.concatenate([traits.owner, terms.owner, candidate])
+    keys = mix(np.concatenate([traits.values, terms.values, own[:, VALUE]]), context.asked[owner])
+    given = mix(entries.values[:, VALUE], entries.owner)
+    return {
+        f"matches {name}": np.log1p(
+            total(owner, np.isin(keys, given[entries.values[:, NAME] == key_of(name)]), context.size)
+        )
+        for name in names[:MOST_MATCHED]
+    }
+
+
+def features(context: RequestContext, touched: Array) -> Arrays:
+    """Return the features. `touched` is how lately the user clicked or viewed each candidate, or 0."""
+    space = context.catalogue.space.attributes
+    if not (space.context or space.results or space.traits):
+        return {}
+    traits = context.candidate_traits
+    found = {f"is {trait}": traits.sum(traits.values == key_of(trait)) for trait in space.traits}
+    return found | _of_list(context) | _of_results(context, touched) | _matches(context)

@@ -1,0 +1,155 @@
+"""The last word on every order: sorted lists, pinned results, the team's rules, and the limits on moves."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from slatewise.features.ranking import batches
+from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, VALUE
+from slatewise.features.ranking.requests import Requests
+from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, pairs_among
+from slatewise.infra.text import key_of, keys_of
+
+_TIERS = {"bury": -1, "boost": 1}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One of the settings' rules, with its conditions on ids and on the catalogue already turned into documents."""
+
+    action: str
+    position: int | None = None
+    query: str | None = None  # its key
+    market: str | None = None
+    logged: dict[str, list[str]] = field(default_factory=dict)  # its conditions on what a request carries
+    docs: IdMap | None = None
+
+    def matches(self, requests: Requests) -> Array:
+        docs, entries = requests.docs, requests.attributes
+        found = np.ones(len(docs.values), bool) if self.docs is None else self.docs(docs.values) > 0
+        for wanted, given in ((self.query, requests.query), (self.market, requests.market)):
+            found &= wanted is None or (given == key_of(wanted))[docs.owner]
+        for name, values in self.logged.items():
+            named = (entries.values[:, NAME] == key_of(name)) & (entries.values[:, IS_PAST] == 0)
+            hits = entries.where(named & np.isin(entries.values[:, VALUE], keys_of(values)))
+            about = hits.having(hits.values[:, DOC])
+            found &= (pairs_among(about, docs.values, docs.owner) >= 0) | (about.sum(about.values == 0) > 0)[docs.owner]
+        return found
+
+
+class Arranged(NamedTuple):
+    """The final order of some lists, with one value for each candidate."""
+
+    scores: Array  # those that were given, handed out again so that they fall down the final order
+    tiers: Array  # 1 if boosted or pinned to the top, -1 if buried
+    held: Array  # it keeps the engine's place
+
+
+@dataclass(frozen=True)
+class Rules:
+    rules: tuple[Rule, ...] = ()
+    max_move: int | None = None
+
+    def dump(self) -> Arrays:
+        plain = [{name: value for name, value in vars(rule).items() if name != "docs"} for rule in self.rules]
+        docs = {f"docs_{at}": rule.docs.keys for at, rule in enumerate(self.rules) if rule.docs is not None}
+        return docs | {"json": np.frombuffer(json.dumps([plain, self.max_move]).encode(), np.uint8)}
+
+    @classmethod
+    def load(cls, arrays: Arrays) -> Rules:
+        plain, max_move = json.loads(arrays["json"].tobytes())
+        docs = (IdMap(arrays[name]) if (name := f"docs_{at}") in arrays else None for at in range(len(plain)))
+        return cls(tuple(Rule(**rule, docs=own) for rule, own in zip(plain, docs, strict=True)), max_move)
+
+    def _effects(self, requests: Requests) -> tuple[Array, Array, Array]:
+        """Return each candidate's tier, whether it is held, and any place from 1 that it is pinned to.
+
+        A request's own pins and sort come before the rules. Of the rules that match a result, the first counts.
+        """
+        held = requests.pinned | (np.asarray(requests.columns["sort"]) != 0)[requests.docs.owner]
+        (tiers, places), undecided = np.zeros((2, len(held)), np.int64), ~held
+        for rule in self.rules:
+            at = undecided & rule.matches(requests)
+            undecided &= ~at
+            tiers[at], places[at] = _TIERS.get(rule.action, rule.position == 1), rule.position or 0
+            held |= at & (rule.action == "pin" and not rule.position)
+        return tiers, held, places
+
+    def arrange(self, requests: Requests, scores: Array, new: Array | None = None) -> Arranged:
+        """Return the order nearest to that of `scores`, which must have no ties, that keeps every rule and limit.
+
+        `new` flags the candidates that the ranker knows nothing of. Where a list has k, none falls over k places.
+        """
+        docs, (tiers, held, places) = requests.docs, self._effects(requests)
+        new = np.zeros(len(held), bool) if new is None else new
+        if not (self.rules or held.any() or new.any()) and self.max_move is None:
+            return Arranged(scores, tiers, held)
+        rise = np.full(len(held), len(held) if self.max_move is None else self.max_move)
+        fall = np.where(new, np.minimum(rise, docs.sum(new)[docs.owner].astype(int)), rise)
+        ranks = _pinned_places(docs, held, places)
+        free = np.flatnonzero(ranks < 0)
+        taken = np.zeros(len(held), bool)
+        taken[(docs.offsets[docs.owner] + ranks)[ranks >= 0]] = True
+        slots = docs.having(np.arange(len(held))).where(~taken)  # as indices, so sorted across lists too
+        base = np.argsort(np.lexsort((-tiers[free], slots.owner)))
+        wanted = np.argsort(np.lexsort((-scores[free], -tiers[free], slots.owner)))
+        earliest = np.searchsorted(slots.values, slots.values[base] - rise[free])
+        latest = np.searchsorted(slots.values, slots.values[base] + fall[free], "right") - 1
+        ranks[free] = docs.place[slots.values[_within(slots, wanted, earliest, latest)]]
+        return Arranged(scores[np.lexsort((-scores, docs.owner))][docs.offsets[docs.owner] + ranks], tiers, held)
+
+
+def _pinned_places(docs: Ragged, held: Array, places: Array) -> Array:
+    """Return the rank of each held or pinned candidate, and -1 for the rest. One whose place is taken gets the next."""
+    ranks = np.where(held, docs.place, -1)
+    for at in np.flatnonzero(places).tolist():
+        own = docs.having(ranks)[docs.owner[at]]
+        left = np.setdiff1d(np.arange(len(own)), own)
+        ranks[at] = left[min(np.searchsorted(left, places[at] - 1), len(left) - 1)]
+    return ranks
+
+
+def _within(rows: Ragged, wanted: Array, earliest: Array, latest: Array) -> Array:
+    """Return an index for each item, between its bounds and otherwise as wanted. All three are flat indices.
+
+    Each place goes to the most wanted item that may take it and still leaves every other a place in time.
+    """
+    found, start = wanted.copy(), rows.offsets[rows.owner]
+    broken = np.flatnonzero(rows.sum((wanted < earliest) | (wanted > latest)))
+    earliest, latest = earliest - start, np.minimum(latest - start, rows.lengths[rows.owner] - 1)
+    for group in batches.groups(rows.lengths[broken], 1 << 18):
+        lengths = rows.lengths[broken[group]]
+        at = rows.having(np.arange(len(wanted))).take(broken[group]).padded(width := int(lengths.max()), -1)
+        waiting, preference, first, last = at >= 0, wanted[at], earliest[at], latest[at]
+        due, every = np.zeros(at.shape, np.int64), np.arange(len(at))
+        np.add.at(due, (np.nonzero(waiting)[0], last[waiting]), 1)
+        for place in range(width):
+            # The first place up to which every one is spoken for.
+            full = place + (due[:, place:].cumsum(axis=1) > np.arange(width - place)).argmax(axis=1)
+            allowed = waiting & (first <= place) & (last <= full[:, None])
+            row = every[lengths > place]
+            pick = np.where(allowed, preference, len(wanted)).argmin(axis=1)[row]
+            found[at[row, pick]] = start[at[row, pick]] + place
+            waiting[row, pick] = False
+            due[row, last[row, pick]] -= 1
+    return found
+
+
+def apply_slate(
+    results: list[str], slate: list[str] | None, pinned: list[str] | None = None, max_move: int | None = None
+) -> list[str]:
+    """Reorder the results that are in the slate within the places that they hold, and leave the others in theirs."""
+    rank = {doc: at for at, doc in enumerate(slate or ()) if doc not in (pinned or ())}
+    places, ordered = [at for at, doc in enumerate(results) if doc in rank], list(results)
+    waiting = sorted(places, key=lambda at: rank[results[at]])
+    if max_move is not None and places:
+        slots, wanted = np.array(places), np.argsort(np.searchsorted(places, waiting))
+        bounds = np.searchsorted(slots, slots - max_move), np.searchsorted(slots, slots + max_move, "right") - 1
+        waiting = slots[np.argsort(_within(Ragged(slots, np.array([0, len(slots)])), wanted, *bounds))].tolist()
+    for place, at in zip(places, waiting, strict=True):
+        ordered[place] = results[at]
+    return ordered
