@@ -74,8 +74,8 @@ def main(work: Path, searches: int, seed: int, overrides: tuple[str, ...], leak:
         gains = ", ".join(f"{goal} {ours[goal] / theirs[goal] - 1:+.1%}" for goal in ours)
         place = np.mean([docs.index("new") + 1 for docs in serve(project, new[:200])])
         print(
-            f"true, {path}: {gains}; {(served != engine)[fixed].sum()} paid or sorted results moved; an unknown product,"
-            f" second of twelve, has mean place {place:.1f}"
+            f"true, {path}: {gains}; {(served != engine)[fixed].sum()} paid or sorted results moved;"
+            f" an unknown product, second of twelve, has mean place {place:.1f}"
         )
 
 

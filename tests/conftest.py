@@ -6,10 +6,16 @@ from hypothesis import HealthCheck, settings
 from slatewise.infra import session
 from slatewise.infra.settings import Settings
 from slatewise.jobs.commands.simulate import simulate
-from slatewise.simulator.shop import Shop
+from slatewise.simulator.trade import TradingShop
 from tests.support import Site, write_lines
 
-SHOP = Shop(9_000, days=6)
+SHOP = TradingShop(9_000, days=6)
+RULES = """
+[[rules]]
+action = "bury"
+query = "Kettle"
+where = { brand = ["Quill"] }
+"""
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -27,7 +33,7 @@ def first_night(spark, tmp_path_factory):
     """A simulated shop with one release, made with the last day still to come. Do not change it."""
     folder = tmp_path_factory.mktemp("shop")
     site = Site(simulate(folder, SHOP), folder / "first")
-    site.config.write_text(site.config.read_text() + "[train]\nepochs = 5\n")
+    site.config.write_text(site.config.read_text() + "[train]\nepochs = 5\n" + RULES)
     typed = {"query": "zebra socks", "results": ["d0", "d3"], "clicks": ["d3"]}
     rare = [typed | {"user_id": f"shopper-{n % 4}", "time": f"2026-06-29T23:{n:02}:00Z"} for n in range(24)]
     write_lines(folder / "logs/searches/rare.json", [*rare, typed | {"user_id": "shopper-17", "time": "never"}])

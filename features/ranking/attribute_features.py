@@ -32,8 +32,14 @@ def _numbers(owner: Array, entries: Array, size: int) -> Array:
     return found
 
 
+def _extreme_above(docs: Ragged, values: Array) -> Array:
+    """Return the greatest value above each in its list, or 0 where there is none."""
+    grid = np.maximum.accumulate(docs.having(values).padded(int(docs.lengths.max(initial=1)), -np.inf), axis=1)
+    return np.nan_to_num(grid[docs.owner, docs.place - 1], neginf=0) * (docs.place > 0)
+
+
 def _compared(name: str, docs: Ragged, numbers: Array, touched: Array) -> Arrays:
-    """Compare each number with its list's, and with that of the result which the user last clicked or viewed."""
+    """Compare each number with its list's, those above it, and those of the results that the user has looked at."""
     known = ~np.isnan(numbers)
     logs = np.nan_to_num(np.sign(numbers) * np.log1p(np.abs(numbers)))
     count = np.maximum(docs.sum(known), 1)[docs.owner]
@@ -46,7 +52,13 @@ def _compared(name: str, docs: Ragged, numbers: Array, touched: Array) -> Arrays
     weight = known * np.where(touched > 0, np.exp(touched - largest(docs.owner, touched, len(docs))[docs.owner]), 0)
     weights = docs.sum(weight)[docs.owner]
     gap = (centred - docs.sum(weight * centred)[docs.owner] / np.maximum(weights, 1e-9)) * (weights > 0) * known
+    least, most = (_extreme_above(docs, np.where(known, sign * centred, -np.inf)) * sign for sign in (-1, 1))
+    before = np.cumsum(centred) - centred
+    mean = (before - before[docs.offsets[docs.owner]]) / np.maximum(docs.place, 1)
+    above = {"least": least, "most": most, "mean": mean}
     return {
+        f"{name} against {which} above": (centred - each) * (known & (docs.place > 0)) for which, each in above.items()
+    } | {
         f"{name} missing": ~known,
         f"{name} against list": centred,
         f"{name} deviations": centred / (spread + 0.01),

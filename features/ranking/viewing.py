@@ -10,11 +10,12 @@ from slatewise.features.ranking.history import Timeline
 from slatewise.features.ranking.refinding import recency
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext
 from slatewise.features.ranking.views import HISTORY_VIEWS
-from slatewise.infra.arrays import Arrays, largest, spans, total, unit
-from slatewise.infra.clock import SESSION_GAP
+from slatewise.infra.arrays import Array, Arrays, largest, spans, total, unit
+from slatewise.infra.clock import SECOND, SESSION_GAP
 from slatewise.infra.text import key_of
 
 RECENT_VIEWS, PROFILE_VIEWS = 64, 32
+LONGEST_VIEW = 300 * SECOND
 
 
 class Viewing:
@@ -37,10 +38,12 @@ class Viewing:
         request = asked[candidate]
         age = r.time[request] - views.time[view]
         last_search = np.where(context.stop > context.first, np.append(h.time, 0)[context.stop - 1], 0)
+        ended = np.where(view + 1 < stop[request], np.append(views.time, 0)[view + 1], r.time[request])
         counted = {
             "own_views": np.ones(len(view)),
             "own_recent_views": age < SESSION_GAP,
             "own_views_since_search": views.time[view] > last_search[request],
+            "own_view_seconds": np.minimum(ended - views.time[view], LONGEST_VIEW) / SECOND,
             "own_view_conversions": views.grade[view] > 1,
             **{f"own_views: {action}": views.action[view] == key_of(action) for action in actions},
         }
@@ -60,7 +63,7 @@ class Viewing:
             **_around_last_touch(context, touched),
         }
 
-    def _likeness(self, context: RequestContext, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    def _likeness(self, context: RequestContext, first: Array, stop: Array) -> Array:
         """Return each candidate's cosine with the mean of the documents that the user last viewed."""
         request, view = spans(np.maximum(first, stop - PROFILE_VIEWS), stop)
         profiles = np.zeros((len(first), context.catalogue.vectors.shape[1]), np.float32)
@@ -69,21 +72,25 @@ class Viewing:
         return np.asarray(np.einsum("ij,ij->i", unit(profiles)[context.asked], context.candidate_vectors))
 
 
-def _around_last_touch(context: RequestContext, touched: np.ndarray) -> Arrays:
+def _around_last_touch(context: RequestContext, touched: Array) -> Arrays:
     """Return each candidate's place relative to the last that the user viewed or clicked. People read on from there."""
     docs, asked, count = context.docs, context.asked, len(context.requests)
     order = docs.ranks(touched)
-    last = (touched > 0) & (order == 0)
-    place = largest(asked[last], docs.place[last], count, -1)[asked]
-    deepest = largest(asked[touched > 0], docs.place[touched > 0], count, -1)[asked]
-    step = np.where(place < 0, 0, docs.place - place)
+    place, before, deepest = (
+        largest(asked[at], docs.place[at], count, -1)[asked]
+        for at in ((touched > 0) & which for which in (order == 0, order == 1, True))
+    )
+    step, latest = np.where(place < 0, 0, docs.place - place), largest(asked, touched, count)[asked]
     return {
         "touch_recency": touched,
         "touch_order": (touched > 0) / (1 + order),
-        "last_touch_recency": largest(asked, touched, count)[asked],
+        "last_touch_recency": latest,
         "last_touch_place": np.log1p(place + 1),
         "below_last_touch": (step > 0) / np.maximum(step, 1),
         "above_last_touch": (step < 0) / np.maximum(-step, 1),
         "steps_from_last_touch": np.sign(step) * np.log1p(np.abs(step)),
+        "steps_a_minute": np.arcsinh(60 * step / np.exp(18 - latest)),  # how fast they must have scrolled to it
+        "steps_from_touch_before": np.where(before < 0, 0, np.arcsinh(docs.place - before)),
         "above_deepest_touch": docs.place < deepest,
+        "places_to_end": np.log(docs.lengths[asked] - docs.place),
     }

@@ -14,6 +14,7 @@ from slatewise.infra.store import pack, unpack
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.scoring.release import runner
 from slatewise.serving import ranking
+from slatewise.serving.rules import apply_slate
 from tests.support import catalogue_of, counted, describe_documents, featurize, requests_of, search
 
 WORDS = ["red", "blue", "shoe", "hat", "bag"]
@@ -101,8 +102,8 @@ def test_the_events_since_an_instant_are_those_of_the_whole_history_from_then_on
 
 
 def test_a_slate_reorders_only_the_places_of_its_own_documents():
-    assert ranking.apply_slate(["a", "new", "b", "c"], ["c", "gone", "a"]) == ["c", "new", "b", "a"]
-    assert ranking.apply_slate(["a", "b"], None) == ["a", "b"]
+    assert apply_slate(["a", "new", "b", "c"], ["c", "gone", "a"]) == ["c", "new", "b", "a"]
+    assert apply_slate(["a", "b"], None) == ["a", "b"]
 
 
 def test_another_text_encoder_is_stored_with_the_space_and_makes_its_vectors(monkeypatch):
