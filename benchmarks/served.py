@@ -35,10 +35,9 @@ def by_scorer(project: slatewise.Project, searches: Iterable[dict[str, Any]]) ->
     project.export("scorer", folder := Path(project.settings.lake).with_name("scorer"))
     scorer, sessions, served = Scorer(folder), defaultdict(list), []
     states = {row["user_id"]: row["state"] for row in project.context.lake.table("published/user_profiles").scan()}
-    names = ("market", "sort", "pinned", *scorer.facts["context"], *scorer.facts["result_attributes"])
     for search in searches:
         user, results = search["user_id"], search["results"]
-        columns = {name: search[name] for name in names if name in search}
+        columns = {name: search[name] for name in scorer.columns if name in search}
         served.append(
             scorer.rerank(search["query"], results, search["time"], states.get(user), sessions[user], **columns)
         )

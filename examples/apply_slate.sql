@@ -1,10 +1,10 @@
 -- Spark SQL, after: CREATE TEMPORARY VIEW slates AS SELECT * FROM delta.`<lake>/published/slates`
--- Parameters: :user, :query (its key), and :results (the engine's ids).
+-- Parameters: :user, :query (its key), :market (or null), :results (the engine's ids) and :pinned (ids, or null).
 -- From Spark 4.1, Delta's parser binds them only with spark.sql.legacy.parameterSubstitution.constantsOnly=true.
 WITH slate AS (
-  SELECT coalesce(max_by(doc_ids, user_id IS NOT NULL), array()) AS docs
+  SELECT array_except(coalesce(max_by(doc_ids, user_id IS NOT NULL), array()), coalesce(:pinned, array())) AS docs
   FROM slates
-  WHERE query = :query AND (user_id = :user OR user_id IS NULL)
+  WHERE query = :query AND market <=> :market AND (user_id = :user OR user_id IS NULL)
 )
 SELECT transform(:results, (doc, place) -> CASE
   WHEN array_contains(docs, doc)

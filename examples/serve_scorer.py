@@ -20,6 +20,7 @@ rows = profiles.execute("select user_id, state from profiles").read_all()
 states = dict(zip(rows["user_id"].to_pylist(), rows["state"].to_pylist(), strict=True))
 
 for request in map(json.loads, sys.stdin):
-    state, session = states.get(request["user_id"]), request.get("session", [])
-    doc_ids = scorer.rerank(request["query"], request["results"], request["time"], state, session)
-    print(json.dumps({"doc_ids": doc_ids, "entity_ids": scorer.recommend(request["query"])}))
+    state, session, views = states.get(request["user_id"]), request.get("session", []), request.get("views", [])
+    columns = {name: request[name] for name in scorer.columns if name in request}  # market, pinned, context and so on
+    ranked = scorer.ranked(request["query"], request["results"], request["time"], state, session, views, columns)
+    print(json.dumps(ranked._asdict() | {"entity_ids": scorer.recommend(request["query"])}))

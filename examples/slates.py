@@ -1,13 +1,29 @@
 """The two rules that a consumer needs: the query key, and applying a slate."""
 
 import unicodedata
+from collections.abc import Collection
 
 
 def query_key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
-def apply_slate(results: list[str], slate: list[str] | None) -> list[str]:
-    """Those results that are in the slate are re-ordered within the places that they hold."""
-    chosen = sorted((doc for doc in results if doc in (slate or ())), key=(slate or []).index)
-    return [chosen.pop(0) if doc in (slate or ()) else doc for doc in results]
+def apply_slate(
+    results: list[str], slate: list[str] | None, pinned: Collection[str] = (), max_move: int | None = None
+) -> list[str]:
+    """Those results that are in the slate, and not pinned, are re-ordered within the places that they hold.
+
+    Do not call it for a list that the user sorted.
+    """
+    rank = {doc: at for at, doc in enumerate(slate or ()) if doc not in pinned}
+    places, ordered = [at for at, doc in enumerate(results) if doc in rank], list(results)
+    waiting = sorted(places, key=lambda at: rank[results[at]])
+
+    def leaves_room(pick: int, left: list[int]) -> bool:
+        moves = zip([pick, *sorted(set(waiting) - {pick})], left, strict=True)
+        return max_move is None or all(abs(at - place) <= max_move for at, place in moves)
+
+    for done, place in enumerate(places):
+        waiting.remove(pick := next(at for at in waiting if leaves_room(at, places[done:])))
+        ordered[place] = results[pick]
+    return ordered

@@ -81,7 +81,7 @@ class JudgmentWriter:
 def lines(pipeline: FeaturePipeline, plan: Plan, model: Model, kind: str) -> DataFrame:
     """Return the lines of each file of this kind, for the searches of the test period."""
     ids, settings = pipeline.log.searches.select("search_key", "search_id"), pipeline.window.settings
-    test_searches = pipeline.since(plan.test_from).where(activity.rankable()).join(ids, "search_key", "left")
+    test_searches = pipeline.since(plan.test_from).where(activity.has_a_click()).join(ids, "search_key", "left")
     named = F.coalesce("search_id", F.lower(F.hex("search_key"))).alias("search_id")
     requests = held_out.as_scorer(activity.as_requests(test_searches, named, held_out.last_night(plan, settings)))
     exported, writer = (

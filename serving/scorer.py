@@ -45,6 +45,8 @@ class Scorer:
         self.folder = Path(folder)
         self.facts = json.loads((self.folder / "scorer.json").read_text())
         self.release: str = self.facts["release"]
+        # What a request may have beside its query, results and time.
+        self.columns: list[str] = sorted({*_COLUMNS, *self.facts["context"], *self.facts["result_attributes"]})
         self._zone: str = self.facts.get("timezone", "UTC")
         self._networks: dict[str, Network] = {}
 

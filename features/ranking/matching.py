@@ -149,7 +149,7 @@ def _profile_features(context: RequestContext) -> Arrays:
     usual = (weights[:, :1] @ catalogue.numbers[rows])[:, 0] / (clicks + 1)
     for column, values in enumerate(context.candidate_numbers.T):
         if known_from := catalogue.space.attributes.known_from.get(str(column)):
-            known = context.requests.cutoff >= known_from
+            known = context.requests.time >= known_from
             values, usual[:, column] = values * known[context.asked], usual[:, column] * known
         features[f"number_{column}"] = values
         features[f"number_{column}_fit"] = values * usual[context.asked, column]

@@ -199,7 +199,7 @@ class RequestContext:
 
     @cached_property
     def candidate_numbers(self) -> Array:
-        """Each candidate's numeric attributes from the catalogue, as they were at the cutoff."""
+        """Each candidate's numeric attributes from the catalogue, as they were at the request's time."""
         space, numbers, (candidate, past) = (
             self.catalogue.space,
             self.catalogue.numbers[self.candidate_rows],
@@ -213,7 +213,7 @@ class RequestContext:
 
     @cached_property
     def candidate_traits(self) -> Ragged:
-        """Each candidate's categories from the catalogue, as they were at the cutoff."""
+        """Each candidate's categories from the catalogue, as they were at the request's time."""
         traits, (candidate, past) = self.catalogue.traits.take(self.candidate_rows), self._past
         if not len(past) or not len(traits.values):
             return traits

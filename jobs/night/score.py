@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from pyspark.sql import DataFrame
@@ -48,6 +49,9 @@ def withhold(run: Context, plan: Plan, staged: Staged, kinds: list[str]) -> None
 
 def _user_rows(run: Context, plan: Plan, model: Model, ranker: str) -> DataFrame:
     per_batch, pipeline = partial(personal_tables.profiles_and_slates, model, ranker), pipelines.open_for(run, plan)
+    pipeline.attributes = replace(
+        pipeline.attributes, past=None
+    )  # tomorrow has the latest values, whatever tonight's date
     return run.keep(personal_tables.map_users(pipeline, model, per_batch, personal_tables.SCHEMA))
 
 

@@ -15,6 +15,7 @@ import pytest
 import redis
 from sklearn.datasets import load_svmlight_file
 
+from benchmarks.quality import request_of
 from slatewise.exports import redis as redis_export
 from slatewise.infra import settings
 from slatewise.infra.delta import Table
@@ -26,6 +27,7 @@ from slatewise.serving.scorer import Scorer
 from tests.support import read_lines
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+MARKET = "south"
 FORBIDDING = (
     "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'pyspark', 'slatewise', 'pydantic', 'pandas']));"
     " sys.argv.pop(0); runpy.run_path(sys.argv[0])"
@@ -34,7 +36,11 @@ FORBIDDING = (
 
 def example(name, *arguments):
     return subprocess.run(
-        [sys.executable, EXAMPLES / name, *map(str, arguments)], capture_output=True, text=True, check=True
+        [sys.executable, EXAMPLES / name, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        check=True,
+        env=os.environ | {"SLATEWISE_MARKET": MARKET},
     ).stdout.split()
 
 
@@ -48,16 +54,19 @@ def exported(first_night, tmp_path_factory):
 
 
 def test_the_exported_scorer_orders_as_rerank_and_recommend_do(exported, tmp_path):
-    clicks, sessions, requests = defaultdict(list), defaultdict(list), []
+    clicks, sessions, views, requests = defaultdict(list), defaultdict(list), defaultdict(list), []
     for row in exported.rows("clean/clicks"):
         if row["doc_id"]:
             clicks[row["search_id"]].append({name: row[name] for name in ("doc_id", "time", "dwell_seconds", "grade")})
+    for row in exported.rows("clean/views"):
+        views[row["user_id"]].append(row)
     for row in sorted(
         (row for row in exported.rows("clean/searches") if row["time"].day == 30), key=lambda row: row["time"]
     )[:200]:
-        asked = {name: row[name] for name in ("user_id", "time", "query", "results")}
-        requests.append(asked | {"request_id": row["search_id"], "session": list(sessions[row["user_id"]])})
-        sessions[row["user_id"]].append(asked | {"clicks": clicks[row["search_id"]]})
+        asked, user = request_of(row) | {"sort": row["sort"]}, row["user_id"]
+        requests.append(asked | {"request_id": row["search_id"], "session": list(sessions[user]), "views": views[user]})
+        sessions[user].append(asked | {"clicks": clicks[row["search_id"]]})
+    assert all(any(request.get(name) for request in requests) for name in ("views", "pinned", "sort", "colour"))
     odd = {"request_id": "odd", "time": "2026-07-01T00:00:00Z", "user_id": None, "results": ["d0", "unknown", "d3"]}
     requests += [odd | {"query": query} for query in ("zebra socks", "", "profesional kettel")]
     command = [
@@ -148,7 +157,11 @@ def redis_url(tmp_path):
 
 def lookups(site):
     """A personal slate, a shared one and none, each with results of which some are in no slate."""
-    slates = {(row["user_id"], row["query"]): row["doc_ids"] for row in site.rows("published/slates")}
+    slates = {
+        (row["user_id"], row["query"]): row["doc_ids"]
+        for row in site.rows("published/slates")
+        if row["market"] == MARKET
+    }
     user, query = min(key for key in slates if key[0])
     shared = min((key[1] for key in slates if not key[0]), default=query)
     for who, typed in ((user, query), ("stranger", shared), (user, "unheard of")):
@@ -239,8 +252,12 @@ def test_the_examples_apply_slates_by_the_one_rule(shop, spark):
             == expected
         )
         user, query, *results = arguments
-        parameters = {"user": user, "query": query.lower(), "results": results}
+        parameters = {"user": user, "query": query.lower(), "results": results, "market": MARKET, "pinned": None}
         assert spark.sql((EXAMPLES / "apply_slate.sql").read_text(), parameters).collect()[0][0] == expected
+        held = spark.sql((EXAMPLES / "apply_slate.sql").read_text(), parameters | {"pinned": results[1:2]}).collect()[
+            0
+        ][0]
+        assert held[1] == results[1] and [*held[:1], *held[2:]] == [doc for doc in expected if doc != results[1]]
 
 
 def test_opensearch_bulk_files_hold_every_vector_and_panel_and_write_only_indexes_of_their_own(shop, tmp_path):

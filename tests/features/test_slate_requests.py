@@ -1,22 +1,35 @@
-import pytest
+from collections import defaultdict
 
 from slatewise.features.ranking.spark.slate_requests import slate_requests
+from slatewise.infra.search_columns import SQL_TYPES
 from slatewise.infra.settings import Settings
 
 SETTINGS = Settings(lake="unused", logs=[{"format": "clicks", "path": "unused"}])
 SEARCHES = (
     "search_key long, user_id string, time long, query string, results array<string>, first_position int,"
-    " engine_results array<string>, clicks array<struct<doc_id: string>>"
+    " sort string, market string, pinned array<string>, engine_results array<string>,"
+    f" clicks array<struct<doc_id: string>>, attributes {SQL_TYPES['attributes']}"
 )
 
 
-@pytest.mark.parametrize(
-    ("results", "position", "own"),
-    [(list("klm"), 11, list("abc")), (list("vwxyz"), 1, list("vwxyz"))],
-    ids=["page two", "a filter"],
-)
-def test_one_visitors_odd_list_is_not_the_shared_slates_candidates(spark, results, position, own):
-    rows = [(n, f"u{n}", n, "q", list("abc"), 1, None, None) for n in range(12)]
-    rows.append((99, "u0", 99, "q", results, position, None, None))
-    found = slate_requests(spark.createDataFrame(rows, SEARCHES), SETTINGS, [100]).collect()
-    assert {row.user_id: row.results for row in found if row.user_id in (None, "u0")} == {None: list("abc"), "u0": own}
+def test_a_slate_has_every_filter_and_page_in_its_market_and_no_one_visitor_decides_its_first_list(spark):
+    def searched(time, user, results, position=1, sort=None, market=None, pinned=None):
+        return time, user, time, "q", list(results), position, sort, market, pinned, None, None, None
+
+    rows = [searched(n, f"u{n}", "abc") for n in range(12)] + [
+        searched(20, "u0", "klm", position=11),
+        searched(21, "u1", "vwxyz", pinned=["v"]),
+        searched(22, "u2", "pqr", sort="price"),
+        searched(23, "u3", "def", market="de"),
+        searched(24, "filtered", "a"),
+    ]
+    found, slates = slate_requests(spark.createDataFrame(rows, SEARCHES), SETTINGS, [100]).collect(), defaultdict(list)
+    for row in sorted(found, key=lambda row: row.list_number or 0):
+        slates[row.user_id, row.market].append("".join(row.results) + "".join(row.pinned).upper())
+    assert slates[None, None] == ["abcV", "vwxyzV", "klmV"] and slates[None, "de"] == slates["u3", "de"] == ["def"]
+    assert [slates[user, None] for user in ("u0", "u1", "u2", "filtered")] == [
+        ["abc", "klm"],
+        ["vwxyzV", "abcV"],
+        ["abc"],
+        ["a", "abc"],
+    ]

@@ -7,13 +7,16 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
-from benchmarks.served import as_numbers
+import slatewise
+from benchmarks.served import as_numbers, by_scorer, by_tables
+from benchmarks.trade import totals
 from slatewise.features.ranking import click_stats
+from slatewise.features.ranking.requests import Requests
 from slatewise.infra.schemas import TABLES
 from slatewise.infra.store import unpack
-from slatewise.serving.rules import apply_slate
+from slatewise.simulator.stock import BRANDS, COLOURS
 from tests.conftest import SHOP
-from tests.support import Site, requests_of, search, write_lines
+from tests.support import Site, write_lines
 
 
 def test_all_seven_tables_hold_the_live_release_with_a_comment_on_every_column(shop):
@@ -38,19 +41,40 @@ def test_all_three_models_are_trained_and_the_shops_tastes_are_found(first_night
     assert metrics["entities"]["against_popularity"]["low"] > 0
 
 
-def test_a_release_keeps_each_paths_gain_with_its_interval(shop):
-    figures = shop.status()["releases"][0]["figures"]
+def test_a_release_keeps_each_paths_gain_with_its_interval(first_night):
+    figures = first_night.status()["releases"][0]["figures"]
     for path in ("scorer", "tables"):
-        assert figures[f"gain_clicks_{path}_low"] < figures[f"gain_clicks_{path}"] < figures[f"gain_clicks_{path}_high"]
+        for name in (f"gain_{goal}_{path}" for goal in ("clicks", "purchases", "revenue")):
+            assert figures[f"{name}_low"] < figures[name] < figures[f"{name}_high"]
     assert {"map_live", "map_as_published", "map_logged", "entity_mrr"} < figures.keys()
 
 
-def test_the_shared_slates_truly_gain_clicks_on_a_day_that_they_have_not_seen(first_night):
+@pytest.fixture(scope="module")
+def project(first_night, tmp_path_factory):
+    site = first_night.copy(tmp_path_factory.mktemp("served") / "lake")
+    return slatewise.open(site.config, settings={"lake": str(site.lake)})
+
+
+@pytest.mark.parametrize("serve", [by_tables, by_scorer])
+def test_on_an_unseen_day_each_path_truly_gains_and_keeps_pins_sorts_rules_and_new_products(project, serve):
     visits = SHOP.visits(np.arange(SHOP.searches * 5 // 6 + 50, SHOP.searches))
-    shared = {row["query"]: row["doc_ids"] for row in first_night.rows("published/slates") if row["user_id"] is None}
     asked = pa.table(SHOP.log(visits, engine := SHOP.engine(visits))).to_pylist()
-    served = as_numbers([apply_slate(row["results"], shared.get(row["query"])) for row in asked])
-    assert SHOP.click_chances(visits, served).sum() > SHOP.click_chances(visits, engine).sum()
+    plain = [row | {"discount": None} for row in asked if row["sort"] == "relevance"][:200]
+    with_new = [row | {"results": [row["results"][0], "new", *row["results"][1:], "d1"]} for row in plain]
+    lists = serve(project, asked + with_new)
+    served = as_numbers(lists[: len(asked)])
+
+    ours, theirs = totals(SHOP, visits, served), totals(SHOP, visits, engine)
+    assert project.metrics()["ranking"]["objective"] == "purchases" and ours["purchases"] > 1.05 * theirs["purchases"]
+    fixed = SHOP.is_sorted(visits)[:, None] | (engine == SHOP.paid(visits)[:, None])
+    assert fixed.mean() > 0.05 and (served == engine)[fixed].all()
+    assert np.mean([docs.index("new") + 1 for docs in lists[len(asked) :]]) <= 4
+
+    kettles = (SHOP.queries(visits) == "kettle") & ~SHOP.is_sorted(visits)
+    buried = [(SHOP.stock.brand[docs // len(COLOURS)] == BRANDS.index("Quill")) & ~fixed for docs in (engine, served)]
+    before, after = (np.nonzero(each[kettles])[1].mean() for each in buried)
+    assert after > before + 1
+    assert serve is by_tables or (np.diff(buried[1][kettles].astype(int)) >= 0).all()
 
 
 def test_the_second_night_starts_from_the_first_and_meets_it(shop, first_night):
@@ -66,8 +90,9 @@ def test_the_second_night_starts_from_the_first_and_meets_it(shop, first_night):
 def test_click_statistics_built_night_by_night_equal_a_plain_count(shop):
     days = [unpack(row["payload"]) for row in shop.rows("features/crowd")]
     totals = click_stats.add_up(*(np.concatenate([day[name] for day in days]) for name in ("key", "add")))
-    clicks = Counter(row["doc_id"] for row in shop.rows("clean/clicks") if row["doc_id"])
-    asked = requests_of([search(0, "", list(clicks))])
+    south = {row["search_id"] for row in shop.rows("clean/searches") if row["market"] == "south"}
+    clicks = Counter(row["doc_id"] for row in shop.rows("clean/clicks") if row["doc_id"] and row["search_id"] in south)
+    asked = Requests.single("", list(clicks), 0, market="south")
     assert click_stats.Snapshot(totals)(asked)[1 : 1 + len(clicks), click_stats.CLICKS].tolist() == list(
         clicks.values()
     )

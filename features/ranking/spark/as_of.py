@@ -1,4 +1,4 @@
-"""Gives each request its user's attributes, and its results' earlier ones, as they were at its cutoff."""
+"""Gives each request its user's attributes, and its results' earlier ones, as they were at its time."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from slatewise.infra.frames import attribute_values
 from slatewise.infra.logged_values import PAST
 from slatewise.infra.search_columns import SQL_TYPES
 
-_REQUEST = ["search_key", "cutoff"]
+_REQUEST = ["search_key", "time"]
 
 
-def _at_cutoff(asked: DataFrame, versions: DataFrame, key: str) -> DataFrame:
+def _at_the_time(asked: DataFrame, versions: DataFrame, key: str) -> DataFrame:
     """Return, for each request and id of `asked`, the `values` of each attribute in its first version to outlast it."""
-    later = asked.join(versions.select(key, "name", "values", "until", "version"), key, "inner").where("until > cutoff")
+    later = asked.join(versions.select(key, "name", "values", "until", "version"), key, "inner").where("until > time")
     first = F.min_by("values", F.struct("until", "version")).alias("values")
     return later.groupBy(*_REQUEST, key, "name").agg(first)
 
@@ -41,14 +41,14 @@ class Attributes:
         versions = now.withColumns({"until": F.lit(NEVER), "version": F.lit(0)})
         if self.past is not None:
             versions = versions.unionByName(self.past.where("user_id is not null").select(versions.columns))
-        found = _at_cutoff(requests.select(*_REQUEST, "user_id"), versions, "user_id")
+        found = _at_the_time(requests.select(*_REQUEST, "user_id"), versions, "user_id")
         # A whole number is spelt as a log's would be.
         value = F.regexp_replace("value", r"^(-?[0-9]+)\.0$", "$1")
         each = found.withColumn("value", F.explode("values"))
         return each.select(*_REQUEST, _entry(F.col("name"), F.lit(None), value))
 
     def _of_documents(self, requests: DataFrame, past: DataFrame) -> DataFrame:
-        found = _at_cutoff(requests.select(*_REQUEST, F.explode("results").alias("doc_id")), past, "doc_id")
+        found = _at_the_time(requests.select(*_REQUEST, F.explode("results").alias("doc_id")), past, "doc_id")
         name, value = F.concat(F.lit(PAST), "name"), F.concat("name", F.lit("="), "value")
         each = found.withColumn("value", F.explode_outer("values"))
         return each.select(*_REQUEST, _entry(name, F.col("doc_id"), value))
