@@ -60,9 +60,11 @@ def main(config: Path, work: Path, learned: float) -> None:
     answers = ask("rerank", [request_of(row) | {"request_id": at} for at, row in enumerate(tested)], work, *where)
 
     test, docs = as_lists(tested, names), Ragged.of([range(len(search["results"])) for search in tested])
-    rival = trees.lambda_mart(as_lists(log[:stop], names), as_lists(log[stop:cut], names), GAINS, 0, 500, 0.05)
+    stopped = trees.lambda_mart(as_lists(log[:stop], names), as_lists(log[stop:cut], names), GAINS, 0, 500, 0.05)
+    rival = trees.lambda_mart(as_lists(log[:cut], names), None, GAINS, 0, 100, 0.05)
     ranks = {
-        "as shown": docs.place,
+        "as shown, with its position bias": docs.place,
+        "LambdaMART, stopped early": docs.ranks(stopped.predict(test.features)),
         "LambdaMART": docs.ranks(rival.predict(test.features)),
         "Slatewise": np.array(
             [a["doc_ids"].index(d) for a, s in zip(answers, tested, strict=True) for d in s["results"]]
@@ -71,9 +73,8 @@ def main(config: Path, work: Path, learned: float) -> None:
     found = {name: ndcg(docs, each, np.take(GAINS, test.labels), depth=100) for name, each in ranks.items()}
     for name, values in found.items():
         gaps = values - found["LambdaMART"]
-        print(
-            f"{name}: {values.mean():.3f}, {gaps.mean():+.3f} ± {1.96 * gaps.std() / len(gaps) ** 0.5:.3f} on {len(gaps)}"
-        )
+        error = 1.96 * gaps.std() / len(gaps) ** 0.5
+        print(f"{name}: {values.mean():.3f}, {gaps.mean():+.3f} ± {error:.3f} over LambdaMART, on {len(gaps)} lists")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ swap = example("swaps")["swap"]
 PLANTED = np.arange(1.0, 7) ** -0.7
 APPEAL = dict(zip("abcdef", (0.6, 0.5, 0.35, 0.3, 0.2, 0.1), strict=True))
 BLANK = {"engine_results": "array<string>", "variant": "string", "swap_seed": "long", "shuffled": "boolean"}
+BLANK |= {"market": "string", "sort": "string", "pinned": "array<string>"}
 
 
 def estimate(searches, earlier=None):

@@ -25,7 +25,7 @@ def make(spark):
 
 
 def test_the_vocabulary_leaves_out_rare_words_and_only_documents_without_text_get_id_vectors(make):
-    assert make()[1] == {"words": ["cheap", "hat", "red"], "embedded": ["bare"]}
+    assert make()[1] == {"words": ["cheap", "hat", "red"], "embedded": ["bare"], "numbers": []}
 
 
 def test_a_team_can_bring_its_own_word_and_document_vectors(make, tmp_path):
