@@ -96,7 +96,9 @@ class Section(BaseModel):
 class Source(Section):
     path: Location = option(..., "A file, folder, glob, Delta table or URL.")
     columns: dict[str, str] = option(
-        {}, 'Our column names to theirs, or to dotted paths: `{ user_id = "AnonID", results = "hits.id" }`.'
+        {},
+        'Our column names to theirs, or to dotted paths: `{ user_id = "AnonID", results = "hits.id" }`.'
+        ' `""` leaves an optional one out.',
     )
     where: dict[str, Annotated[list[str], BeforeValidator(_as_texts)]] = option(
         {}, 'Keeps the rows that have one of these values in each column or path: `{ event = ["Search"] }`.'

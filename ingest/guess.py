@@ -13,7 +13,7 @@ from slatewise.infra.store import Place
 from slatewise.ingest import paths, times
 from slatewise.ingest.catalogues import CATALOGUES
 from slatewise.ingest.columns import as_list
-from slatewise.ingest.input_format import QUERY_NAMES, InputFormat
+from slatewise.ingest.input_format import InputFormat
 from slatewise.ingest.records import Block, Records, plain
 from slatewise.ingest.tabular import CLICKS, RESULTS, SEARCHES, VIEWS
 
@@ -22,7 +22,7 @@ SYNONYMS = {
     "user_id": "user uid anonid customerid customer clientid visitorid visitor memberid userpseudoid"
     " usertoken anonymousid",
     "time": "timestamp clicktime ts eventtime querytime datetime createdat when searchedat date",
-    "query": " ".join((*QUERY_NAMES, "search")),
+    "query": "q querytext searchquery searchterm searchterms term keywords keyword searchtext search",
     "results": "impressions resultids docids items shown hits productids skus ranking"
     " resultsid resultsdocid hitsid itemsid",
     "clicks": "clicked clickeddocs clickedids clickeditems reference",

@@ -71,18 +71,6 @@ EVENT = [
     ("document", pa.struct(DOCUMENT)),  # or a user, with their id as its doc_id
     ("cleared", TEXTS),  # the fields of the document that the event empties
 ]
-# A log of lists needs no query, but one with such a column has surely forgotten to name it.
-QUERY_NAMES = (
-    "q",
-    "querytext",
-    "searchquery",
-    "searchterm",
-    "searchterms",
-    "term",
-    "keywords",
-    "keyword",
-    "searchtext",
-)
 Part = tuple[Rows, dict[str, Any]]  # some rows, and their columns as arrays or as one value for all
 
 
@@ -97,7 +85,7 @@ class InputFormat:
     optional: tuple[str, ...] = ()
     nested: bool = False  # the parser takes the columns as the file names them
     updates: bool = False  # a row updates an earlier one, so a null is not the same as a missing field
-    advice: str = ""  # for a file that names neither a search nor a query
+    advice: str = ""  # for a file that has no query
     needs_chosen: bool = True  # a file must have every column that the settings add
 
     def names(self, source: Source) -> dict[str, str]:
@@ -112,15 +100,18 @@ class InputFormat:
         user = {"user_id": chosen} if (chosen := getattr(source, "user", None)) else {}
         taken = set(map(plain, source.columns.values()))
         free = {name: name for name in ours if plain(name) not in taken or name in chosen_columns(source)}
-        return free | source.columns | user
+        return {ours: theirs for ours, theirs in (free | source.columns | user).items() if theirs}
 
     def check(self, source: Source, where: str, found: Iterable[str], shown: Iterable[str] = ()) -> None:
         """Raise unless the columns and paths that were found include all that are needed. The error lists `shown`."""
         found, names = list(found), self.names(source)
         present = set(map(plain, found))
-        chosen, unused = chosen_columns(source) * self.needs_chosen, present - set(map(plain, names.values()))
-        overlooked = ["query"] * (self.fields == EVENT and "query" in self.optional and bool(unused & {*QUERY_NAMES}))
-        for need in () if self.nested else (*self.required, *source.columns, *chosen, *overlooked):
+        chosen, used = chosen_columns(source) * self.needs_chosen, set(map(plain, (*names.values(), *source.where)))
+        # A log of lists needs no query, but any column that is not read may be one that nobody has named.
+        may_lack = self.fields == EVENT and "query" in self.optional and "query" in names
+        overlooked = ["query"] * (may_lack and bool(present - used))
+        renamed = [ours for ours, theirs in source.columns.items() if theirs]
+        for need in () if self.nested else (*self.required, *renamed, *chosen, *overlooked):
             ours = need.split("|")
             if not any(plain(names.get(name, name)) in present for name in ours):
                 theirs = " or ".join(f"'{names.get(name, name)}'" for name in ours)
@@ -130,5 +121,5 @@ class InputFormat:
                 raise BadInput(
                     f"{where} has no column {theirs}; it has {listed}. "
                     f'Name the right one with columns = {{ {ours[0]} = "…" }}, or set header = […] if it has no header'
-                    f" row.{self.advice * (need == 'search_id|query')}"
+                    f" row.{self.advice * ('query' in ours)}"
                 )

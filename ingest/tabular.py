@@ -22,6 +22,7 @@ from slatewise.ingest.values import text
 
 _OF_CLICK = ("dwell_seconds", "action", "value")
 _OF_REQUESTS = [column for column in REQUEST_COLUMNS if column in LOGGED_COLUMNS]
+_NO_QUERY = ' If these lists have no query, say so with columns = { query = "" }.'
 _PRINTED = r"""^\[(["'0-9]|\]).*\]$|^\[\]$"""  # a list in a cell that may also hold one id
 
 
@@ -175,6 +176,7 @@ SEARCHES = InputFormat(
     _searches,
     ("user_id", "time", "results"),
     ("query", "search_id", "clicks", "position", *declared_for("searches")),
+    advice=_NO_QUERY,
 )
 CLICKS = InputFormat(
     "clicks",
@@ -190,6 +192,7 @@ RESULTS = InputFormat(
     _results,
     ("search_id", "user_id", "time", "doc_id", "position", "clicked"),
     ("query", *_OF_CLICK, *declared_for("results")),
+    advice=_NO_QUERY,
 )
 VIEWS = InputFormat("views", EVENT, _views, ("user_id", "time", "doc_id"), ("action", "value", "market"))
 LOGS = {each.name: each for each in (SEARCHES, CLICKS, RESULTS, VIEWS)}

@@ -84,3 +84,10 @@ def test_a_click_displaces_later_ones_only_where_people_stop_after_it(spark, cas
     displaced = estimate(searches).displaced or [0]
     assert displaced[0] == pytest.approx(0.25 * cascade, abs=0.06) and displaced[-1] == 0
     assert not estimate(searches.where("size(clicks) > 0")).displaced
+
+
+def test_sorted_lists_and_pinned_results_are_no_evidence(spark):
+    varied = log(spark, lambda results, random: (random.permutation(results).tolist(), None, None), 1_000)
+    assert estimate(varied).source == "natural"
+    assert not estimate(varied.withColumn("sort", F.lit("price"))).evidence
+    assert not estimate(varied.withColumn("pinned", F.col("results"))).evidence

@@ -39,7 +39,8 @@ def test_a_path_through_the_results_stays_in_line_where_one_lacks_the_attribute(
 
 def test_an_unknown_column_and_a_query_that_was_not_named_are_refused(parse):
     assert "no column 'device'" in parse(f"user_id,time,results\nu,{NOON},a\n", context=["device"])
-    assert "no column 'query'" in parse(f"user_id,time,results,keyword\nu,{NOON},a,hat\n")
+    assert "no column 'query'" in parse(content := f"user_id,time,results,sort,wish\nu,{NOON},a,up,hat\n")
+    assert not {"query", "sort"} & parse(content, columns={"query": "", "sort": ""})[0].keys()
 
 
 def test_ubi_and_metarank_bring_their_own_attributes(parse):

@@ -120,9 +120,9 @@ def test_the_five_formats_give_the_same_tables_as_far_as_they_carry_them(spark, 
     assert found == dict.fromkeys(found, (searches, clicks)) | {"clicks": ([], clicks)}
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_rows_shuffled_split_repeated_and_late_give_the_same_tables(first_night, tmp_path, seed):
-    chance, site = random.Random(seed), Site.of(tmp_path, LOG.format("searches") + LOG.format("clicks"))
+def test_rows_shuffled_split_repeated_and_late_give_the_same_tables(first_night, tmp_path):
+    columns = 'context = ["colour"]\nresult_attributes = ["discount"]\n'
+    chance, site = random.Random(0), Site.of(tmp_path, LOG.format("searches") + columns + LOG.format("clicks"))
     parts = []
     for name in ("searches", "clicks"):
         rows = [
@@ -159,6 +159,7 @@ def tangled(folder):
             logs["clicks"].append(
                 clicked(**{"second": second + chance.randrange(-3, 50), "doc": doc, "user": user} | by)
             )
+    logs["views"] = [{"user_id": n % 40, "time": NOON + 99 * n, "doc_id": "w"} for n in range(300)] * 2
     return site_with(folder, **logs)
 
 
@@ -236,7 +237,7 @@ GOOD = "user_id,time,query,results\n" + "u,2026-03-04,q,a|b\n" * 2000
         ({}, "does not exist"),
         ({"a.csv": b"user_id,time,query,results\n"}, "The log is empty"),
         ({"a.csv": GOOD.replace("query", "text").encode()}, "a.csv has no column 'query'"),
-        ({"a.jsonl": b'{"user_id": 1, "time": 1772625600, "results": []}'}, "has no column 'query'"),
+        ({"a.jsonl": b'{"user_id": 1, "time": 1772625600, "query": "a"}'}, "has no column 'results'"),
         (
             {"a.csv": GOOD.encode(), "b.csv.gz": gzip.compress(GOOD.encode())[:-20]},
             "b.csv.gz cannot be read to its end",

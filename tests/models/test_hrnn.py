@@ -1,9 +1,15 @@
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from slatewise.features.ranking import batches
+from slatewise.features.ranking.attribute_features import CONTEXT
+from slatewise.features.ranking.attributes import Attribute, AttributeSpace
 from slatewise.features.ranking.featurizer import feature_names
+from slatewise.features.ranking.requests import Requests
 from slatewise.models import files, losses, recurrent
 from slatewise.models.base import tensors
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
@@ -56,6 +62,31 @@ def test_a_planted_taste_is_found(variant):
 @pytest.mark.parametrize("variant", ["hrnn_qa", "personal"])
 def test_no_taste_is_found_where_none_is_planted(variant):
     assert precision(trained(variant, False), users(99, 60, False)) < 0.33
+
+
+@pytest.mark.parametrize("planted", [True, False])
+def test_what_a_context_prefers_is_found_where_it_is_planted(planted):
+    space = replace(CATALOGUE.space, attributes=AttributeSpace(context={"device": Attribute(values=TOPICS)}))
+    catalogue, random = copy.copy(CATALOGUE), np.random.default_rng(0)
+    catalogue.space = space
+
+    def strangers(count):
+        devices, results = (
+            random.choice(TOPICS, count),
+            [[f"{t}0" for t in random.permutation(TOPICS)] for _ in range(count)],
+        )
+        context = {"attributes": [[("device", None, device)] for device in devices]}
+        requests = Requests.of([""] * count, results, np.zeros(count, int), columns=context)
+        wanted = devices if planted else random.choice(TOPICS, count)
+        gains = (np.array(results) == np.char.add(wanted, "0")[:, None]).astype(np.float32)
+        inputs = batches.inputs(featurize([search(1)], requests, catalogue), catalogue)
+        return inputs | {"gains": gains, "log_examination": 0 * gains}
+
+    names, train = feature_names(catalogue), [strangers(64) for _ in range(8)]
+    model = PersonalRanker(RankerConfig(names, 8, 1, context=[name for name in names if name.startswith(CONTEXT)]))
+    model.standardise.calibrate(torch.from_numpy(train[0]["features"]).flatten(0, 1))
+    fit(model, lambda _: train, None, Schedule(6, rate=0.01, averaged_steps=5, patience=6))
+    assert precision(model, strangers(400)) == pytest.approx(1 if planted else 0.25, abs=0.08)
 
 
 def test_a_saved_model_gives_the_same_scores():
