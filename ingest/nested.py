@@ -49,8 +49,8 @@ def _mapped(
     }
     wanted |= (
         {name: (within + name,) for name in _ABOUT_LIST} | defaults | {name: (path,) for name, path in chosen.items()}
-    wanted = {name: options for name, options in wanted.items() if options[0]}
     )
+    wanted = {name: options for name, options in wanted.items() if options[0]}
     rows.cells.names |= {name: options[0] for name, options in wanted.items()}
     return replace(rows, columns={name: columns.coalesce(*map(at, options)) for name, options in wanted.items()})
 
