@@ -15,6 +15,7 @@ from pyspark.sql import functions as F
 from slatewise.evaluation.explain import attended_queries
 from slatewise.evaluation.results import SHUFFLED
 from slatewise.features import activity
+from slatewise.features.ranking.batches import PURCHASED
 from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.features.ranking.spark.slate_requests import slate_requests
 from slatewise.infra import clock
@@ -36,7 +37,8 @@ _OF_REQUEST = ("role", "search_key", "user_id", "query", "cutoff", "market", "so
 SCORED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
     "ranks array<int>, labels array<byte>, slots array<int>, docs array<int>, blend array<float>, "
-    "sales array<float>, values array<float>, slices array<string>, attended array<string>, market string, "
+    "sales array<float>, values array<float>, awaited array<float>, awaited_values array<float>, "
+    "slices array<string>, attended array<string>, market string, "
     f"sort string, pinned array<string>, scores array<double>, {slates.COLUMNS}"
 )
 
@@ -135,6 +137,7 @@ class HeldOutScorer:
     candidate: Model
     systems: Sequence[str]
     live: Model | None
+    until: int  # the end of the log
 
     def __call__(self, batch: RequestBatch) -> Iterator[dict[str, Any]]:
         roles = batch.request_rows["role"].to_numpy()
@@ -163,9 +166,19 @@ class HeldOutScorer:
         if live:
             systems["live release"] = RANKERS["slate"](live)
         outcomes = batch.outcomes() | {"docs": candidates.lists["docs"], "blend": candidates.blend}
-        outcomes["sales"] = candidates.release.ranking.sales(candidates.lists).astype(np.float32)
-        unused = ("delays", *("values", "sales") * (not candidates.release.files.space.attributes.has_purchases))
-        common |= {name: as_lists(docs, values) for name, values in outcomes.items() if name not in unused}
+        if candidates.release.files.space.attributes.has_purchases:
+            stages, open_clicks = (
+                candidates.release.ranking,
+                (outcomes["labels"] > 0) & (outcomes["labels"] < PURCHASED),
+            )
+            purchases, revenue = stages.awaited(candidates.lists, self.until - batch.requests.time)
+            more = {
+                "sales": stages.sales(candidates.lists),
+                "awaited": open_clicks * purchases,
+                "awaited_values": open_clicks * revenue,
+            }
+            outcomes |= {name: values.astype(np.float32) for name, values in more.items()}
+        common |= {name: as_lists(docs, values) for name, values in outcomes.items()}
         common["slices"] = _slices(candidates) if role == "scorer" else batch.request_rows["slices"]
         for system, values in systems.items():
             columns = common | {"system": [system] * count, "ranks": as_lists(docs, docs.ranks(values))}

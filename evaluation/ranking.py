@@ -40,22 +40,28 @@ LEAST_SERVED = 20
 # A goal's estimate is reported, with the same under more and less bias. Merits are for the gate and for close choices.
 _UNDER = {"": 0, "_if_steeper": 1.96, "_if_flatter": -1.96}  # standard errors of position bias
 _MERITS = ("gate_merit", "merit", "expected_sales")
+_OF_SALES = ("logged_purchases", "logged_revenue", "bought", "awaited")  # the first two are merits too
+_PER_RESULT = ("ranks", "labels", "slots", "docs", "blend", "sales", "values", "awaited", "awaited_values")
 _JUDGED = "system string, search_key long, user_id string, query string, slices array<string>"
-LEAST_PURCHASES = 10  # searches with one, for a figure
+LEAST_PURCHASES = 10  # logged or awaited, for a figure
 
 
 def measures(goals: Sequence[str]) -> list[str]:
-    return [*METRICS, *(goal + under for goal in goals for under in _UNDER), *_MERITS, "hit"]
+    return [
+        *METRICS,
+        *(goal + under for goal in goals for under in _UNDER),
+        *_MERITS,
+        *_OF_SALES * ("purchases" in goals),
+        "hit",
+    ]
 
 
 def judged(rows: DataFrame, model: Model, goals: Sequence[str] = ()) -> DataFrame:
-    """Return `measures(goals)` for each row of `SCORED` that has labels. A list with no sale has none of sales."""
+    """Return `measures(goals)` for each row of `SCORED` that has labels."""
 
     def work(batch: pa.RecordBatch) -> dict[str, Any]:
-        names = ("ranks", "labels", "slots", "docs", "blend", "sales", "values")
-        ranks, labels, slots, catalogue_rows, blend, sales, values = (
-            batch[name].flatten().to_numpy() for name in names
-        )
+        flat = {name: batch[name].flatten().to_numpy() for name in _PER_RESULT}
+        ranks, labels, slots, catalogue_rows, blend, sales = (flat[name] for name in _PER_RESULT[:6])
         docs, stages = Ragged(catalogue_rows, list_offsets(pa.chunked_array([batch["ranks"]]))), model().ranking
         choices, clicks = stages.choices, stages.choices.click_model
         worth = sales if choices.objective != "clicks" else 0.0
@@ -63,14 +69,22 @@ def judged(rows: DataFrame, model: Model, goals: Sequence[str] = ()) -> DataFram
         # Bias that the model misses favours the order that was shown, so the gate gives a new one the benefit of doubt.
         doubted = estimator.having(model=clicks.steeper())
         found = {"gate_merit": doubted.merit(ranks, REPORTING_FLOOR), "merit": estimator.merit(ranks)}
-        if choices.objective == "clicks" and choices.sales:
+        if choices.objective == "clicks" and "conversion" in choices.sales:
             found["expected_sales"] = doubted.having(worth=sales).merit(ranks, REPORTING_FLOOR)
+        outcomes = {"clicks": labels > 0}
+        if "purchases" in goals:
+            logged = {"logged_purchases": labels == PURCHASED, "logged_revenue": flat["values"]}
+            outcomes |= {
+                "purchases": logged["logged_purchases"] + flat["awaited"],
+                "revenue": flat["values"] + flat["awaited_values"],
+            }
+            found |= {"bought": docs.sum(logged["logged_purchases"]), "awaited": docs.sum(flat["awaited"])}
+            for name, outcome in logged.items():
+                estimate = doubted.having(clicked=outcome, worth=0).merit(ranks, REPORTING_FLOOR)
+                found[name] = np.where(docs.sum(outcome) > 0, estimate, np.nan)
         for goal, (under, errors) in product(goals, _UNDER.items()):
-            outcome = {"clicks": labels > 0, "purchases": labels == PURCHASED, "revenue": values}[goal]
-            estimate = estimator.having(model=clicks.steeper(errors) if errors else clicks, clicked=outcome).clicks(
-                ranks
-            )
-            found[goal + under] = np.where((docs.sum(outcome) > 0) | (goal == "clicks"), estimate, np.nan)
+            under_bias = estimator.having(model=clicks.steeper(errors) if errors else clicks, clicked=outcomes[goal])
+            found[goal + under] = under_bias.clicks(ranks)
         return (
             dict(zip(batch.schema.names, batch.columns, strict=True))
             | measure(docs, ranks, labels, docs.ranks(-slots))
@@ -120,12 +134,20 @@ def last_step(scored: DataFrame, model: Model) -> dict[str, Figure | None]:
     }
 
 
+def _purchases(figures: Figures, within: str = "all") -> tuple[float, float]:
+    """Return the held-out purchases that have been logged, and those that are still expected."""
+    bought, awaited = (
+        figures.totals("logged", within, name)[0].sum() if name in figures.metrics else 0 for name in _OF_SALES[2:]
+    )
+    return bought, awaited
+
+
 def goal_gain(figures: Figures, goal: str, system: str, within: str = "all") -> Figure | None:
     """Return a system's gain over the engine, with an interval that allows for the error in position bias."""
     if goal not in figures.metrics:
         return None
     gain, *others = (figures.relative_gain(system, "logged", within, goal + under) for under in _UNDER)
-    if not gain or (goal != "clicks" and gain.count < LEAST_PURCHASES):
+    if not gain or (goal != "clicks" and sum(_purchases(figures, within)) < LEAST_PURCHASES):
         return None
     shifts = [0, *(other.value - gain.value for other in others if other)]
     below, above = np.hypot([gain.value - gain.low, gain.high - gain.value], [min(shifts), max(shifts)])
@@ -163,7 +185,9 @@ def summarise(figures: Figures, objective: str) -> RankingResult:
     engine = ("ruled", "ruled, published", "all") if "ruled" in figures.systems else ("logged", "logged", "all")
     live = ("live release", "live release, published", "since live")
     # Revenue may rise as purchases fall, or the reverse, so neither counts against a release that ranks for the other.
-    checked = {LESS[goal]: goal for goal in GOALS[1:] if objective in ("clicks", goal) and goal in figures.metrics}
+    checked = {
+        LESS[goal]: f"logged_{goal}" for goal in GOALS[1:] if objective in ("clicks", goal) and goal in figures.metrics
+    }
     checked["fewer purchases, by the chance of each click to sell,"] = "expected_sales"
     sales_checks = {
         f"{loss} than the {name}": found
@@ -185,6 +209,8 @@ def summarise(figures: Figures, objective: str) -> RankingResult:
         systems=table("all"),
         slices={name: table(name) for name in figures.slices if name not in hidden and not name.endswith(" slate")},
         objective=objective,
+        purchases_logged=round(_purchases(figures)[0]),
+        purchases_awaited=round(_purchases(figures)[1]),
         against_engine=paths(*engine),
         against_live_release=paths(*live),
         sales_checks=sales_checks,
@@ -210,7 +236,7 @@ def evaluate(
     requests = held_out.requests(held, pipeline.searches, plan, settings)
     earliest, scorer = (
         min(plan.validation_from, *held_out.nights(plan, settings)),
-        HeldOutScorer(candidate, rankers, rival.model if rival else None),
+        HeldOutScorer(candidate, rankers, rival.model if rival else None, plan.until),
     )
     exported = pipeline.without_rare_queries(held_out.night_of_test(plan, settings))
     # With no logged lists there is no engine's order to gain over.

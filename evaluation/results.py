@@ -66,8 +66,10 @@ class RankingResult(Comparison):
     published_kinds: dict[str, bool] = {}  # whether `personal` and `shared` slates are published
     served: dict[str, float] = {}  # the share of searches that found a slate of each kind
     clicks: Paths = Paths()  # the estimated gain in clicks over the engine's order
-    purchases: Paths = Paths()  # by those that have come so far
+    purchases: Paths = Paths()
     revenue: Paths = Paths()
+    purchases_logged: int = 0  # what those two rest on: the held-out purchases, and those that a model still expects
+    purchases_awaited: int = 0
     objective: str = "clicks"
     # The gate's figures are for the objective, and for readers who tire at least as fast as 1 / √position. Both sides
     # have the candidate's rules, since those are the team's own choice.

@@ -126,7 +126,7 @@ def _entity_files(model: Model) -> dict[str, bytes]:
 def write(out: Path, model: Model, plan: Plan, timezone: str) -> None:
     """Write the scorer's files. `model` must be the shared one, with its click statistics already computed."""
     facts: dict[str, Any] = {"release": plan.release, "until": plan.until, "timezone": timezone}
-    facts |= plan.facts.model_dump(include={"context", "result_attributes"})
+    facts |= plan.facts.requests.model_dump()
     files: dict[str, bytes] = {}
     if plan.has_ranking:
         facts["recipe"] = model().ranking.choices.dump()

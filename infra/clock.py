@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 SECOND = 1_000_000
-DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 SESSION_GAP = 1_800 * SECOND  # a session ends after this long without activity
 NEVER = 1 << 62
 _QUARTER = 900_000_000  # a quarter of an hour; midnight in every zone falls on a multiple of it

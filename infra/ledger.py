@@ -21,6 +21,7 @@ class Day(BaseModel):
     purchases: int = 0  # among its clicks and views
     with_attributes: int = 0  # searches, and clicks with no search, that have context or result attributes
     with_pins: int = 0
+    with_a_sort: int = 0
     orphans: int = 0  # clicks whose search is not in the log
     on_documents: int = 0  # clicks
     not_in_list: int = 0  # those of them whose search has a list that lacks the document

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import Any
 
@@ -15,17 +15,20 @@ from slatewise.infra import amounts
 LONGEST, MOST_FIELDS, DEEPEST = 200, 64, 4
 PAST = "@"  # before the name of a catalogue's attribute, for a value that it had earlier
 _NOT_A_CHOICE = frozenset(
-    "relevance relevancy relevant relevanz relevancia relevância rilevanza pertinence relevantie match matches"  # noqa: SIM905
-    " bestmatch score rank ranking default standard recommended featured none null nan n"
-    " sort sorted order by best most desc descending".split()
+    "relevance relevancy relevant match matches bestmatch score rank ranking default standard recommended suggested"  # noqa: SIM905
+    " featured relevanz empfohlen pertinence recommandé relevancia relevância recomendado recomendados rilevanza"
+    " consigliati relevantie aanbevolen 默认 综合 相关性 おすすめ 関連度 none null nan n a na false 0 unsorted"
+    " sort sorted order field by best most desc descending".split()
 )
 
 
-def chosen_sort(value: Any) -> str | None:
-    """Return the order that a user chose, or None if it is empty or a usual word for relevance."""
+def chosen_sort(value: Any, defaults: Collection[str] = ()) -> str | None:
+    """Return the order that a user chose, or None if it is empty, a usual word for relevance, or one of `defaults`."""
     written = "" if value is None else str(value).strip()[:LONGEST]
     words = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", written).lower())
-    return None if _NOT_A_CHOICE.issuperset(words) else written.encode(errors="replace").decode()
+    if _NOT_A_CHOICE.issuperset(words) or written.lower() in map(str.lower, defaults):
+        return None
+    return written.encode(errors="replace").decode()
 
 
 def leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

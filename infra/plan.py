@@ -46,13 +46,22 @@ class PositionBias(BaseModel):
     source: Literal["randomised", "natural", "assumed", "no lists"] = "natural"
 
 
+class RequestFormat(BaseModel):
+    """The settings of a release's logs by which its requests are read, under the names that a log has them."""
+
+    context: list[str] = []
+    result_attributes: list[str] = []
+    default_sorts: list[str] = []
+    cart_actions: list[str] = []
+    purchase_actions: list[str] = []
+
+
 class Facts(BaseModel):
     """The findings of a night's jobs, kept for the later jobs, the next night and the report."""
 
     documents: int = 0  # a digest of the document catalogue; 0 where there is none
     features: list[str] = []  # the columns of the ranker's training rows
-    context: list[str] = []  # the names of the context that a request may carry
-    result_attributes: list[str] = []
+    requests: RequestFormat = RequestFormat()
     left_out: list[str] = []  # the catalogue's attributes that track the log's own totals
     objective: str = "clicks"
     bias: PositionBias | None = None

@@ -52,3 +52,5 @@ SEARCH_COLUMNS = (
 LOGGED_COLUMNS = tuple(column for column in SEARCH_COLUMNS if column.kind != "attributes")
 CLICK_COLUMNS = tuple(column for column in SEARCH_COLUMNS if column.on_clicks)
 REQUEST_COLUMNS = tuple(column for column in SEARCH_COLUMNS if column.in_requests)
+# A request has these under their own names, so no attribute may take one.
+RESERVED = {"request_id", "user_id", "time", "query", "results", *(column.name for column in REQUEST_COLUMNS)}

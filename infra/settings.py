@@ -28,6 +28,7 @@ from pydantic import (
 )
 
 from slatewise.infra.errors import BadInput
+from slatewise.infra.search_columns import RESERVED
 
 _PATHS = ("lake", "path")
 
@@ -137,6 +138,9 @@ class Log(Source):
         "Columns with a value for each shown result, as it was then. Default for Metarank: all fields of a ranking's"
         " items.",
     )
+    default_sorts: Annotated[list[str], BeforeValidator(_as_texts)] = option(
+        [], "Your values of `sort` for the engine's own order, beyond the usual words for relevance."
+    )
     time_format: str | None = option(None, "A `strptime` pattern, such as `%d/%m/%Y %H:%M`.")
     user: str | None = option(
         None, "The field that is the user. Default: `user_id`; `client_id` for UBI; `user` for Metarank."
@@ -173,6 +177,10 @@ class Log(Source):
             raise ValueError(f"result_attributes: a log of {self.format} has no shown results")
         if self.context and self.format == "views":
             raise ValueError("context: a log of views has no searches")
+        if taken := RESERVED.intersection(self.result_attributes):
+            raise ValueError(
+                f"result_attributes: '{min(taken)}' has a meaning of its own; give it another name in columns"
+            )
         if both := set(self.context) & set(self.result_attributes):
             raise ValueError(f"'{min(both)}' is in both context and result_attributes")
         return self
@@ -189,6 +197,11 @@ class CatalogueSource(Source):
 class Documents(CatalogueSource):
     attributes: list[str] = option([], "Numeric or categorical columns to use as features.")
     categories: list[str] = option([], "Attributes that are categories although most of their values are numbers.")
+    _for_rules: list[str] = []  # the names in rules, which are read too if the catalogue has them
+
+    @property
+    def all_attributes(self) -> list[str]:
+        return list(dict.fromkeys([*self.attributes, *self._for_rules]))
 
 
 class Rule(Section):
@@ -197,7 +210,8 @@ class Rule(Section):
     )
     where: dict[str, Annotated[list[str], BeforeValidator(_as_texts), Field(min_length=1)]] = option(
         ...,
-        "The results that have one of these values for each name: `doc_id`, a catalogue column or a result attribute.",
+        "The results that have one of these values for each name: `doc_id`, a catalogue column, a result attribute,"
+        " context or a user's attribute.",
         min_length=1,
     )
     query: str | None = option(None, "The one query that it applies to. Default: all.")
@@ -356,13 +370,8 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _rules_name_columns(self) -> Settings:
-        """Read the catalogue columns that rules name as attributes. Those of nested logs are checked once read."""
-        logged = {"doc_id", *(name for log in self.logs for name in (*log.context, *log.result_attributes))}
-        wanted = [name for rule in self.rules for name in rule.where if name not in logged]
-        if wanted and not any(log.is_nested for log in self.logs):
-            if not self.documents:
-                raise ValueError(f"rules: '{wanted[0]}' is not a result attribute, and there is no [documents]")
-            self.documents.attributes.extend(dict.fromkeys(n for n in wanted if n not in self.documents.attributes))
+        if self.documents:
+            self.documents._for_rules = sorted({name for rule in self.rules for name in rule.where} - {"doc_id"})
         return self
 
     @property

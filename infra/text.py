@@ -34,6 +34,11 @@ def query_key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
+def plain(name: str) -> str:
+    """Return a column's or an action's name without its case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
 def tokens(text: str) -> list[str]:
     """Split text into words without accents or stop words, or into character pairs where a script has no spaces."""
     text = query_key(text)

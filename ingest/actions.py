@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import Log
+from slatewise.infra.text import plain
 from slatewise.ingest.columns import Values, as_list
-from slatewise.ingest.records import plain
 from slatewise.ingest.rows import Rows
 
 VIEW, UNUSED, IMPRESSION, CLICK, PURCHASE = -2, -1, 0, 1, 3

@@ -13,6 +13,7 @@ from slatewise.infra import amounts
 from slatewise.infra.arrays import Array
 from slatewise.infra.errors import BadInput
 from slatewise.infra.logged_values import LONGEST, spelt, values_in
+from slatewise.infra.search_columns import RESERVED
 from slatewise.ingest import columns
 from slatewise.ingest.input_format import ATTRIBUTES
 from slatewise.ingest.rows import Rows
@@ -72,18 +73,21 @@ def beside_results(rows: Rows, as_written: bool = False) -> list[Entries]:
     lengths, found = np.bincount(listed_in, minlength=len(rows)), []
     for name in names:
         items, owner = rows.items(name)
-        given = np.bincount(owner, minlength=len(rows))
-        rows.reject((given != lengths) & (given > 0), "a result attribute has not one value for each result", name)
-        fits = given == lengths
-        items, own = items.where(fits[owner]), docs.filter(fits[listed_in]).fill_null("")
-        found.append(_entries(items, name, owner[fits[owner]], own))
+        values, item = _values(items, name)
+        fits = np.bincount(owner, minlength=len(rows)) == lengths
+        given = np.bincount(owner[item], columns.present(values), len(rows)) > 0
+        rows.reject(given & ~fits, "a result attribute has not one value for each result", name)
+        kept = fits[owner[item]]
+        result = np.flatnonzero(fits[listed_in])[(np.cumsum(fits[owner]) - 1)[item[kept]]]
+        names = pa.repeat(name, len(result))
+        found.append(Entries(listed_in[result], names, docs.take(result).fill_null(""), values.filter(kept)))
     return found
 
 
 def of_fields(rows: Rows, fields: Iterable[tuple[int, str | None, str, Any]]) -> Entries:
     """Read (row, doc_id, name, value) from a nested format. Nobody chose these, so an odd one is never an error."""
     kept = []
-    for row, doc, name, value in fields:
+    for row, doc, name, value in (each for each in fields if each[2] not in RESERVED):
         with suppress(Reject):
             try:
                 kept.append((row, (text(name) or "")[:LONGEST], doc, _spelt(rows, name, value)))

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from slatewise.infra.text import plain
 from slatewise.ingest import columns
 from slatewise.ingest.cells import CellParser
 from slatewise.ingest.input_format import DOCUMENT, TEXTS, USER, InputFormat, Part
-from slatewise.ingest.records import Record, plain
+from slatewise.ingest.records import Record
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.values import NOTHING, NULL, Reject, text
 
@@ -91,7 +92,7 @@ def _updates(row: Record, title: str, attributes: Sequence[str] = ()) -> Record:
 
 
 def _document(row: Record, cells: CellParser) -> Record:
-    names = getattr(cells.source, "attributes", ())
+    names = getattr(cells.source, "all_attributes", ())
     return document(row, cells, {name: row.get(name) for name in names}) | _updates(row, "title", names)
 
 

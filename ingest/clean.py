@@ -43,6 +43,7 @@ _OF_DAYS = (
     "purchases",
     "with_attributes",
     "with_pins",
+    "with_a_sort",
 )
 _COUNTS = ("rows", *_OF_DAYS, "named", "typed", "later")
 
@@ -74,7 +75,7 @@ def _one_based(events: pa.Table) -> pa.Table:
 
 def _contents(rows: pa.Table) -> dict[str, pa.ChunkedArray]:
     """Flag the rows that hold what only some logs have, so that a night does no work for what its log lacks."""
-    names = {"attributes": "with_attributes", "pinned": "with_pins"}
+    names = {"attributes": "with_attributes", "pinned": "with_pins", "sort": "with_a_sort"}
     flags = {count: rows[column].is_valid() for column, count in names.items() if column in rows.column_names}
     return flags | ({"purchases": pc.equal(rows["grade"], PURCHASE)} if "grade" in rows.column_names else {})
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
+from slatewise.infra.text import plain
 from slatewise.ingest import paths, times
 from slatewise.ingest.catalogues import CATALOGUES
 from slatewise.ingest.columns import as_list
 from slatewise.ingest.input_format import InputFormat
-from slatewise.ingest.records import Block, Records, plain
+from slatewise.ingest.records import Block, Records
 from slatewise.ingest.tabular import CLICKS, RESULTS, SEARCHES, VIEWS
 
 # Other names that logs use for each of our columns, likeliest first.

@@ -11,7 +11,7 @@ import pyarrow as pa
 from slatewise.infra.errors import BadInput
 from slatewise.infra.search_columns import LOGGED_COLUMNS, SEARCH_COLUMNS, SearchColumn
 from slatewise.infra.settings import Source, nearest
-from slatewise.ingest.records import plain
+from slatewise.infra.text import plain
 from slatewise.ingest.rows import Rows
 
 TEXTS = pa.list_(pa.string())
@@ -48,9 +48,10 @@ def declared_for(log_format: str) -> tuple[str, ...]:
     return tuple(column.name for column in LOGGED_COLUMNS if column.only_in in (None, log_format))
 
 
-def chosen_columns(source: Source) -> list[str]:
-    """Return the columns that the settings add to those of a source's format."""
-    return [name for kind in ("attributes", "context", "result_attributes") for name in getattr(source, kind, ())]
+def chosen_columns(source: Source, needed: bool = False) -> list[str]:
+    """Return the columns that the settings add to those of a source's format, or only those that it must have."""
+    attributes = "attributes" if needed else "all_attributes"
+    return [name for kind in (attributes, "context", "result_attributes") for name in getattr(source, kind, ())]
 
 
 # Each row of a log becomes one event. Its `kind` is `search` (a list, or the part of one from `position` on),
@@ -106,7 +107,10 @@ class InputFormat:
         """Raise unless the columns and paths that were found include all that are needed. The error lists `shown`."""
         found, names = list(found), self.names(source)
         present = set(map(plain, found))
-        chosen, used = chosen_columns(source) * self.needs_chosen, set(map(plain, (*names.values(), *source.where)))
+        chosen, used = (
+            chosen_columns(source, True) * self.needs_chosen,
+            set(map(plain, (*names.values(), *source.where))),
+        )
         # A log of lists needs no query, but any column that is not read may be one that nobody has named.
         may_lack = self.fields == EVENT and "query" in self.optional and "query" in names
         overlooked = ["query"] * (may_lack and bool(present - used))

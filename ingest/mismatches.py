@@ -14,7 +14,7 @@ from slatewise.infra.ledger import Coverage, Ledger
 from slatewise.infra.settings import Settings
 from slatewise.ingest import actions
 
-NOTED, NEARLY_ALL = 0.2, 0.95
+NOTED, MOSTLY_SORTED, NEARLY_ALL = 0.2, 0.3, 0.95
 LEAST_TO_STOP, SAMPLED = 5, 20_000
 
 
@@ -92,6 +92,13 @@ def of(ledger: Ledger, settings: Settings) -> list[Mismatch]:
     found = [*_of_clicks(ledger, settings), *_of_catalogue(ledger, settings)]
     if unused := action_counts(ledger).get(actions.MEANINGS[actions.UNUSED]):
         found.append(Mismatch("unused actions", f"{actions.listed(unused)}. {actions.ADVICE}."))
+    if (chosen := sum(day.with_a_sort for day in ledger.days.values())) > MOSTLY_SORTED * sum(
+        day.volume for day in ledger.days.values()
+    ):
+        text = f"{chosen:,} searches seem to be sorted by their users, so they are neither learned from nor re-ranked."
+        found.append(
+            Mismatch("sorts", f"{text} If one of their values is the engine's order, add it to default_sorts.")
+        )
     for log in settings.logs:
         looks = sum((stats.queries for stats in ledger.files.values() if stats.log == log.path), Counter[str]())
         if looks["encoded"] > looks["spaced"] and not log.url_encoded:

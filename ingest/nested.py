@@ -144,6 +144,7 @@ _METARANK: dict[str, tuple[str, ...]] = {
     "action": ("type",),
     "doc_id": ("item",),
 }
+_PINNED = ("pinned", True)  # as a field of a ranking's item
 _MALFORMED = "fields or items are not as Metarank writes them"
 
 
@@ -213,7 +214,11 @@ def _metarank(given: Rows) -> Iterator[Part]:
     results = columns.listed(ids.drop_null(), listed_in[present(ids)], len(rankings))
     about = _context(rankings, (field for field in _named(rankings["fields"]) if field[1] != "query"))
     about.append(_of_ranked_items(rankings, items["items"], ids.to_pylist(), listed_in))
-    yield rankings, event("search", rankings, about) | {"results": results}
+    search = event("search", rankings, about) | {"results": results}
+    flagged = [at for at, name, value in _named(columns.field(items["items"], "fields")) if (name, value) == _PINNED]
+    if flagged:
+        search["pinned"] = columns.listed(ids.take(flagged), listed_in[flagged], len(rankings), null_if_empty=True)
+    yield rankings, search
 
     yield from interactions(rows.having(search_id=given["ranking"]).where(interaction), named_clicks=False)
     for kind_of, name, key in ((item, "document", "doc_id"), (user, "user", "user_id")):

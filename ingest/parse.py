@@ -20,12 +20,13 @@ from slatewise.infra.ledger import Unfinished
 from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.infra.settings import Log, Source
 from slatewise.infra.store import Place
+from slatewise.infra.text import plain
 from slatewise.ingest import actions, paths
 from slatewise.ingest.cells import EARLIEST, CellParser, list_separator
 from slatewise.ingest.columns import Values, as_list, blank, take
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.ingest.input_format import EVENT, InputFormat
-from slatewise.ingest.records import Block, Fields, Records, plain
+from slatewise.ingest.records import Block, Fields, Records
 from slatewise.ingest.rows import Rows
 from slatewise.ingest.tally import Tally
 from slatewise.ingest.values import NULL

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slatewise.infra.arrays import Array
+from slatewise.infra.text import plain
 from slatewise.ingest import columns
 from slatewise.ingest.columns import Values, as_list
-from slatewise.ingest.records import Fields, plain
+from slatewise.ingest.records import Fields
 from slatewise.ingest.values import Reject, text
 
 DEEPEST = 8

@@ -24,6 +24,7 @@ from slatewise.infra.arrays import Array
 from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import Source
 from slatewise.infra.store import Place
+from slatewise.infra.text import plain
 from slatewise.ingest.columns import Values, checked, holds
 from slatewise.ingest.hashing import hashed_together
 from slatewise.ingest.quoting import split
@@ -108,11 +109,6 @@ class Block:
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
-    """Return a column's name without its case, spaces or punctuation."""
-    return re.sub(r"[\W_]+", "", name.lower())
-
-
 def is_parquet(file: Place) -> bool:
     return bool({"parquet", "pq"} & set(file.name.lower().split(".")[1:]))
 

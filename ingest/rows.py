@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -154,7 +155,9 @@ class Rows:
         if column.kind == "ids":
             return self.ids(column.name, null_if_empty=True)
         if column.kind == "sort":
-            return self.each(column.name, chosen_sort, pa.string())
+            return self.each(
+                column.name, partial(chosen_sort, defaults=getattr(self.cells.source, "default_sorts", ())), pa.string()
+            )
         return {"id": self.identifier, "number": self.number, "flag": self.flag}[column.kind](column.name)
 
     def position(self) -> pa.Array:

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from slatewise.infra.arrays import Array
+from slatewise.infra.arrays import Array, offsets_of
+from slatewise.infra.frames import list_lengths
 from slatewise.infra.search_columns import LOGGED_COLUMNS, REQUEST_COLUMNS
 from slatewise.ingest import actions, attributes, columns
 from slatewise.ingest.columns import present
@@ -103,9 +104,26 @@ def _inline_clicks(rows: Rows, results: pa.ListArray, panel: pa.ListArray) -> pa
     )
 
 
+def _pinned(pinned: pa.ListArray, results: pa.ListArray) -> pa.ListArray:
+    """Return the pinned ids, also where they are given as a flag beside each result."""
+    if pinned.null_count == len(pinned):
+        return pinned
+    given, owner, size = pinned.flatten(), np.asarray(pinned.value_parent_indices()), len(pinned)
+    yes, no = (
+        columns.true(pc.is_in(pc.utf8_lower(given), pa.array(words))) for words in (["true", "1"], ["false", "0"])
+    )
+    lengths = list_lengths(results)
+    are_flags = (np.bincount(owner, yes | no, size) == lengths) & (list_lengths(pinned) == lengths)
+    are_flags = (are_flags & (np.bincount(owner, columns.place_among(given, owner, results) == 0, size) > 0))[owner]
+    beside = offsets_of(lengths)[owner] + np.arange(len(owner)) - np.searchsorted(owner, owner)
+    ids = pc.if_else(are_flags, columns.take_or_null(results.flatten(), np.where(are_flags, beside, -1)), given)
+    return columns.listed(ids.filter(~are_flags | yes), owner[~are_flags | yes], size, null_if_empty=True)
+
+
 def _searches(rows: Rows) -> Iterator[Part]:
     search = event("search", rows, attributes.beside_results(rows))
     search |= {"results": rows.ids("results"), "position": rows.position()}
+    search["pinned"] = _pinned(search["pinned"], search["results"])
     yield rows, search | {"clicks": _inline_clicks(rows, search["results"], search["entities"])}
 
 
@@ -163,7 +181,8 @@ def _requests(rows: Rows) -> Iterator[Part]:
     fields |= {column.name: rows.declared(column) for column in _OF_REQUESTS}
     given = [*attributes.of_context(rows), *attributes.beside_results(rows, as_written=True)]
     fields["attributes"] = attributes.gathered(given, len(rows))
-    yield rows, fields | {"query": rows.query().fill_null(""), "results": rows.ids("results", as_written=True)}
+    fields |= {"query": rows.query().fill_null(""), "results": rows.ids("results", as_written=True)}
+    yield rows, fields | {"pinned": _pinned(fields["pinned"], fields["results"])}
 
 
 def _queries(rows: Rows) -> Iterator[Part]:

@@ -47,8 +47,9 @@ class Candidates:
     def blend(self) -> Array:
         return self.release.ranking.blend(self.lists)
 
-    def served(self, scores: Array) -> Arranged:
-        return replace(self.release.ranking, rules=self.rules).served(self.batch.requests, self.lists, scores)
+    def served(self, scores: Array, as_slates: bool = False) -> Arranged:
+        rules = self.rules.for_slates() if as_slates else self.rules
+        return replace(self.release.ranking, rules=rules).served(self.batch.requests, self.lists, scores)
 
     def feature(self, name: str) -> Array:
         return self.release.ranking.feature(self.lists, name)

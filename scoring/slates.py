@@ -25,7 +25,7 @@ def ranked_lists(candidates: Candidates, ranker: str) -> dict[str, Any]:
     docs, rows, arranged = (
         candidates.docs,
         candidates.batch.request_rows,
-        candidates.served(RANKERS[ranker].score(candidates)),
+        candidates.served(RANKERS[ranker].score(candidates), as_slates=True),
     )
     order = docs.having(np.lexsort((-arranged.scores, docs.owner)))
     order = order.where(~arranged.held[order.values])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from slatewise.infra.clock import epoch_micros, micros
 from slatewise.infra.logged_values import spelt, values_in
-from slatewise.infra.text import query_key
+from slatewise.infra.text import plain, query_key
 
 
 def instant(time: Any, zone: str) -> int:
@@ -52,7 +54,26 @@ def listed(values: Any, name: str) -> list[Any]:
     """Return the items of a list, tuple or array; none for None."""
     if isinstance(values, str | bytes):
         raise TypeError(f"`{name}` must be a list, and not text.")
-    return [] if values is None else list(values)
+    return [] if values is None or (isinstance(values, float) and math.isnan(values)) else list(values)
+
+
+def market(value: Any) -> str:
+    return "" if value != value or identifier(value) in ("NULL", "\\N", "-") else identifier(value)
+
+
+def _items(cell: Any) -> Iterator[Any]:
+    """Yield the values of one cell, which as text may be a JSON list or be joined by bars."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with suppress(ValueError, RecursionError):
+            cell = json.loads(cell)
+    return iter(cell.split("|")) if isinstance(cell, str) else values_in(cell)
+
+
+def pinned(given: Any, results: list[str]) -> list[str]:
+    """Return the pinned ids, which may be given as a flag beside each result."""
+    values = listed(given, "pinned")
+    ids, are_flags = list(map(identifier, values)), all(value in (True, False) for value in values)
+    return list(compress(results, values)) if are_flags and len(values) == len(results) and {*ids} - {*results} else ids
 
 
 def attributes(
@@ -64,14 +85,19 @@ def attributes(
         if name in of_results and cells and len(cells) != len(results):
             raise ValueError(f"`{name}` has {len(cells)} values, for {len(results)} results.")
         for doc, own in zip(results if name in of_results else [None], cells, strict=False):
-            parts = own.split("|") if isinstance(own, str) else values_in(own)
-            yield from ((name, doc, value) for value in map(spelt, parts) if value)
+            yield from ((name, doc, value) for value in map(spelt, _items(own)) if value)
 
 
-def view(logged: Mapping[str, Any], zone: str) -> dict[str, Any]:
-    """Return a view of the session as `clean/` would hold it."""
-    found = {"doc_id": identifier(logged["doc_id"]), "action": identifier(logged.get("action")).lower()}
-    return found | {"time": instant(logged["time"], zone), "grade": int(_number(logged.get("grade")) or 1)}
+def view(logged: Mapping[str, Any], zone: str, grades: Mapping[str, int]) -> dict[str, Any]:
+    """Return a view of the session as `clean/` would hold it. `grades` has those of actions, by their `plain` names."""
+    action = identifier(logged.get("action")).lower()
+    grade = int(_number(logged.get("grade")) or grades.get(plain(action), 1))
+    return {
+        "doc_id": identifier(logged["doc_id"]),
+        "action": action,
+        "time": instant(logged["time"], zone),
+        "grade": grade,
+    }
 
 
 def search(logged: Mapping[str, Any], zone: str) -> dict[str, Any]:

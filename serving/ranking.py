@@ -12,6 +12,7 @@ from slatewise.features.ranking import batches, overlap
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, spans
+from slatewise.infra.clock import HOUR
 from slatewise.serving import signals
 from slatewise.serving.click_model import ClickModel
 from slatewise.serving.rules import Arranged, Rules
@@ -68,6 +69,9 @@ class RankingChoices:
     sales: list[str] = field(
         default_factory=list
     )  # the models, of `conversion` and `value`, that have learned anything
+    purchase_rate: float = 0  # of clicks, and the mean value of a purchase: what those models are relative to
+    purchase_value: float = 0
+    arrived: list[float] = field(default_factory=list)  # the share of purchases that come within each hour of a search
     holds_new: bool = False  # whether a result that it knows nothing of is kept near its place
 
     def dump(self) -> dict[str, Any]:
@@ -115,7 +119,19 @@ class Ranking:
 
     def sales(self, lists: Arrays) -> Array:
         """Return the log of what a click on each candidate is expected to sell, up to a constant."""
-        return sum((self.signal(lists, name) for name in self.choices.sales), np.zeros(len(lists["docs"])))
+        return self._of_sales(lists, "conversion") + (
+            self.choices.objective == "revenue" and self._of_sales(lists, "value")
+        )
+
+    def _of_sales(self, lists: Arrays, name: str) -> Array:
+        return self.signal(lists, name) if name in self.choices.sales else np.zeros(len(lists["docs"]))
+
+    def awaited(self, lists: Arrays, ages: Array) -> tuple[Array, Array]:
+        """Return the purchases and revenue still to come from a click on each candidate, `ages` after its list."""
+        choices, owner = self.choices, Ragged.load(lists, "docs").owner
+        late = 1 - np.take(choices.arrived or [1], ages // HOUR, mode="clip")[owner]
+        purchases = choices.purchase_rate * np.exp(self._of_sales(lists, "conversion")) * late
+        return purchases, purchases * choices.purchase_value * np.exp(self._of_sales(lists, "value"))
 
     def worth(self, lists: Arrays) -> Array:
         """Return the log of what a click on each candidate is worth to the objective, up to a constant."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,26 +18,48 @@ _TIERS = {"bury": -1, "boost": 1}
 
 
 @dataclass(frozen=True)
+class Condition:
+    """That a result has one of some values for a name. What a request says of it comes before the catalogue."""
+
+    name: str
+    values: list[str] = field(default_factory=list)  # empty where no request has the name
+    is_of_user: bool = False
+    docs: IdMap = IdMap(np.zeros(0, np.int64))  # those that meet it by their id, or by the catalogue
+
+    def holds(self, requests: Requests) -> Array:
+        docs, entries = requests.docs, requests.attributes
+        named = (entries.values[:, NAME] == key_of(self.name)) & (entries.values[:, IS_PAST] == 0) & bool(self.values)
+
+        def has_one(chosen: Array) -> Array:
+            about = entries.having(entries.values[:, DOC]).where(chosen)
+            return np.asarray(
+                (pairs_among(about, docs.values, docs.owner) >= 0) | (about.sum(about.values == 0) > 0)[docs.owner]
+            )
+
+        listed = self.docs(docs.values) > 0
+        return (
+            np.where(has_one(named), has_one(named & np.isin(entries.values[:, VALUE], keys_of(self.values))), listed)
+            if named.any()
+            else listed
+        )
+
+
+@dataclass(frozen=True)
 class Rule:
-    """One of the settings' rules, with its conditions on ids and on the catalogue already turned into documents."""
+    """One of the settings' rules, with the documents that meet each of its conditions."""
 
     action: str
+    conditions: tuple[Condition, ...] = ()
     position: int | None = None
     query: str | None = None  # its key
     market: str | None = None
-    logged: dict[str, list[str]] = field(default_factory=dict)  # its conditions on what a request carries
-    docs: IdMap | None = None
 
     def matches(self, requests: Requests) -> Array:
-        docs, entries = requests.docs, requests.attributes
-        found = np.ones(len(docs.values), bool) if self.docs is None else self.docs(docs.values) > 0
+        found = np.ones(len(requests.docs.values), bool)
         for wanted, given in ((self.query, requests.query), (self.market, requests.market)):
-            found &= wanted is None or (given == key_of(wanted))[docs.owner]
-        for name, values in self.logged.items():
-            named = (entries.values[:, NAME] == key_of(name)) & (entries.values[:, IS_PAST] == 0)
-            hits = entries.where(named & np.isin(entries.values[:, VALUE], keys_of(values)))
-            about = hits.having(hits.values[:, DOC])
-            found &= (pairs_among(about, docs.values, docs.owner) >= 0) | (about.sum(about.values == 0) > 0)[docs.owner]
+            found &= wanted is None or (given == key_of(wanted))[requests.docs.owner]
+        for condition in self.conditions:
+            found &= found.any() and condition.holds(requests)
         return found
 
 
@@ -55,15 +77,37 @@ class Rules:
     max_move: int | None = None
 
     def dump(self) -> Arrays:
-        plain = [{name: value for name, value in vars(rule).items() if name != "docs"} for rule in self.rules]
-        docs = {f"docs_{at}": rule.docs.keys for at, rule in enumerate(self.rules) if rule.docs is not None}
-        return docs | {"json": np.frombuffer(json.dumps([plain, self.max_move]).encode(), np.uint8)}
+        arrays: Arrays = {}
+
+        def plain(value: Any) -> Any:
+            if not isinstance(value, IdMap):
+                return vars(value)
+            arrays[name := f"docs_{len(arrays)}"] = value.keys
+            return name
+
+        written = json.dumps(self, default=plain).encode()
+        return arrays | {"json": np.frombuffer(written, np.uint8)}
 
     @classmethod
     def load(cls, arrays: Arrays) -> Rules:
-        plain, max_move = json.loads(arrays["json"].tobytes())
-        docs = (IdMap(arrays[name]) if (name := f"docs_{at}") in arrays else None for at in range(len(plain)))
-        return cls(tuple(Rule(**rule, docs=own) for rule, own in zip(plain, docs, strict=True)), max_move)
+        def rule(stored: dict[str, Any]) -> Rule:
+            conditions = (
+                Condition(**each | {"docs": IdMap(arrays[each["docs"]])}) for each in stored.pop("conditions")
+            )
+            return Rule(conditions=tuple(conditions), **stored)
+
+        stored = json.loads(arrays["json"].tobytes())
+        return cls(tuple(map(rule, stored["rules"])), stored["max_move"])
+
+    def for_slates(self) -> Rules:
+        """Return the rules without regard to what one search carried, since a slate serves many."""
+
+        def lasting(rule: Rule) -> Rule:
+            return replace(
+                rule, conditions=tuple(c if c.is_of_user else replace(c, values=[]) for c in rule.conditions)
+            )
+
+        return replace(self, rules=tuple(map(lasting, self.rules)))
 
     def _effects(self, requests: Requests) -> tuple[Array, Array, Array]:
         """Return each candidate's tier, whether it is held, and any place from 1 that it is pinned to.

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,9 +21,11 @@ from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue, VectorSpace
+from slatewise.features.ranking.views import CART
 from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.search_columns import REQUEST_COLUMNS
+from slatewise.infra.text import plain
 from slatewise.serving import arguments
 from slatewise.serving.panels import Panels
 from slatewise.serving.ranking import Network, Ranking, RankingChoices
@@ -48,6 +50,8 @@ class Scorer:
         # What a request may have beside its query, results and time.
         self.columns: list[str] = sorted({*_COLUMNS, *self.facts["context"], *self.facts["result_attributes"]})
         self._zone: str = self.facts.get("timezone", "UTC")
+        graded = enumerate((self.facts["cart_actions"], self.facts["purchase_actions"]), CART)
+        self._view = partial(arguments.view, grades={plain(name): grade for grade, names in graded for name in names})
         self._networks: dict[str, Network] = {}
 
     def _arrays(self, name: str) -> Arrays:
@@ -95,8 +99,11 @@ class Scorer:
         if unknown := given.keys() - _COLUMNS:
             raise TypeError(f"A request has no column {min(unknown)}.")
         own |= {name: given[name] for name in given.keys() & {*context}}
-        given["market"], given["sort"] = arguments.identifier(given.get("market")), chosen_sort(given.get("sort"))
-        given["pinned"] = list(map(arguments.identifier, arguments.listed(given.get("pinned"), "pinned")))
+        given["market"], given["pinned"] = (
+            arguments.market(given.get("market")),
+            arguments.pinned(given.get("pinned"), docs),
+        )
+        given["sort"] = chosen_sort(given.get("sort"), self.facts["default_sorts"])
         given["attributes"] = list(arguments.attributes(own, of_results, docs))
         request = Requests.single(arguments.query(query), docs, now, **given)
         if "attributes" not in user:
@@ -120,7 +127,7 @@ class Scorer:
         A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
         `state` is the user's from `user_profiles`. `session` holds their searches since the release:
         `time`, `query`, `results`, and `clicks` with `doc_id`, `time` and optionally `dwell_seconds` and `grade`.
-        `views` holds their views since then: `time`, `doc_id` and optionally `action` and `grade`.
+        `views` holds their views since then: `time`, `doc_id` and optionally `action`.
         `columns` are any further columns of a request to `slatewise rerank`, such as `market`, `sort`, `pinned`, its
         context and its result attributes. `context` takes the same, for a name that is also one of these arguments.
         """
@@ -128,7 +135,7 @@ class Scorer:
         docs, user = list(map(arguments.identifier, results)), self._state(state)
         request = self._request(query, docs, now, {**(context or {}), **columns}, user)
         history = History.of(
-            self._since_release(arguments.search, session, now), self._since_release(arguments.view, views, now)
+            self._since_release(arguments.search, session, now), self._since_release(self._view, views, now)
         )
         if len(results) < 2 or "recipe" not in self.facts:
             return Ranked(list(results), (0 - np.log1p(np.arange(len(results)))).tolist())

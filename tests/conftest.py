@@ -15,6 +15,10 @@ RULES = """
 action = "bury"
 query = "Kettle"
 where = { brand = ["Quill"] }
+
+[[rules]]
+action = "boost"
+where = { discount = [99] }
 """
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)

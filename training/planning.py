@@ -68,7 +68,7 @@ def initial_plan(ledger: Ledger, settings: Settings, until: int | None, forgotte
             "shared": settings.slate.shared,
             "panel": settings.panel.size * settings.panel.queries,
         },
-        signature=digest(shape, features, settings.documents and settings.documents.attributes),
+        signature=digest(shape, features, settings.documents and settings.documents.all_attributes),
         space_date=day,
     )
 

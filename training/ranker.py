@@ -112,6 +112,8 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
         choices = RankingChoices.load(earlier.read_json())
         for kept in filter(None, (trainer.inherited(f"{name}.txt") for name in ranking.TREES)):
             (trainer.folder / kept.name).write(kept.read())
+        if choices.objective != "clicks":
+            trainer.plan.notes["objective"] = f"{choices.objective.capitalize()}, as at the last full retrain."
     else:
         choices = _choose(trainer, first.train, first.validation or Stream(()))
     trainer.plan.facts.position_weight, trainer.plan.facts.objective = float(choices.position_weight), choices.objective

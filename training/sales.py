@@ -12,7 +12,7 @@ import numpy as np
 from slatewise.features.ranking.batches import PURCHASED
 from slatewise.features.ranking.purchases import WINDOW
 from slatewise.infra.arrays import Array, Arrays, mix, stacked
-from slatewise.infra.clock import SECOND
+from slatewise.infra.clock import HOUR, SECOND
 from slatewise.infra.errors import BadInput
 from slatewise.infra.stream import Stream
 from slatewise.models import trees
@@ -20,7 +20,7 @@ from slatewise.serving.ranking import RankingChoices
 from slatewise.training.trainer import Trainer
 
 LEAST_PURCHASES, LEAST_IF_ASKED = 200, 20
-MOST_CLICKS, FOLDS, HOUR = 300_000, 4, 3600
+MOST_CLICKS, FOLDS = 300_000, 4
 LEAST_ARRIVED = 0.02
 
 
@@ -29,7 +29,7 @@ def arrived(delays: Array, ages: Array) -> Array:
 
     A purchase is logged only if its delay is within its search's age, which Lynden-Bell's estimator allows for.
     """
-    hours = WINDOW // SECOND // HOUR + 1
+    hours = WINDOW // HOUR + 1
     delay, age = (np.clip(each // HOUR, 0, hours - 1).astype(int) for each in (delays, ages))
     at_delay, at_age = np.bincount(delay, minlength=hours), np.bincount(np.maximum(age, delay), minlength=hours)
     could_have = np.cumsum(at_delay) - np.cumsum(at_age) + at_age
@@ -63,7 +63,7 @@ def with_objective(trainer: Trainer, choices: RankingChoices, rows: Stream) -> R
     if not trainer.model().files().space.attributes.has_purchases or not len(rows):
         return choices
     clicks = _clicks(rows)
-    bought, ages = clicks["labels"] == PURCHASED, (trainer.plan.until - clicks["times"]) / SECOND
+    bought, ages = clicks["labels"] == PURCHASED, trainer.plan.until - clicks["times"]
     valued, folds = clicks["values"] > 0, (mix(clicks["times"], 1) >> 32) % FOLDS
     if asked == "revenue" and bought.any() and not valued.any():
         raise BadInput('objective = "revenue", but no purchase has a `value`. Name its column, or choose purchases.')
@@ -72,10 +72,10 @@ def with_objective(trainer: Trainer, choices: RankingChoices, rows: Stream) -> R
             notes["objective"] = f"Clicks, since {bought.sum():,} purchases are too few to learn from."
         return choices
 
-    curve = arrived(clicks["delays"][bought], ages[bought])
+    curve = arrived(SECOND * clicks["delays"][bought], ages[bought])
     exposure = np.maximum(curve.take((ages // HOUR).astype(int), mode="clip"), LEAST_ARRIVED)
     fitted = {"conversion": trees.poisson(clicks["features"], 1.0 * bought, exposure, folds, trainer.settings.seed)}
-    if asked == "revenue":
+    if valued.any():
         values = np.minimum(clicks["values"][valued], np.quantile(clicks["values"][valued], 0.99))
         fitted["value"] = trees.poisson(
             clicks["features"][valued],
@@ -90,7 +90,16 @@ def with_objective(trainer: Trainer, choices: RankingChoices, rows: Stream) -> R
     objective = "purchases" if asked == "auto" else asked
     if objective != "clicks":
         notes["objective"] = f"{objective.capitalize()}, learned from {bought.sum():,} purchases."
-        notes["objective"] += " Every click seems to sell alike, so it ranks as for clicks." * (not models)
+        notes["objective"] += " Every click seems to sell alike, so it ranks as for clicks." * (
+            not {"conversion", asked == "revenue" and "value"} & {*models}
+        )
         if (late := 1 - curve[24]) > 0.05:
             notes["objective"] += f" {late:.0%} of them came over a day after the search."
-    return replace(choices, objective=objective, sales=list(models))
+    return replace(
+        choices,
+        objective=objective,
+        sales=list(models),
+        purchase_rate=float(bought.sum() / exposure.sum()),
+        purchase_value=float(clicks["values"][bought].mean()),
+        arrived=curve.round(2).tolist(),
+    )

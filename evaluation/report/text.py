@@ -76,6 +76,11 @@ def comparison(metrics: dict[str, Any]) -> str:
     return "\n\n".join(tables) or "No held-out search has a click, so there is nothing to compare."
 
 
+def sales_basis(ranking: dict[str, Any]) -> str:
+    awaited = f" and {ranking['purchases_awaited']:,} that the model still expects" * bool(ranking["purchases_awaited"])
+    return f"on {ranking['purchases_logged']:,} held-out purchases{awaited}"
+
+
 def _gains(ranking: dict[str, Any]) -> Rows:
     """Return the lines about gains: each path's gain, the best simple rival's, and MAP on the logged clicks."""
     systems, served, rows = ranking["systems"], ranking["served"], []
@@ -93,9 +98,11 @@ def _gains(ranking: dict[str, Any]) -> Rows:
     for goal in goals_of(systems)[1:]:
         scorer, tables = ranking[goal]["scorer"], ranking[goal]["tables"]
         rows += [
-            [f"{goal}, scorer", f"{percent(scorer)}, on {scorer['count']:,} searches that have led to a purchase"],
+            [f"{goal}, scorer", f"{percent(scorer)}, {sales_basis(ranking)}"],
             [f"{goal}, tables", percent(tables)],
         ]
+    if ranking["purchases_logged"] and not ranking["purchases"]["scorer"]:
+        rows.append(["purchases", f"no figure: the held-out searches have only {ranking['purchases_logged']}"])
     maps = (number(systems[name]["map"]) for name in ("logged", "slate", "published"))
     rows.append(["logged MAP", "engine {}, scorer {}, tables {}".format(*maps)])
     if (found := ranking["click_among_candidates"]) < 1:

@@ -51,7 +51,7 @@ def ranked(
         raise BadInput(f"{ranker} has not been trained for {plan.release}. {advice}")
     if as_exported and not model.weights(SHARED_CLICK_STATS).exists():
         raise BadInput("--as-exported needs the export's click statistics. Run `slatewise export scorer` first.")
-    rows, count = _read(run, tabular.REQUESTS, asked, **plan.facts.model_dump(include={"context", "result_attributes"}))
+    rows, count = _read(run, tabular.REQUESTS, asked, **plan.facts.requests.model_dump())
     if ranker == "logged" or not plan.has_ranking:
         return rerank.as_given(rows), count
     days, until, traffic_settings = (ledger := run.ledger()).days, ledger.until, run.settings.traffic

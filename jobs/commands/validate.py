@@ -15,8 +15,8 @@ from slatewise.features import activity
 from slatewise.infra.errors import BadInput
 from slatewise.infra.ledger import Ledger
 from slatewise.infra.settings import Source
+from slatewise.infra.text import plain
 from slatewise.ingest import actions, clean, mismatches, read, summary
-from slatewise.ingest.records import plain
 from slatewise.jobs.context import Context
 from slatewise.jobs.night import inputs
 

@@ -15,7 +15,7 @@ from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra import clock, stream
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import partitions
-from slatewise.infra.plan import Plan
+from slatewise.infra.plan import Plan, RequestFormat
 from slatewise.infra.releases import Releases
 from slatewise.ingest import mismatches
 from slatewise.ingest.forgotten import Forgotten
@@ -50,7 +50,7 @@ def featurize(run: Context, until: int | None = None) -> Plan:
             " purchase_actions; `slatewise validate` shows what each action was taken for."
         )
     plan.notes |= {each.about: each.text for each in odd}
-    plan.seconds["ingest"] = run.ingest_seconds
+    plan.seconds["ingest"], plan.facts.requests = run.ingest_seconds, _request_format(run)
     with run.job("featurize", plan):
         run.plan_file.remove()
         for folder in ("models", "staged", "features/checkpoints"):
@@ -61,7 +61,7 @@ def featurize(run: Context, until: int | None = None) -> Plan:
         say(f"featurize: {'warm start from ' + plan.warm_from if plan.warm_from else 'full retrain'}")
         if plan.document_clicks or pipeline.log.searches.where("size(results) > 0").head():
             _vector_space(run, plan, pipeline)
-            _rules(run, plan)
+            _rules(run, plan, pipeline)
             _training_rows(run, plan, pipeline)
         else:
             plan.notes["ranking"] = "Skipped: the log has no shown lists and no clicks on documents."
@@ -82,18 +82,24 @@ def _new_space(run: Context, plan: Plan, pipeline: FeaturePipeline, documents: D
     (run.models(plan.release) / artefacts.NAMES).write_json(names)
 
 
-def _rules(run: Context, plan: Plan) -> None:
-    """Note what a request may carry, and write the release's rules."""
-    settings, ledger, facts = run.settings, run.ledger(), plan.facts
-    facts.context, facts.result_attributes = (
-        sorted({*ledger.logged(kind), *(name for log in settings.logs for name in getattr(log, kind))})
-        for kind in ("context", "result_attributes")
+def _request_format(run: Context) -> RequestFormat:
+    """Return how requests are read: as any of the logs is, and with whatever names those were found to have."""
+    logs, ledger = run.settings.logs, run.ledger()
+    found = {name: {each for log in logs for each in getattr(log, name)} for name in RequestFormat.model_fields}
+    found["result_attributes"] |= set(ledger.logged("result_attributes"))
+    found["context"] = found["context"].union(ledger.logged("context")) - found["result_attributes"]
+    return RequestFormat(**{name: sorted(values) for name, values in found.items()})
+
+
+def _rules(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
+    ledger, documents, requests = run.ledger(), run.read("clean/documents"), plan.facts.requests
+    names = rules.Names(
+        {*requests.context, *requests.result_attributes}, *map(ledger.attributes_of, ("users", "documents"))
     )
-    logged, documents = {*facts.context, *facts.result_attributes}, run.read("clean/documents")
-    found = tuple(rules.resolved(rule, documents, logged) for rule in settings.rules)
-    (run.models(plan.release) / RULES).write_arrays(Rules(found, settings.max_move).dump())
-    if idle := [str(at) for at, rule in enumerate(found) if rule.docs is not None and not len(rule.docs.keys)]:
-        plan.notes["rules"] = f"No document of the catalogue matches rules.{' or rules.'.join(idle)}."
+    found = tuple(rules.resolved(rule, documents, names) for rule in run.settings.rules)
+    (run.models(plan.release) / RULES).write_arrays(Rules(found, run.settings.max_move).dump())
+    if idle := [f"rules.{at}" for at, rule in enumerate(found) if rules.is_idle(rule, pipeline, plan)]:
+        plan.notes["rules"] = f"Nothing in the latest searches matches {' or '.join(idle)}."
 
 
 def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:

@@ -140,7 +140,7 @@ def _snapshot(
     if rows is not unmerged:
         content = (rows := run.keep(rows)).agg(totals[1]).collect()[0][0]
     attributes: dict[str, dict] = {}
-    if updates is not None or getattr(source, "attributes", None):
+    if updates is not None or getattr(source, "all_attributes", None):
         rows, attributes = snapshots.typed(rows, source.categories if source else [])
         content = int(content or 0) ^ int(digest(attributes)[:12], 16)
     if source and kept < (1 - MOST_SHRINK) * earlier.get("kept", 0) and not source.allow_shrink:
@@ -170,7 +170,7 @@ def new_catalogues(
     for name in CATALOGUES:
         source, earlier = getattr(run.settings, name), ledger.catalogues.get(name, {})
         files, has_events = files_of(run, source) if source else {}, ledger.has_events(UPDATED_BY.get(name, ""))
-        fingerprint = digest(files, source and source.model_dump(exclude={"allow_shrink"}))
+        fingerprint = digest(files, source and (source.model_dump(exclude={"allow_shrink"}), chosen_columns(source)))
         if name == "users" and not (source or has_events or earlier):
             continue
         if fingerprint != earlier.get("fingerprint") or name in reread:
@@ -186,10 +186,10 @@ def _check_names(settings: Settings, ledger: Ledger, catalogues: dict[str, Catal
         for name in (*log.context, *log.result_attributes):
             if own and not any(stats.context[name] + stats.result_attributes[name] for stats in own):
                 raise BadInput(f"No search of {log.path} has a value for '{name}', which the settings name.")
-    documents = catalogues["documents"].stats["attributes"] if "documents" in catalogues else None
     known = ["doc_id", *ledger.logged("context"), *ledger.logged("result_attributes")]
-    known += documents or ledger.attributes_of("documents")
-    known += [name for source in settings.sources if source is not settings.users for name in chosen_columns(source)]
+    for name in UPDATED_BY:
+        known += catalogues[name].stats["attributes"] if name in catalogues else ledger.attributes_of(name)
+    known += [name for source in settings.sources for name in chosen_columns(source, needed=True)]
     for number, rule in enumerate(settings.rules):
         if unknown := next((name for name in rule.where if name not in known), None):
             raise BadInput(

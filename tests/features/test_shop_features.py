@@ -12,10 +12,10 @@ from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.spark.leaks import tracks
 from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, Catalogue
-from slatewise.infra.clock import DAY, SECOND
+from slatewise.infra.clock import DAY, HOUR, SECOND
 from slatewise.infra.text import keys_of
 from slatewise.models import trees
-from slatewise.training.sales import HOUR, arrived
+from slatewise.training.sales import arrived
 from tests.features.test_featurizer import CATALOGUE, before, random_log
 from tests.support import counted, search
 

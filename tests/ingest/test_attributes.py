@@ -20,13 +20,14 @@ def entries(row):
 
 def test_context_and_result_attributes_are_read_as_text_numbers_and_lists(parse):
     head = "user_id,time,results,filters,nights,prices\n"
-    good, short = parse(
-        head + f'u,{NOON},a|b|c,Pool|Free WiFi,2.0,"$1,200.50||9"\nu,{NOON},a|b,,,7\n',
+    good, short, blank = parse(
+        head + f'u,{NOON},a|b|c,Pool|Free WiFi,2.0,"$1,200.50||9"\nu,{NOON},a|b,,,7\nu,{NOON},a|b,,,\n',
         context=["filters", "nights"],
         result_attributes=["prices"],
     )
     context = [("filters", "", "free wifi"), ("filters", "", "pool"), ("nights", "", "2")]
     assert entries(good) == [*context, ("prices", "a", "1200.5"), ("prices", "c", "9")]
+    assert blank["kind"] == "search" and not entries(blank)
     assert short["reason"] == "a result attribute has not one value for each result (column 'prices')"
 
 
@@ -35,6 +36,12 @@ def test_a_path_through_the_results_stays_in_line_where_one_lacks_the_attribute(
     chosen = {"columns": {"results": "hits.id"}, "result_attributes": ["hits.price"], "context": ["facets"]}
     (found,) = parse(json.dumps(row), "log.jsonl", **chosen)
     assert entries(found) == [("facets", "", "brand:acme"), ("hits.price", "b", "5")]
+
+
+def test_pins_are_ids_or_a_flag_beside_each_result(parse):
+    cells = ["a|b|c,c", "a|b|c,true|false|TRUE", "a|b,0|1", "0|1,1|0", "a|b,0|0", "a|b,"]
+    found = parse("user_id,time,results,pinned\n" + "".join(f"u,{NOON},{cell}\n" for cell in cells))
+    assert [row.get("pinned") for row in found] == [["c"], ["a", "c"], ["b"], ["1", "0"], None, None]
 
 
 def test_an_unknown_column_and_a_query_that_was_not_named_are_refused(parse):
@@ -53,19 +60,20 @@ def test_ubi_and_metarank_bring_their_own_attributes(parse):
     def fields(**values):
         return [{"name": name, "value": value} for name, value in values.items()]
 
-    items = [{"id": "a", "relevancy": 2.5, "fields": fields(tags=["x", "y"])}]
+    items = [{"id": "a", "relevancy": 2.5, "fields": fields(tags=["x", "y"], pinned=True)}]
     rows = [
         {"event": "ranking", "id": "s", "timestamp": NOON, "fields": fields(query="hat", source="ad"), "items": items},
         {"event": "user", "id": "e", "user": "u", "timestamp": NOON, "fields": fields(age=33)},
     ]
     ranking, user = parse("\n".join(map(json.dumps, rows)), "m.jsonl", "metarank")
     assert entries(ranking) == [("relevancy", "a", "2.5"), ("source", "", "ad"), ("tags", "a", "x"), ("tags", "a", "y")]
+    assert ranking["pinned"] == ["a"]
     assert (user["user_id"], user["document"]["numbers"]) == ("u", [("age", 33)])
 
 
 def test_only_an_order_that_the_user_chose_is_a_sort():
     usual = (None, "", "Relevance", "best_match", "bestMatch", "_score desc", "Most relevant", float("nan"), "NULL")
-    assert not any(map(chosen_sort, usual))
+    assert not any(map(chosen_sort, (*usual, False, "N/A", {"field": "_score"}))) and not chosen_sort("Top", ["top"])
     assert all(map(chosen_sort, ("price_asc", "Sort By Popularity", "newest", "review score", "2", "价格")))
 
 

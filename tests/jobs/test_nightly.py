@@ -77,6 +77,10 @@ def test_on_an_unseen_day_each_path_truly_gains_and_keeps_pins_sorts_rules_and_n
     assert serve is by_tables or (np.diff(buried[1][kettles].astype(int)) >= 0).all()
 
 
+def test_a_rule_that_matches_nothing_is_named(first_night):
+    assert first_night.metrics()["notes"]["rules"].endswith("matches rules.1.")
+
+
 def test_the_second_night_starts_from_the_first_and_meets_it(shop, first_night):
     metrics = shop.metrics()
     assert metrics["warm_from"] == first_night.status()["live"]

@@ -8,14 +8,14 @@ from slatewise.infra.arrays import IdMap
 from slatewise.infra.store import pack, unpack
 from slatewise.infra.text import keys_of
 from slatewise.scoring.slates import merge
-from slatewise.serving.rules import Rule, Rules, apply_slate
+from slatewise.serving.rules import Condition, Rule, Rules, apply_slate
 from tests.support import example
 
 documented = example("slates")["apply_slate"]
 
 
-def rule(action, docs=None, **more):
-    return Rule(action, docs=docs and IdMap(keys_of(docs)), **more)
+def rule(action, docs, **more):
+    return Rule(action, (Condition("doc_id", docs=IdMap(keys_of(docs))),), **more)
 
 
 def served(*rules, max_move=None, new="", query="q", **columns):
@@ -51,10 +51,17 @@ def test_rules_pin_boost_and_bury_and_the_first_that_matches_counts(rules, expec
 
 
 def test_a_rule_reads_a_requests_result_attributes_and_context():
-    out = rule("bury", logged={"stock": ["0"], "device": ["mobile"]})
+    out = Rule("bury", (Condition("stock", ["0"]), Condition("device", ["mobile"])))
     stock = [("stock", "f", "0"), ("stock", "e", "3")]
     assert served(out, attributes=[*stock, ("device", None, "mobile")]) == "edcbaf"
     assert served(out, attributes=stock) == "fedcba"
+
+
+def test_the_catalogue_answers_where_a_request_does_not_and_alone_in_a_slate():
+    out = Rule("bury", (Condition("stock", ["0"], docs=IdMap(keys_of("ef"))),))
+    stock = [("stock", "f", "3"), ("stock", "d", "0")]
+    assert served(out, attributes=stock) == "fcbaed"
+    assert served(out) == served(*Rules((out,)).for_slates().rules, attributes=stock) == "dcbafe"
 
 
 def test_a_limit_on_moves_binds_the_ranker_and_not_the_rules():

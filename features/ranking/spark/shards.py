@@ -114,6 +114,12 @@ def _requests(rows: pa.Table, user: Array, query: Array, terms: Ragged) -> Reque
     )
 
 
+def requests_of(rows: pa.Table) -> Requests:
+    """Return the rows of requests, all as one user's."""
+    queries, which = _distinct(rows["query"])
+    return _requests(rows, np.zeros(len(rows), np.int64), keys_of(queries)[which], query_terms(queries).take(which))
+
+
 @dataclass(frozen=True)
 class Shard:
     """The history and the requests of one group of users."""
