@@ -16,13 +16,14 @@ from slatewise.evaluation.results import (
     Figure,
     SystemFigures,
 )
+from slatewise.features.activity import visitor
 
 GROUPS, DRAWS = 512, 2000
 
 
 def user_group() -> Column:
-    """Return the group of a row's user. A search with no user id counts as a user of its own."""
-    return F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(GROUPS))
+    """Return the group of a row's user."""
+    return F.pmod(visitor(), F.lit(GROUPS))
 
 
 def resampled(sums: np.ndarray, counts: np.ndarray, base: np.ndarray | None = None) -> Figure | None:

@@ -8,15 +8,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.evaluation import explain, gate, held_out
-from slatewise.evaluation.counterfactual import REPORTING_FLOOR, Estimator
 from slatewise.evaluation.figures import Figures
 from slatewise.evaluation.held_out import LAST_STEP, SCORED, HeldOutScorer, as_published
-from slatewise.evaluation.metrics import METRICS, measure
+from slatewise.evaluation.measures import UNDER, judged, measures
+from slatewise.evaluation.metrics import METRICS
 from slatewise.evaluation.results import (
     GOALS,
     LESS,
@@ -27,75 +26,13 @@ from slatewise.evaluation.results import (
 )
 from slatewise.evaluation.rival import Rival
 from slatewise.features.activity import query_counts
-from slatewise.features.ranking.batches import PURCHASED
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
-from slatewise.features.ranking.spark.shards import list_offsets
 from slatewise.infra import clock
-from slatewise.infra.arrays import Ragged
-from slatewise.infra.frames import map_columns
 from slatewise.infra.plan import Plan
 from slatewise.scoring.release import Model
 
 LEAST_SERVED = 20
-# A goal's estimate is reported, with the same under more and less bias. Merits are for the gate and for close choices.
-_UNDER = {"": 0, "_if_steeper": 1.96, "_if_flatter": -1.96}  # standard errors of position bias
-_MERITS = ("gate_merit", "merit", "expected_sales")
-_OF_SALES = ("logged_purchases", "logged_revenue", "bought", "awaited")  # the first two are merits too
-_PER_RESULT = ("ranks", "labels", "slots", "docs", "blend", "sales", "values", "awaited", "awaited_values")
-_JUDGED = "system string, search_key long, user_id string, query string, slices array<string>"
 LEAST_PURCHASES = 10  # logged or awaited, for a figure
-
-
-def measures(goals: Sequence[str]) -> list[str]:
-    return [
-        *METRICS,
-        *(goal + under for goal in goals for under in _UNDER),
-        *_MERITS,
-        *_OF_SALES * ("purchases" in goals),
-        "hit",
-    ]
-
-
-def judged(rows: DataFrame, model: Model, goals: Sequence[str] = ()) -> DataFrame:
-    """Return `measures(goals)` for each row of `SCORED` that has labels."""
-
-    def work(batch: pa.RecordBatch) -> dict[str, Any]:
-        flat = {name: batch[name].flatten().to_numpy() for name in _PER_RESULT}
-        ranks, labels, slots, catalogue_rows, blend, sales = (flat[name] for name in _PER_RESULT[:6])
-        docs, stages = Ragged(catalogue_rows, list_offsets(pa.chunked_array([batch["ranks"]]))), model().ranking
-        choices, clicks = stages.choices, stages.choices.click_model
-        worth = sales if choices.objective != "clicks" else 0.0
-        estimator = Estimator(clicks, stages.catalogue, docs, slots, labels > 0, blend, worth)
-        # Bias that the model misses favours the order that was shown, so the gate gives a new one the benefit of doubt.
-        doubted = estimator.having(model=clicks.steeper())
-        found = {"gate_merit": doubted.merit(ranks, REPORTING_FLOOR), "merit": estimator.merit(ranks)}
-        if choices.objective == "clicks" and "conversion" in choices.sales:
-            found["expected_sales"] = doubted.having(worth=sales).merit(ranks, REPORTING_FLOOR)
-        outcomes = {"clicks": labels > 0}
-        if "purchases" in goals:
-            logged = {"logged_purchases": labels == PURCHASED, "logged_revenue": flat["values"]}
-            outcomes |= {
-                "purchases": logged["logged_purchases"] + flat["awaited"],
-                "revenue": flat["values"] + flat["awaited_values"],
-            }
-            found |= {"bought": docs.sum(logged["logged_purchases"]), "awaited": docs.sum(flat["awaited"])}
-            for name, outcome in logged.items():
-                estimate = doubted.having(clicked=outcome, worth=0).merit(ranks, REPORTING_FLOOR)
-                found[name] = np.where(docs.sum(outcome) > 0, estimate, np.nan)
-        for goal, (under, errors) in product(goals, _UNDER.items()):
-            under_bias = estimator.having(model=clicks.steeper(errors) if errors else clicks, clicked=outcomes[goal])
-            found[goal + under] = under_bias.clicks(ranks)
-        return (
-            dict(zip(batch.schema.names, batch.columns, strict=True))
-            | measure(docs, ranks, labels, docs.ranks(-slots))
-            | found
-            | {"hit": np.sign(docs.sum(labels))}
-        )
-
-    schema = ", ".join([_JUDGED, *(f"{name} double" for name in measures(goals))])
-    return map_columns(rows.drop("doc_ids", "attended", "pinned"), work, schema)
-
-
 Publish = Callable[[dict[str, bool], str, str], DataFrame]  # `as_published`, given its `served`, `model` and `system`
 _NONE = {"personal": False, "shared": False}
 
@@ -137,7 +74,8 @@ def last_step(scored: DataFrame, model: Model) -> dict[str, Figure | None]:
 def _purchases(figures: Figures, within: str = "all") -> tuple[float, float]:
     """Return the held-out purchases that have been logged, and those that are still expected."""
     bought, awaited = (
-        figures.totals("logged", within, name)[0].sum() if name in figures.metrics else 0 for name in _OF_SALES[2:]
+        figures.totals("logged", within, name)[0].sum() if name in figures.metrics else 0
+        for name in ("bought", "awaited")
     )
     return bought, awaited
 
@@ -146,8 +84,11 @@ def goal_gain(figures: Figures, goal: str, system: str, within: str = "all") -> 
     """Return a system's gain over the engine, with an interval that allows for the error in position bias."""
     if goal not in figures.metrics:
         return None
-    gain, *others = (figures.relative_gain(system, "logged", within, goal + under) for under in _UNDER)
-    if not gain or (goal != "clicks" and sum(_purchases(figures, within)) < LEAST_PURCHASES):
+    gain, *others = (figures.relative_gain(system, "logged", within, goal + under) for under in UNDER)
+    if gain and goal != "clicks":
+        count = round(sum(_purchases(figures, within)))
+        gain = gain.model_copy(update={"count": count}) if count >= LEAST_PURCHASES else None
+    if not gain:
         return None
     shifts = [0, *(other.value - gain.value for other in others if other)]
     below, above = np.hypot([gain.value - gain.low, gain.high - gain.value], [min(shifts), max(shifts)])

@@ -120,6 +120,11 @@ def without_rare_queries(searches: DataFrame, until: int, min_users: int) -> Dat
     return marked.withColumn("query", F.when(F.col("common"), F.col("query")).otherwise(" ")).drop("common")
 
 
+def visitor(key: str = "search_key") -> Column:
+    """Return a number for a row's user. A row with no user id is a user of its own, numbered by `key`."""
+    return F.when(F.isnull("user_id"), F.col(key)).otherwise(F.xxhash64("user_id"))
+
+
 def engine_order() -> Column:
     """Return the results in the engine's order: `engine_results` where logged, else as they were shown."""
     return F.coalesce("engine_results", "results")

@@ -100,7 +100,7 @@ def view(logged: Mapping[str, Any], zone: str, grades: Mapping[str, int]) -> dic
     }
 
 
-def search(logged: Mapping[str, Any], zone: str) -> dict[str, Any]:
+def search(logged: Mapping[str, Any], zone: str, of_results: Collection[str] = ()) -> dict[str, Any]:
     """Return a search of the session as `clean/` would hold it. A click may be just its document's id."""
     time, clicks = instant(logged["time"], zone), []
     for each in listed(logged.get("clicks"), "clicks"):
@@ -109,9 +109,11 @@ def search(logged: Mapping[str, Any], zone: str) -> dict[str, Any]:
             when = time if _is_missing(click.get("time")) else max(time, instant(click["time"], zone))
             dwell, grade = _number(click.get("dwell_seconds")), _number(click.get("grade")) or 1
             clicks.append({"doc_id": doc, "time": when, "dwell_seconds": dwell, "grade": int(grade)})
+    results = list(map(identifier, listed(logged.get("results"), "results")))
     return {
+        "attributes": list(attributes({name: logged.get(name) for name in of_results}, of_results, results)),
         "time": time,
         "query": query(logged.get("query")),
-        "results": list(dict.fromkeys(filter(None, map(identifier, listed(logged.get("results"), "results"))))),
+        "results": list(dict.fromkeys(filter(None, results))),
         "clicks": sorted(clicks, key=lambda click: (click["time"], click["doc_id"])),
     }

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slatewise.features.ranking import batches
 from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, VALUE
 from slatewise.features.ranking.requests import Requests
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, pairs_among
 from slatewise.infra.text import key_of, keys_of
+from slatewise.serving.moves import within_bounds
 
 _TIERS = {"bury": -1, "boost": 1}
 
@@ -27,21 +27,20 @@ class Condition:
     docs: IdMap = IdMap(np.zeros(0, np.int64))  # those that meet it by their id, or by the catalogue
 
     def holds(self, requests: Requests) -> Array:
-        docs, entries = requests.docs, requests.attributes
-        named = (entries.values[:, NAME] == key_of(self.name)) & (entries.values[:, IS_PAST] == 0) & bool(self.values)
+        entries, listed = requests.attributes.values, self.docs(requests.docs.values) > 0
+        named = (entries[:, NAME] == key_of(self.name)) & (entries[:, IS_PAST] == 0)
+        if not self.values or not named.any():
+            return listed
+        wanted = named & np.isin(entries[:, VALUE], keys_of(self.values))
+        return np.where(_about(requests, named), _about(requests, wanted), listed)
 
-        def has_one(chosen: Array) -> Array:
-            about = entries.having(entries.values[:, DOC]).where(chosen)
-            return np.asarray(
-                (pairs_among(about, docs.values, docs.owner) >= 0) | (about.sum(about.values == 0) > 0)[docs.owner]
-            )
 
-        listed = self.docs(docs.values) > 0
-        return (
-            np.where(has_one(named), has_one(named & np.isin(entries.values[:, VALUE], keys_of(self.values))), listed)
-            if named.any()
-            else listed
-        )
+def _about(requests: Requests, chosen: Array) -> Array:
+    """Flag the candidates that one of the chosen entries is about. Context is about its whole list."""
+    docs, about = requests.docs, requests.attributes.having(requests.attributes.values[:, DOC]).where(chosen)
+    return np.asarray(
+        (pairs_among(about, docs.values, docs.owner) >= 0) | (about.sum(about.values == 0) > 0)[docs.owner]
+    )
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,7 @@ class Rules:
         wanted = np.argsort(np.lexsort((-scores[free], -tiers[free], slots.owner)))
         earliest = np.searchsorted(slots.values, slots.values[base] - rise[free])
         latest = np.searchsorted(slots.values, slots.values[base] + fall[free], "right") - 1
-        ranks[free] = docs.place[slots.values[_within(slots, wanted, earliest, latest)]]
+        ranks[free] = docs.place[slots.values[within_bounds(slots, wanted, earliest, latest)]]
         return Arranged(scores[np.lexsort((-scores, docs.owner))][docs.offsets[docs.owner] + ranks], tiers, held)
 
 
@@ -157,32 +156,6 @@ def _pinned_places(docs: Ragged, held: Array, places: Array) -> Array:
     return ranks
 
 
-def _within(rows: Ragged, wanted: Array, earliest: Array, latest: Array) -> Array:
-    """Return an index for each item, between its bounds and otherwise as wanted. All three are flat indices.
-
-    Each place goes to the most wanted item that may take it and still leaves every other a place in time.
-    """
-    found, start = wanted.copy(), rows.offsets[rows.owner]
-    broken = np.flatnonzero(rows.sum((wanted < earliest) | (wanted > latest)))
-    earliest, latest = earliest - start, np.minimum(latest - start, rows.lengths[rows.owner] - 1)
-    for group in batches.groups(rows.lengths[broken], 1 << 18):
-        lengths = rows.lengths[broken[group]]
-        at = rows.having(np.arange(len(wanted))).take(broken[group]).padded(width := int(lengths.max()), -1)
-        waiting, preference, first, last = at >= 0, wanted[at], earliest[at], latest[at]
-        due, every = np.zeros(at.shape, np.int64), np.arange(len(at))
-        np.add.at(due, (np.nonzero(waiting)[0], last[waiting]), 1)
-        for place in range(width):
-            # The first place up to which every one is spoken for.
-            full = place + (due[:, place:].cumsum(axis=1) > np.arange(width - place)).argmax(axis=1)
-            allowed = waiting & (first <= place) & (last <= full[:, None])
-            row = every[lengths > place]
-            pick = np.where(allowed, preference, len(wanted)).argmin(axis=1)[row]
-            found[at[row, pick]] = start[at[row, pick]] + place
-            waiting[row, pick] = False
-            due[row, last[row, pick]] -= 1
-    return found
-
-
 def apply_slate(
     results: list[str], slate: list[str] | None, pinned: list[str] | None = None, max_move: int | None = None
 ) -> list[str]:
@@ -193,7 +166,7 @@ def apply_slate(
     if max_move is not None and places:
         slots, wanted = np.array(places), np.argsort(np.searchsorted(places, waiting))
         bounds = np.searchsorted(slots, slots - max_move), np.searchsorted(slots, slots + max_move, "right") - 1
-        waiting = slots[np.argsort(_within(Ragged(slots, np.array([0, len(slots)])), wanted, *bounds))].tolist()
+        waiting = slots[np.argsort(within_bounds(Ragged(slots, np.array([0, len(slots)])), wanted, *bounds))].tolist()
     for place, at in zip(places, waiting, strict=True):
         ordered[place] = results[at]
     return ordered

@@ -52,6 +52,7 @@ class Scorer:
         self._zone: str = self.facts.get("timezone", "UTC")
         graded = enumerate((self.facts["cart_actions"], self.facts["purchase_actions"]), CART)
         self._view = partial(arguments.view, grades={plain(name): grade for grade, names in graded for name in names})
+        self._search = partial(arguments.search, of_results=self.facts["result_attributes"])
         self._networks: dict[str, Network] = {}
 
     def _arrays(self, name: str) -> Arrays:
@@ -126,7 +127,8 @@ class Scorer:
 
         A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
         `state` is the user's from `user_profiles`. `session` holds their searches since the release:
-        `time`, `query`, `results`, and `clicks` with `doc_id`, `time` and optionally `dwell_seconds` and `grade`.
+        `time`, `query`, `results`, any result attributes, and `clicks` with `doc_id`, `time` and optionally
+        `dwell_seconds` and `grade`.
         `views` holds their views since then: `time`, `doc_id` and optionally `action`.
         `columns` are any further columns of a request to `slatewise rerank`, such as `market`, `sort`, `pinned`, its
         context and its result attributes. `context` takes the same, for a name that is also one of these arguments.
@@ -135,7 +137,7 @@ class Scorer:
         docs, user = list(map(arguments.identifier, results)), self._state(state)
         request = self._request(query, docs, now, {**(context or {}), **columns}, user)
         history = History.of(
-            self._since_release(arguments.search, session, now), self._since_release(self._view, views, now)
+            self._since_release(self._search, session, now), self._since_release(self._view, views, now)
         )
         if len(results) < 2 or "recipe" not in self.facts:
             return Ranked(list(results), (0 - np.log1p(np.arange(len(results)))).tolist())

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, NUMBER, VALUE, level
+from slatewise.features.ranking.attributes import CENTRED, DOC, IS_PAST, NAME, NUMBER, VALUE, level, signed_log
 from slatewise.features.ranking.requests import RequestContext
 from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, total
 from slatewise.infra.text import key_of
 
 CONTEXT = "context: "  # before the name of each feature that is the same for a whole list
-MOST_MATCHED = 8
+MOST_MATCHED, TASTE_CLICKS, TASTE_DECAY = 8, 32, 0.9
 
 
 def _of_list(context: RequestContext) -> Arrays:
@@ -41,7 +41,7 @@ def _extreme_above(docs: Ragged, values: Array) -> Array:
 def _compared(name: str, docs: Ragged, numbers: Array, touched: Array) -> Arrays:
     """Compare each number with its list's, those above it, and those of the results that the user has looked at."""
     known = ~np.isnan(numbers)
-    logs = np.nan_to_num(np.sign(numbers) * np.log1p(np.abs(numbers)))
+    logs = np.nan_to_num(signed_log(numbers))
     count = np.maximum(docs.sum(known), 1)[docs.owner]
     centred = (logs - docs.sum(logs)[docs.owner] / count) * known
     spread = np.sqrt(docs.sum(centred**2)[docs.owner] / count)
@@ -68,14 +68,40 @@ def _compared(name: str, docs: Ragged, numbers: Array, touched: Array) -> Arrays
     }
 
 
+def _taste(name: str, context: RequestContext, numbers: Array, clicked: Array, request: Array, weight: Array) -> Arrays:
+    """Compare each number with those that the user's clicks had. `clicked` are their entries, each for a `request`."""
+    logs, count, asked = signed_log(clicked[:, NUMBER].view(np.float64)), len(context.requests), context.asked
+    weight = weight * ~np.isnan(logs)
+    weights = total(request, weight, count)
+    usual, leaning = (
+        total(request, weight * np.nan_to_num(each), count) for each in (logs, clicked[:, CENTRED].view(float))
+    )
+    gap = np.nan_to_num(signed_log(numbers) - (usual / np.maximum(weights, 1e-9))[asked]) * (weights > 0)[asked]
+    return {
+        f"{name} against usual": gap,
+        f"{name} gap to usual": np.abs(gap),
+        f"{name} leaning": (leaning / (weights + 1))[asked],
+    }
+
+
 def _of_results(context: RequestContext, touched: Array) -> Arrays:
     (candidate, entries), found = context.candidate_entries, {}
+    request, click, ago = context.latest_clicks(TASTE_CLICKS)
+    clicked = context.history.click_entries.take(click)
     for name, attribute in context.catalogue.space.attributes.results.items():
+        own = clicked.where(clicked.values[:, NAME] == key_of(name))
         at = np.flatnonzero((entries[:, NAME] == key_of(name)) & (entries[:, IS_PAST] == 0))
         if attribute.quantiles:
             numbers = _numbers(candidate[at], entries[at], context.size)
             found[name] = np.nan_to_num(level(numbers, attribute.quantiles))
             found |= _compared(name, context.docs, numbers, touched)
+            found |= _taste(name, context, numbers, own.values, request[own.owner], TASTE_DECAY ** ago[own.owner])
+            found[f"{name} fit"] = found[f"{name} leaning"] * found[f"{name} against list"]
+        else:
+            known = np.sort(mix(own.values[:, VALUE], request[own.owner]))
+            keys = mix(entries[at, VALUE], context.asked[candidate[at]])
+            times = np.searchsorted(known, keys, "right") - np.searchsorted(known, keys)
+            found[f"{name} clicked"] = total(candidate[at], np.log1p(times), context.size)
         for value in attribute.values:
             found[f"{name}={value}"] = total(candidate[at], entries[at, VALUE] == key_of(value), context.size)
     return {f"result: {name}": values for name, values in found.items()}

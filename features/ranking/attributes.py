@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from slatewise.infra.arrays import Array, Arrays
+from slatewise.infra.arrays import Array, Arrays, Ragged, mix, offsets_of, spans
 from slatewise.infra.logged_values import PAST, number_of
 from slatewise.infra.text import keys_of
 
 # The columns of an entry. Context has 0 as its document; the number is a float's bits.
 NAME, DOC, VALUE, NUMBER, IS_PAST = range(5)
+CENTRED = DOC  # in a click's entries: the bits of the number's `signed_log`, less the mean of its list's
 Coded = tuple[Sequence[str], Array]  # distinct texts, and which of them each entry has
 
 
@@ -26,10 +27,31 @@ def entries(names: Coded, docs: Coded, values: Coded) -> Array:
     return np.stack([name, doc, keys_of(values[0])[values[1]], number.view(np.int64), past], axis=1)
 
 
-def entries_of(given: Iterable[tuple[str, str | None, str | None]]) -> Array:
-    """Return the entries of these (name, doc_id, value)."""
-    rows = list(given)
-    return entries(*(([row[at] or "" for row in rows], np.arange(len(rows))) for at in range(3)))
+def entries_of(searches: Sequence[Sequence[tuple[str, str | None, str | None]] | None]) -> Ragged:
+    """Return each search's entries, from its list of (name, doc_id, value)."""
+    rows, lengths = [row for each in searches for row in each or ()], [len(each or ()) for each in searches]
+    coded = (([row[at] or "" for row in rows], np.arange(len(rows))) for at in range(3))
+    return Ragged(entries(*coded) if rows else np.zeros((0, 5), np.int64), offsets_of(np.array(lengths, np.int64)))
+
+
+def signed_log(numbers: Array) -> Array:
+    return np.sign(numbers) * np.log1p(np.abs(numbers))
+
+
+def of_clicks(searches: Ragged, click_search: Array, click_doc: Array) -> Ragged:
+    """Return the entries about each click's result, given those of each search."""
+    name, doc, logs = (
+        searches.values[:, NAME],
+        searches.values[:, DOC],
+        signed_log(searches.values[:, NUMBER].view(float)),
+    )
+    group = np.unique(mix(name, searches.owner), return_inverse=True)[1]
+    mean = np.bincount(group, np.nan_to_num(logs)) / np.maximum(np.bincount(group, ~np.isnan(logs)), 1)
+    order = np.argsort(key := mix(doc, searches.owner), kind="stable")
+    start, stop = (np.searchsorted(key[order], mix(click_doc, click_search) + step) for step in (0, 1))
+    found = searches.values[at := order[spans(start, stop)[1]]]
+    found[:, CENTRED] = (logs - mean[group])[at].view(np.int64)
+    return Ragged(found, offsets_of(stop - start))
 
 
 @dataclass(frozen=True)

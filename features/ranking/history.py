@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from slatewise.features.ranking import attributes
 from slatewise.features.ranking.views import NO_VIEWS, Views
 from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, offsets_of, spans, stacked
 from slatewise.infra.clock import NEVER, SECOND, SESSION_GAP
@@ -43,6 +44,7 @@ class History:
     click_dwell: Array  # seconds; NaN where not logged
     click_grade: Array  # 1 for a click; 2 and up for a conversion
     click_value: Array  # NaN where not logged
+    click_entries: Ragged  # the result attributes of what was clicked, as `attributes.of_clicks` gives them
     views: Views = NO_VIEWS
 
     @classmethod
@@ -52,6 +54,8 @@ class History:
         Each has `time`, `query`, `results`, and `clicks` with `doc_id` and `time`.
         """
         clicks = [(at, click) for at, search in enumerate(searches) for click in search.get("clicks") or ()]
+        click_search, click_doc = np.array([at for at, _ in clicks], np.int64), keys_of(c["doc_id"] for _, c in clicks)
+        entries = attributes.entries_of([search.get("attributes") for search in searches])
         return cls(
             user=np.zeros(len(searches), np.int64),
             ordinal=np.arange(len(searches)),
@@ -60,8 +64,9 @@ class History:
             market=keys_of(search.get("market") or "" for search in searches),
             terms=query_terms(search["query"] for search in searches),
             shown=key_rows(search["results"] for search in searches),
-            click_search=np.array([at for at, _ in clicks], np.int64),
-            click_doc=keys_of(click["doc_id"] for _, click in clicks),
+            click_search=click_search,
+            click_doc=click_doc,
+            click_entries=attributes.of_clicks(entries, click_search, click_doc),
             click_time=np.array([click["time"] for _, click in clicks], np.int64),
             click_dwell=np.array([click.get("dwell_seconds") for _, click in clicks], np.float32),
             click_grade=np.array([click.get("grade", 1) for _, click in clicks], np.int8),
@@ -169,6 +174,7 @@ class History:
             terms=self.terms.take(searches),
             shown=self.shown.take(searches),
             click_search=clicks.owner,
+            click_entries=self.click_entries.take(clicks.values),
             views=self.views,
         )
 
@@ -197,10 +203,12 @@ class History:
             }
             if len(views := self.views.of_users(user, user)):
                 own |= replace(views, user=0 * views.user).dump()
+            if len(self.click_entries.values):
+                own |= self.click_entries.take(np.arange(*self.clicks.offsets[[first, stop]])).dump("click_entries")
             yield own | {"click_search": own["click_search"] - first}
 
     def dump(self) -> Arrays:
-        return self._searches() | self.views.dump()
+        return self._searches() | self.click_entries.dump("click_entries") | self.views.dump()
 
     def _searches(self) -> Arrays:
         plain = {name: getattr(self, name) for name in (*_PER_SEARCH, *_PER_CLICK, "click_search")}
@@ -208,10 +216,11 @@ class History:
 
     @classmethod
     def load(cls, arrays: Arrays) -> History:
-        arrays = {"market": 0 * arrays["time"], "click_value": np.nan * arrays["click_dwell"]} | arrays
+        none = {"click_entries": np.zeros((0, 5), np.int64), "click_entries_lengths": 0 * arrays["click_search"]}
+        arrays = none | {"market": 0 * arrays["time"], "click_value": np.nan * arrays["click_dwell"]} | arrays
         plain = {name: arrays[name] for name in (*_PER_SEARCH, *_PER_CLICK, "click_search")}
-        terms, shown = Ragged.load(arrays, "terms"), Ragged.load(arrays, "shown")
-        return cls(**plain, terms=terms, shown=shown, views=Views.load(arrays))
+        terms, shown, entries = (Ragged.load(arrays, name) for name in ("terms", "shown", "click_entries"))
+        return cls(**plain, terms=terms, shown=shown, click_entries=entries, views=Views.load(arrays))
 
 
 class Timeline:

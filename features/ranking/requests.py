@@ -24,8 +24,7 @@ def encode_column(column: SearchColumn, values: Sequence[Any]) -> Array | Ragged
     if column.kind == "ids":
         return key_rows(map(str, each or ()) for each in values)
     if column.kind == "attributes":  # each value is a list of (name, doc_id, value)
-        lengths = np.array([len(each or ()) for each in values], np.int64)
-        return Ragged(entries_of(entry for each in values for entry in each or ()), offsets_of(lengths))
+        return entries_of(values)
     if column.kind in ("id", "sort"):
         return keys_of("" if each is None else str(each) for each in values)
     return np.array(values, np.float64) if column.kind == "number" else np.array(list(map(bool, values)), bool)

@@ -66,6 +66,14 @@ def test_context_and_result_attributes_become_features_by_their_names():
     assert found["matches filter"] == [0.69, 0, 0]
 
 
+def test_what_a_user_clicked_before_is_compared_with_other_results_and_kept_in_their_state():
+    log = [search(1, results="xy", clicks=["y"]) | {"attributes": [("price", "x", "0"), ("price", "y", "19")]}]
+    given, (state,) = [("price", "a", "19"), ("price", "b", "0")], History.of(log).of_each(np.array([0]))
+    found = features(9, log, attributes=given)
+    assert (found["result: price against usual"], found["result: price leaning"][0]) == ([0, -3, 0], 0.75)
+    assert found == features(9, log, own=History.load(state).followed_by(History.of([])), attributes=given)
+
+
 def test_equal_values_of_an_attribute_rank_alike():
     assert len(set(features(1, attributes=[("price", doc, "5") for doc in "abc"])["result: price rank"])) == 1
 

@@ -73,7 +73,7 @@ def fit(pipeline: FeaturePipeline, plan: Plan, documents: DataFrame) -> Attribut
     if any(day.with_attributes for day in days) or pipeline.attributes.users is not None:
         share = min(1, MOST_SEARCHES / max(pipeline.size, 1))
         chosen = pipeline.searches.where((F.col("time") < plan.stacking_from) & activity.sampled(share, settings.seed))
-        person = F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")).alias("person")
+        person = activity.visitor().alias("person")
         requests = Attributes(pipeline.attributes.users).added_to(activity.as_requests(chosen))
         entries = pipeline.keep(requests.select(person, F.inline("attributes")))
         context, results = (_logged(entries.where(f"doc_id is {no} null"), settings.min_users) for no in ("", "not"))

@@ -55,7 +55,7 @@ def _events(pipeline: FeaturePipeline) -> DataFrame:
     """Return (doc_id, cell): the place of each impression, click, purchase and view in the array of counts."""
 
     def cells(rows: DataFrame, key: str, kind: str, docs: str) -> DataFrame:
-        half = F.pmod(F.when(F.isnull("user_id"), F.col(key)).otherwise(F.xxhash64("user_id")), F.lit(2))
+        half = F.pmod(activity.visitor(key), F.lit(2))
         lately = (F.col("time") >= pipeline.window.until - LATELY).cast("int")
         return rows.select(F.explode(docs).alias("doc_id"), (4 * KINDS.index(kind) + 2 * lately + half).alias("cell"))
 

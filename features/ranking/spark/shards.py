@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from slatewise.features.activity import visitor
 from slatewise.features.ranking import attributes
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests, encode_column
@@ -53,6 +54,10 @@ def numbers(column: pa.ChunkedArray | pa.Array, missing: float = 0) -> Array:
     return np.asarray(pc.fill_null(column, missing).to_numpy())
 
 
+def _entries(lists: pa.ChunkedArray | pa.Array) -> Ragged:
+    return Ragged(attributes.entries(*map(_distinct, _flat(pc.list_flatten(lists)).flatten())), list_offsets(lists))
+
+
 def _views(rows: pa.Table, user: Array) -> Views:
     view = _flat(rows["view"])
     found = Views(
@@ -72,6 +77,7 @@ def _history(searches: pa.Table, user: Array, views: Views, query: Array, terms:
     search = Ragged(np.zeros(len(clicks)), list_offsets(searches["clicks"])).owner
     on_document = clicks.field("doc_id").is_valid()
     clicks = clicks.filter(on_document)
+    search, doc = search[on_document.to_numpy(zero_copy_only=False)], keys(clicks.field("doc_id"))
     return History(
         user=user,
         ordinal=np.arange(len(user)) - np.searchsorted(user, user),
@@ -80,8 +86,9 @@ def _history(searches: pa.Table, user: Array, views: Views, query: Array, terms:
         market=keys(searches["market"]),
         terms=terms,
         shown=key_lists(searches["results"]),
-        click_search=search[on_document.to_numpy(zero_copy_only=False)],
-        click_doc=keys(clicks.field("doc_id")),
+        click_search=search,
+        click_doc=doc,
+        click_entries=attributes.of_clicks(_entries(searches["attributes"]), search, doc),
         click_time=numbers(clicks.field("time")),
         click_dwell=numbers(clicks.field("dwell_seconds"), np.nan).astype(np.float32),
         click_grade=numbers(clicks.field("grade"), 1).astype(np.int8),
@@ -95,8 +102,7 @@ def _column(column: SearchColumn, values: pa.ChunkedArray | pa.Array) -> Array |
     if values.null_count == len(values):
         return encode_column(column, [None]).take(np.zeros(len(values), np.int64))
     if column.kind == "attributes":
-        fields = _flat(pc.list_flatten(values)).flatten()
-        return Ragged(attributes.entries(*map(_distinct, fields)), list_offsets(values))
+        return _entries(values)
     return key_lists(values) if column.kind == "ids" else encode_column(column, values.to_pylist())
 
 
@@ -193,8 +199,7 @@ def encode(activity: DataFrame, views: DataFrame | None, requests: DataFrame, co
 
     Requests need `search_key`, `user_id`, `time`, `cutoff`, `query` and `results`. Their other columns are kept.
     """
-    user_key: Column = F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id"))
-    shard = F.pmod(user_key, F.lit(count)).cast("int")
+    shard = F.pmod(visitor(), F.lit(count)).cast("int")
 
     def encode_shard(key: tuple[pa.Scalar], searches: pa.Table, rows: pa.Table) -> pa.Table:
         columns = Shard.of(searches, rows.drop(["shard"])).dump()
@@ -202,7 +207,8 @@ def encode(activity: DataFrame, views: DataFrame | None, requests: DataFrame, co
             {"shard": pa.array([key[0].as_py()], pa.int32()), **{name: [value] for name, value in columns.items()}}
         )
 
-    history = activity.select("search_key", "user_id", "time", "market", "query", "results", "clicks")
+    logged = F.when(F.isnotnull("clicks"), F.col("attributes")).alias("attributes")
+    history = activity.select("search_key", "user_id", "time", "market", "query", "results", "clicks", logged)
     if views is not None:
         view = F.struct("doc_id", "action", "grade", "value").alias("view")
         rows = views.select(

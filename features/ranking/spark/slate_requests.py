@@ -111,7 +111,7 @@ def slate_requests(
     # Having no query gives nobody away.
     public = nightly.join(common, "query", "left").where("common_from < night or query = ''")
     # Visitors are hashed into a few groups, and each group has one vote, so that no one visitor decides.
-    voter = F.pmod(F.when(F.isnull("user_id"), F.col("search_key")).otherwise(F.xxhash64("user_id")), F.lit(VOTERS))
+    voter = F.pmod(activity.visitor(), F.lit(VOTERS))
     votes = F.bit_count(F.bit_or(F.pow(2, voter).cast("int"))) * F.max("weight")
     commonest = Window.partitionBy("night").orderBy(F.desc("likelihood"), "query", "market")
     shared = (
