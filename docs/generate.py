@@ -16,7 +16,7 @@ SECTIONS: dict[str, tuple[type[s.Section], type[s.Section]]] = {
     "`[[logs]]`": (s.Log, s.Source),
     "Every catalogue": (s.CatalogueSource, s.Source),
     "`[documents]` and `[users]`": (s.Documents, s.CatalogueSource),
-    "`[[rules]]`": (s.Rule, s.Section),
+    "`[[rules]]`": (s.RuleSettings, s.Section),
     **{
         f"`[{each.__name__.lower().removesuffix('settings')}]`": (each, s.Section)
         for each in (s.Traffic, s.Vectors, s.Train, s.MatcherSettings, s.Panel, s.Slate, s.Storage)

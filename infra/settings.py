@@ -204,7 +204,7 @@ class Documents(CatalogueSource):
         return list(dict.fromkeys([*self.attributes, *self._for_rules]))
 
 
-class Rule(Section):
+class RuleSettings(Section):
     action: Literal["pin", "boost", "bury"] = option(
         ..., "`pin` holds a result in its place. `boost` puts it above the others, and `bury` below them."
     )
@@ -219,7 +219,7 @@ class Rule(Section):
     position: int | None = option(None, "For `pin`: the place to put it in, from 1. Default: the engine's.", gt=0)
 
     @model_validator(mode="after")
-    def _only_pins_have_places(self) -> Rule:
+    def _only_pins_have_places(self) -> RuleSettings:
         if self.position and self.action != "pin":
             raise ValueError(f"position goes with pin, and not with {self.action}")
         return self
@@ -329,7 +329,7 @@ class Settings(Section):
         "auto", "What to rank for. `auto` takes purchases where there are 200 to learn from, and else clicks."
     )
     max_move: int | None = option(None, "No result moves further than this, except by a rule. Default: no limit.", ge=0)
-    rules: list[Rule] = []
+    rules: list[RuleSettings] = []
     seed: int = option(0, "Seeds every random choice.", ge=0)
     min_users: int = option(5, "A query or word typed by fewer people stays out of shared outputs.", gt=0)
     keep_releases: int = option(7, "Releases kept for rollback.", gt=1)

@@ -40,7 +40,7 @@ class Names(NamedTuple):
     of_documents: Collection[str]
 
 
-def resolved(rule: settings.Rule, documents: DataFrame, names: Names) -> Rule:
+def resolved(rule: settings.RuleSettings, documents: DataFrame, names: Names) -> Rule:
     """Return a rule as it is served."""
 
     def condition(name: str, values: list[str]) -> Condition:

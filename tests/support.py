@@ -24,6 +24,7 @@ from slatewise.infra.text import keys_of
 from slatewise.jobs.cli import main
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
+MARCH = 1772323200
 
 
 @dataclass
@@ -55,6 +56,21 @@ def write_lines(file, rows):
 
 def read_lines(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def day(number, count=400, users=120, clicked=lambda n: "d", **more):
+    """People click the last of four results, whatever the query."""
+    return [
+        {
+            "user_id": f"u{n % users}",
+            "time": MARCH + 86_400 * (number - 1) + 3600 + 80_000 * n // count,
+            "query": f"q{n % 7}",
+            "results": list("abcd"),
+            "clicks": list(clicked(n)),
+            **more,
+        }
+        for n in range(count)
+    ]
 
 
 def delta_rows(path, version=None):

@@ -35,6 +35,7 @@ def run(installed, folder, master, mode="live"):
     return python(installed, folder, SCRIPT, folder / "table", master, mode)
 
 
+@pytest.mark.slow
 def test_on_separate_executors_unequal_shards_are_read_once_and_weights_stay_equal(installed, tmp_path):
     done = run(installed, tmp_path, "local-cluster[2,1,1024]")
     assert done.returncode == 0, done.stderr[-3000:]

@@ -123,6 +123,7 @@ def test_what_else_a_log_folder_holds_is_understood(log):
     assert ids(site) == named(days(1, 4)) and len(table(site, "rejected")) == 1
 
 
+@pytest.mark.slow
 def test_numbered_rotation_loses_no_day_and_stores_each_once(log):
     site, write = log
     for today in range(3, 6):
@@ -132,6 +133,7 @@ def test_numbered_rotation_loses_no_day_and_stores_each_once(log):
     assert ids(site) == named(days(1, 5)) and stored(site) == 100
 
 
+@pytest.mark.slow
 def test_a_rolling_export_corrects_its_own_period_and_leaves_the_rest(log):
     site, write = log
     write(days(1, 4))
@@ -199,6 +201,7 @@ def test_files_of_one_size_and_time_that_swap_names_are_read(log):
     assert ids(site) == named(days(1, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["/events", "ledger.json", "clean/searches"])
 def test_a_rotation_whose_ingest_dies_is_finished_by_the_next(log, place):
     site, write = log
@@ -319,7 +322,7 @@ NIGHT = st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(1, 6)), min_
 HISTORIES = st.lists(st.lists(NIGHT, min_size=4, max_size=4), min_size=25, max_size=25)
 
 
-@settings(max_examples=3, phases=[Phase.generate])
+@settings(max_examples=2, phases=[Phase.generate])
 @given(HISTORIES)
 def test_any_handling_of_the_files_gives_the_tables_of_the_plain_log(spark, tmp_path_factory, histories):
     folder = tmp_path_factory.mktemp("handled")

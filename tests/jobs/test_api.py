@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import slatewise
+from tests.support import day, write_lines
 
 EXAMPLE = Path(__file__).parents[2] / "examples/in_your_own_job.py"
 ASKED = [
@@ -55,9 +56,10 @@ def test_a_dataframe_that_cannot_be_used_is_refused_by_its_cause(shop, spark):
         project.rerank(pd.DataFrame(ASKED), ranker="persona")
 
 
-def test_a_refused_night_raises_with_its_reason(first_night, spark, tmp_path):
-    project = opened(first_night.copy(tmp_path / "lake"), spark)
-    live = project.nightly(date(2026, 6, 29))
+def test_a_refused_night_raises_with_its_reason(site, spark):
+    project = opened(site, spark)
+    live = project.nightly(date(2026, 3, 2))
+    write_lines(site.config.parent / "log/3.jsonl", day(3))
     assert (live.status, project.rollback(live.release).held) == ("live", True)
     with pytest.raises(slatewise.Refused, match="is held") as refused:
         project.nightly()

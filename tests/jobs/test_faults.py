@@ -19,6 +19,7 @@ def whole_release(site):
     return live["release"]
 
 
+@pytest.mark.slow
 def test_after_a_failed_write_in_each_job_a_reader_sees_one_whole_release(first_night, shop, tmp_path):
     site, chance = first_night.copy(tmp_path / "lake"), random.Random(0)
     for places in (

@@ -1,7 +1,6 @@
 """Bad nights, through `nightly`."""
 
 import json
-import shutil
 from datetime import UTC, datetime
 
 import numpy as np
@@ -12,40 +11,7 @@ from slatewise.infra.store import Place
 from slatewise.models import files
 from slatewise.training import trainer
 from tests.jobs.test_releases import served
-from tests.support import Site, write_lines
-
-MARCH = 1772323200
-
-
-def day(number, count=400, users=120, clicked=lambda n: "d", **more):
-    """People click the last of four results, whatever the query."""
-    return [
-        {
-            "user_id": f"u{n % users}",
-            "time": MARCH + 86_400 * (number - 1) + 3600 + 80_000 * n // count,
-            "query": f"q{n % 7}",
-            "results": list("abcd"),
-            "clicks": list(clicked(n)),
-            **more,
-        }
-        for n in range(count)
-    ]
-
-
-@pytest.fixture(scope="module")
-def two_days(spark, tmp_path_factory):
-    site = Site.of(tmp_path_factory.mktemp("gate"), 'train.epochs = 2\n[[logs]]\nformat = "searches"\npath = "log"')
-    for number in (1, 2):
-        write_lines(site.config.parent / f"log/{number}.jsonl", day(number))
-    write_lines(site.config.parent / "log/2b.jsonl", day(3, 1, time=MARCH + 2 * 86_400 + 2))
-    site.ok("nightly")
-    return site
-
-
-@pytest.fixture
-def site(two_days, tmp_path):
-    shutil.copytree(two_days.config.parent, tmp_path / "site")
-    return Site(tmp_path / "site/slatewise.toml", tmp_path / "site/lake")
+from tests.support import day, write_lines
 
 
 def night(site, name, rows, *options):
@@ -86,6 +52,7 @@ def test_rows_that_arrive_late_are_learned_from_that_night(site):
     assert 550 + 200 < metrics["training"]["ranker"]["curve"][0]["examples"] < 550 + 400 + 200
 
 
+@pytest.mark.slow
 def test_a_new_catalogue_does_not_make_dead_logs_look_fresh(site):
     write_lines(site.config.parent / "documents.jsonl", [{"doc_id": doc, "title": doc} for doc in "abcd"])
     site.ok("nightly", "--set", f"documents.path={site.config.parent}/documents.jsonl")
@@ -102,6 +69,7 @@ def test_a_model_that_is_worse_than_the_live_release_is_refused(site, new_day):
     assert "than the engine's order" not in refused.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "spoil", "objection"),
     [
@@ -138,6 +106,7 @@ def test_shipped_weights_that_are_not_finite_are_refused(site):
     assert "the ranker has weights that are not finite" in site.run("publish").err
 
 
+@pytest.mark.slow
 def test_after_a_warm_night_the_rivals_learn_from_the_whole_log(site):
     assert night(site, 3, day(3)).code == 0
     site.ok("evaluate", "--compare")

@@ -1,13 +1,16 @@
+import pytest
+
 from slatewise.infra.schemas import TABLES
-from tests.support import Site, write_lines
+from tests.support import Site, day, write_lines
 
 
 def served(site):
     return {row["release"] for name in TABLES for row in site.rows(f"published/{name}")}
 
 
-def test_a_rollback_restores_a_release_and_holds_it_until_resume(first_night, tmp_path):
-    site, old = first_night.copy(tmp_path / "lake"), first_night.status()["live"]
+def test_a_rollback_restores_a_release_and_holds_it_until_resume(two_days, site, tmp_path):
+    old = site.status()["live"]
+    write_lines(site.config.parent / "log/3.jsonl", day(3))
     assert "no earlier release" in site.run("rollback").err
     site.ok("rollback", old)
     held = site.run("nightly")
@@ -18,19 +21,14 @@ def test_a_rollback_restores_a_release_and_holds_it_until_resume(first_night, tm
     site.ok("rollback")
     assert served(site) == {old} and [r["status"] for r in site.status()["releases"]] == ["rolled_back", "live"]
     request = [
-        {
-            "request_id": 1,
-            "user_id": "shopper-1",
-            "time": "2026-06-29T12:00:00Z",
-            "query": "bass",
-            "results": ["d0", "d190", "d7"],
-        }
+        {"request_id": 1, "user_id": "u1", "time": "2026-03-02T12:00:00Z", "query": "q1", "results": list("abd")}
     ]
-    assert site.ask("rerank", request, tmp_path) == first_night.ask("rerank", request, tmp_path)
+    assert site.ask("rerank", request, tmp_path) == two_days.ask("rerank", request, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_day_without_clicks_is_refused_and_does_not_poison_the_next(spark, tmp_path):
-    def day(number, clicks):
+    def write_day(number, clicks):
         rows = [
             {
                 "user_id": n % 40,
@@ -44,18 +42,18 @@ def test_a_day_without_clicks_is_refused_and_does_not_poison_the_next(spark, tmp
         write_lines(tmp_path / f"log/{number}.jsonl", rows)
 
     site = Site.of(tmp_path, 'keep_releases = 2\n[[logs]]\nformat = "searches"\npath = "log"')
-    day(1, ["a"]), day(2, ["a"])
+    write_day(1, ["a"]), write_day(2, ["a"])
     site.ok("nightly")
     good = served(site) - {None}
-    day(3, [])
+    write_day(3, [])
     refused = site.run("nightly")
     assert (refused.code, served(site)) == (3, good) and "usual clicks" in refused.err
-    day(4, ["a"])
+    write_day(4, ["a"])
     site.ok("nightly")
     assert site.status()["live"].startswith("2026-03-04") and "2026-03-03" in site.metrics()["notes"]["days"]
     backfill = site.run("nightly", "--date", "2026-03-01")
     assert backfill.code == 3 and "backfill" in backfill.err and site.status()["live"].startswith("2026-03-04")
-    day(5, ["a"])
+    write_day(5, ["a"])
     site.ok("nightly")
     kept = [release for release in site.status()["releases"] if release["versions"]]
     assert (

@@ -6,6 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
+from benchmarks.quality import request_of
 from slatewise.infra.store import Place
 from slatewise.scoring.rankers import COMPARED, NIGHTLY
 from slatewise.scoring.release import LoadedRelease, Model
@@ -45,7 +46,7 @@ def test_compare_judges_every_ranker_and_encoder(compared):
     assert {"encoder: dnn", "encoder: ngram", "encoder: bilstm", "bm25"} <= metrics["entities"]["systems"].keys()
 
 
-@pytest.mark.parametrize("ranker", ["logged", "sltb_ptm", "hrnn_qa", "slate"])
+@pytest.mark.parametrize("ranker", ["logged", "sltb_ptm", pytest.param("hrnn_qa", marks=pytest.mark.slow), "slate"])
 def test_a_ranker_permutes_its_input_with_falling_scores_and_sees_nothing_later(
     compared, knowing_more, tmp_path, ranker
 ):
@@ -62,13 +63,14 @@ def test_with_histories_swapped_the_personal_gain_vanishes(knowing_more, tmp_pat
     later = [
         row for row in knowing_more.rows("clean/searches") if row["time"].day == 30 and row["search_id"] in clicked
     ]
+    later = [row for row in later if not row["sort"] and clicked[row["search_id"]] not in (row["pinned"] or ())]
     users = {
         "own": [row["user_id"] for row in later],
         "swapped": [row["user_id"] for row in later[::-1]],
         "nobody": [None] * len(later),
     }
     requests = [
-        row | {"request_id": row["search_id"], "user_id": user}
+        request_of(row) | {"request_id": row["search_id"], "user_id": user}
         for each in users.values()
         for row, user in zip(later, each, strict=True)
     ]

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from slatewise.serving.rules import apply_slate
-from tests.jobs.test_gate import MARCH
-from tests.support import Site, write_lines
+from tests.support import MARCH, Site, write_lines
 
 # Each product's chance of a click where it is seen, of a purchase after that, and its price.
 PRODUCTS = {"cheap": (0.3, 0.5, 5), "dear": (0.25, 0.3, 100), "dull": (0.1, 0.2, 20), "odd": (0.05, 0.2, 20)}
