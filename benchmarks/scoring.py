@@ -89,7 +89,7 @@ def score_against_memory(lake: Path, scratch: Path) -> tuple[Work, Work]:
         return personal_tables.map_users(pipelines.open_for(run, plan), model, _saved, "batch binary")
 
     ours()
-    return ours, _alone(run, saved, partial(personal_tables.profiles_and_slates, model), scratch)
+    return ours, _alone(run, saved, partial(personal_tables.profiles_and_slates, model, "slate"), scratch)
 
 
 ALL = (rerank_against_memory, score_against_memory)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -82,9 +82,19 @@ class Scorer:
         choices, rules = RankingChoices.load(self.facts["recipe"]), Rules.load(self._arrays("rules"))
         return Ranking(choices, catalogue, self._network, rules), Snapshot(self._arrays("click_stats"))
 
-    def _since_release(self, read: Callable[[Logged, str], dict], given: Sequence[Logged], now: int) -> list[dict]:
-        events = (read(each, self._zone) for each in given or ())
-        return sorted((each for each in events if self.facts["until"] <= each["time"] < now), key=itemgetter("time"))
+    def _history(self, user: Arrays, session: Sequence[Logged], views: Sequence[Logged], now: int) -> History:
+        """Return the user's state, followed by what they have done since the release."""
+        until, by_time = self.facts["until"], itemgetter("time")
+        searches = sorted((self._search(each, self._zone) for each in session or ()), key=by_time)
+        viewed = sorted((self._view(each, self._zone) for each in views or ()), key=by_time)
+        since = History.of(*([each for each in events if until <= each["time"] < now] for events in (searches, viewed)))
+        if not user:
+            return since
+        history, earlier = History.load(user), (each for each in searches if each["time"] < until)
+        late = [each | {"clicks": [click for click in each["clicks"] if click["time"] >= until]} for each in earlier]
+        if late := [each for each in late if each["clicks"]]:
+            history = history.with_clicks(History.of(late))
+        return history.followed_by(since)
 
     def _state(self, state: bytes | None) -> Arrays:
         arrays = load(bytes(state)) if state else {}
@@ -126,7 +136,7 @@ class Scorer:
         """Return `results` reordered, best first, with their scores.
 
         A time is a `datetime`, ISO 8601 or an epoch number; with no zone, it is the site's.
-        `state` is the user's from `user_profiles`. `session` holds their searches since the release:
+        `state` is the user's from `user_profiles`. `session` holds their latest searches, at least since the release:
         `time`, `query`, `results`, any result attributes, and `clicks` with `doc_id`, `time` and optionally
         `dwell_seconds` and `grade`.
         `views` holds their views since then: `time`, `doc_id` and optionally `action`.
@@ -136,12 +146,10 @@ class Scorer:
         now, results = arguments.instant(time, self._zone), arguments.listed(results, "results")
         docs, user = list(map(arguments.identifier, results)), self._state(state)
         request = self._request(query, docs, now, {**(context or {}), **columns}, user)
-        history = History.of(
-            self._since_release(self._search, session, now), self._since_release(self._view, views, now)
-        )
+        history = self._history(user, session, views, now)
         if len(results) < 2 or "recipe" not in self.facts:
             return Ranked(list(results), (0 - np.log1p(np.arange(len(results)))).tolist())
-        (ranking, click_stats), history = self._ranking, History.load(user).followed_by(history) if user else history
+        ranking, click_stats = self._ranking
         lists = Featurizer(history, ranking.catalogue)(request, click_stats(request), ranking.choices.features)
         scores = ranking.served(request, lists, ranking.slate(lists, ranking.personal(lists))).scores
         order = np.argsort(-scores)

@@ -11,7 +11,7 @@ import numpy as np
 
 from slatewise.features.ranking import attributes
 from slatewise.features.ranking.views import NO_VIEWS, Views
-from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, offsets_of, spans, stacked
+from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, largest, mix, offsets_of, spans, stacked
 from slatewise.infra.clock import NEVER, SECOND, SESSION_GAP
 from slatewise.infra.text import key_rows, keys_of, query_key, query_terms
 
@@ -79,6 +79,15 @@ class History:
         made = self.ordinal[-1] + 1 if len(self) else 0
         later = replace(later, ordinal=later.ordinal + made, click_search=later.click_search + len(self))
         return History.load(stacked([self.dump(), later.dump()]))
+
+    def with_clicks(self, again: History) -> History:
+        """Return one user's history with more clicks on its own searches, which `again` holds a second time."""
+        search = IdMap(mix(self.time, self.query))(mix(again.time, again.query))[again.click_search] - 1
+        both = History.load(stacked([self.dump(), again.dump()]))
+        search = np.append(self.click_search, search)
+        order = np.argsort(search, kind="stable")[np.count_nonzero(search < 0) :]
+        clicks = {name: getattr(both, name)[order] for name in _PER_CLICK}
+        return replace(self, **clicks, click_search=search[order], click_entries=both.click_entries.take(order))
 
     def __len__(self) -> int:
         return len(self.time)

@@ -61,10 +61,13 @@ def test_the_exported_scorer_orders_as_rerank_and_recommend_do(exported, tmp_pat
     for row in exported.rows("clean/views"):
         views[row["user_id"]].append(row)
     for row in sorted(
-        (row for row in exported.rows("clean/searches") if row["time"].day == 30), key=lambda row: row["time"]
-    )[:200]:
+        (row for row in exported.rows("clean/searches") if row["time"].day >= 29), key=lambda row: row["time"]
+    ):
         asked, user = request_of(row) | {"sort": row["sort"]}, row["user_id"]
-        requests.append(asked | {"request_id": row["search_id"], "session": list(sessions[user]), "views": views[user]})
+        if row["time"].day == 30 and len(requests) < 200:
+            requests.append(
+                asked | {"request_id": row["search_id"], "session": [*sessions[user]], "views": views[user]}
+            )
         sessions[user].append(asked | {"clicks": clicks[row["search_id"]]})
     assert all(any(request.get(name) for request in requests) for name in ("views", "pinned", "sort", "colour"))
     odd = {"request_id": "odd", "time": "2026-07-01T00:00:00Z", "user_id": None, "results": ["d0", "unknown", "d3"]}

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from slatewise.features.ranking.history import History
@@ -28,3 +29,10 @@ def test_a_click_is_satisfied_from_when_that_could_be_known(searches, known_at):
 def test_the_state_of_a_user_with_100_000_searches_is_bounded():
     kept = History.of([search(60 * n, clicks=["a"]) for n in range(100_000)]).truncated()
     assert (len(kept), len(kept.shown.values), kept.ordinal[-1]) == (512, 128 * 3, 99_999)
+
+
+def test_a_click_after_the_release_joins_its_search_from_before():
+    whole = [search(1, clicks=["a", ("b", 90)]), search(5, clicks=["c"])]
+    state = History.of([search(1, clicks=["a"]), whole[1]])
+    late = History.of([search(1, clicks=[("b", 90)]), search(2, "not in the state", clicks=[("a", 99)])])
+    np.testing.assert_equal(state.with_clicks(late).dump(), History.of(whole).dump())
