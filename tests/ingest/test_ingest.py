@@ -145,7 +145,7 @@ def test_rows_shuffled_split_repeated_and_late_give_the_same_tables(first_night,
     ]
 
 
-def tangled(folder):
+def tangled(folder, **more):
     """Ids that repeat or are missing, pages, and clicks that say only their query."""
     chance, logs = random.Random(0), {"searches": [], "clicks": []}
     for n in range(1500):
@@ -159,12 +159,11 @@ def tangled(folder):
             logs["clicks"].append(
                 clicked(**{"second": second + chance.randrange(-3, 50), "doc": doc, "user": user} | by)
             )
-    logs["views"] = [{"user_id": n % 40, "time": NOON + 99 * n, "doc_id": "w"} for n in range(300)] * 2
-    return site_with(folder, **logs)
+    return site_with(folder, **logs, **more)
 
 
 def test_tables_do_not_depend_on_how_many_tasks_assemble_them(spark, tmp_path, monkeypatch):
-    one = tangled(tmp_path)
+    one = tangled(tmp_path, views=[{"user_id": n % 40, "time": NOON + 99 * n, "doc_id": "w"} for n in range(300)] * 2)
     one.ok("ingest")
     monkeypatch.setattr(clean, "BUCKET_BYTES", 100_000)
     (many := Site(one.config, tmp_path / "many")).ok("ingest")
