@@ -138,23 +138,27 @@ class Published:
             row["user_id"]: row for row in sorted(self._rows("user_profiles"), key=lambda row: -row["sessions"])[:120]
         }
         slates = [row for row in self._rows("slates", user_id=list(profiles)) if len(row["query"].split()) == 1]
-
+        searches = sorted(self._rows("clean/searches", user_id=list(profiles)), key=lambda row: row["time"])
+        plain = (row for row in searches if not (row["sort"] or row["pinned"]))
+        lists = {(row["user_id"], row["query"]): row["results"] for row in plain}
         vectors = {row["doc_id"]: row["vector"] for row in self._rows("document_vectors")}
 
-        def contrast(pair: tuple[dict, dict]) -> tuple[bool, float]:
-            ours, theirs = (row["doc_ids"] for row in pair)
-            differs = not {*ours[:3]} & {*theirs[:3]} and {*ours[:2]} <= {*theirs} and {*theirs[:2]} <= {*ours}
-            return differs, min(np.dot(profiles[row["user_id"]]["vector"], vectors[row["doc_ids"][0]]) for row in pair)
+        def contrast(pair: tuple[dict, dict]) -> tuple[bool, bool, float]:
+            """Prefer two slates that hold the list, with other results on top, each of which its user prefers."""
+            results = lists[pair[0]["user_id"], pair[0]["query"]]
+            ours, theirs = (apply_slate(results, row["doc_ids"]) for row in pair)
+            one, other = (profiles[row["user_id"]]["vector"] for row in pair)
+            apart = np.subtract(vectors[ours[0]], vectors[theirs[0]]) @ np.subtract(one, other)
+            return {*ours[:2], *theirs[:2]} <= {*pair[1]["doc_ids"]}, not {*ours[:3]} & {*theirs[:3]}, apart
 
-        if not (pairs := [pair for pair in combinations(slates, 2) if pair[0]["query"] == pair[1]["query"]]):
+        alike = (pair for pair in combinations(slates, 2) if pair[0]["query"] == pair[1]["query"])
+        if not (pairs := [pair for pair in alike if (pair[0]["user_id"], pair[0]["query"]) in lists]):
             return "No two people have a slate for the same query."
         pair = max(pairs, key=contrast)
-        logged = self._rows("clean/searches", user_id=[pair[0]["user_id"]], query=[pair[0]["query"]])
-        last = max(logged, key=lambda row: (not row["sort"], len(row["results"]), row["time"]))
-        results = last["results"]
+        results = lists[pair[0]["user_id"], pair[0]["query"]]
         lines = [f'The engine\'s order for "{pair[0]["query"]}", the same for everyone:', *self._listed(results)]
         for slate in pair:
             profile = profiles[slate["user_id"]]
             lines += ["", f"For {slate['user_id']}, whose history is about {', '.join(profile['top_terms'][:5])}:"]
-            lines += self._listed(apply_slate(results, slate["doc_ids"], last["pinned"]), profile)
+            lines += self._listed(apply_slate(results, slate["doc_ids"]), profile)
         return "\n".join(lines)
