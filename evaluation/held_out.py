@@ -16,6 +16,7 @@ from slatewise.evaluation.explain import attended_queries
 from slatewise.evaluation.results import SHUFFLED
 from slatewise.features import activity
 from slatewise.features.ranking.batches import PURCHASED
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.features.ranking.spark.slate_requests import slate_requests
 from slatewise.infra import clock
@@ -97,14 +98,15 @@ def as_scorer(held: DataFrame) -> DataFrame:
     return held.withColumns({"counted_until": F.col("night"), "as_exported": F.lit(True)})
 
 
-def requests(held: DataFrame, history: DataFrame, plan: Plan, settings: Settings) -> DataFrame:
+def requests(held: DataFrame, pipeline: FeaturePipeline, plan: Plan) -> DataFrame:
     """Return the requests to score, each with a `role`.
 
     The held-out searches go to the `scorer`. The test searches come again as `stale`, with last night as their cutoff.
     Each `slate` is one that they would look up.
     """
     stale = held.where(in_test_period()).withColumns({"role": F.lit("stale"), "cutoff": F.col("night")})
-    lists = slate_requests(history, settings, nights(plan, settings), held.select("night", "user_id", "query"))
+    settings, needed = pipeline.window.settings, held.select("night", "user_id", "query")
+    lists = slate_requests(pipeline.searches, settings, nights(plan, settings), pipeline.keep, needed)
     return (
         as_scorer(held)
         .withColumn("role", F.lit("scorer"))

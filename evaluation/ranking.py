@@ -174,7 +174,7 @@ def evaluate(
     """Return the figures of these rankers on the test period, and examples for the report."""
     settings, keep, rival = pipeline.window.settings, pipeline.keep, live if live and live.plan.has_ranking else None
     held = keep(held_out.searches_of(pipeline.searches, plan, settings, rival.unseen_from if rival else plan.until))
-    requests = held_out.requests(held, pipeline.searches, plan, settings)
+    requests = held_out.requests(held, pipeline, plan)
     earliest, scorer = (
         min(plan.validation_from, *held_out.nights(plan, settings)),
         HeldOutScorer(candidate, rankers, rival.model if rival else None, plan.until),

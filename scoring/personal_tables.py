@@ -48,7 +48,7 @@ def profile_requests(pipeline: FeaturePipeline) -> DataFrame:
 def map_users(pipeline: FeaturePipeline, model: Model, per_batch: BatchFunction, schema: str) -> DataFrame:
     """Run `per_batch` over the requests for tonight's slates and profiles."""
     window = pipeline.window
-    requests = slate_requests(pipeline.searches, window.settings, [window.until])
+    requests = slate_requests(pipeline.searches, window.settings, [window.until], pipeline.keep)
     requests = requests.unionByName(profile_requests(pipeline), allowMissingColumns=True)
     encoded = pipeline.encode(requests, window.first_day, lambda: model.files().engine, pipeline.size // 2)
     return pipeline.map_batches(encoded, pipeline.totals_until, per_batch, schema)

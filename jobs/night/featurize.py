@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -16,7 +19,7 @@ from slatewise.infra import clock, stream
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import partitions
 from slatewise.infra.plan import Plan, RequestFormat
-from slatewise.infra.releases import Releases
+from slatewise.infra.releases import Releases, in_parallel
 from slatewise.ingest import mismatches
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.jobs.context import Context, say
@@ -72,12 +75,20 @@ def featurize(run: Context, until: int | None = None) -> Plan:
 def _new_space(run: Context, plan: Plan, pipeline: FeaturePipeline, documents: DataFrame) -> None:
     numbers = {name: each for name, each in run.ledger().attributes_of("documents").items() if each["type"] == "number"}
     since = {name: each.get("since", clock.NEVER) for name, each in numbers.items()}
-    leaking = leaks.leaking(pipeline, documents, [name for name in since if since[name] > plan.since])
-    plan.facts.left_out = [name for name in leaking if since[name] > plan.stacking_from - LEAST_HISTORY]
     training = pipeline.searches.where(F.col("time") < plan.stacking_from)
-    space, names = vocabulary.make_space(training, documents, run.settings, plan.facts.left_out)
+    # Word vectors are trained on one core, so the rest is done beside them.
+    steps: list[Callable[[], Any]] = [
+        partial(vocabulary.make_space, training, documents, run.settings),
+        partial(leaks.leaking, pipeline, documents, [name for name in since if since[name] > plan.since]),
+        partial(attribute_space.fit, pipeline, plan, documents),
+    ]
+    (space, names), leaking, attributes = in_parallel(lambda step: step(), steps).values()
+    plan.facts.left_out = [name for name in leaking if since[name] > plan.stacking_from - LEAST_HISTORY]
+    kept = [at for at, name in enumerate(names["numbers"]) if name not in plan.facts.left_out]
+    names["numbers"] = [names["numbers"][at] for at in kept]
+    space = replace(space, number_keys=space.number_keys[kept], number_quantiles=space.number_quantiles[kept])
     known_from = {str(column): since[name] for column, name in enumerate(names["numbers"]) if name in leaking}
-    attributes = replace(attribute_space.fit(pipeline, plan, documents), known_from=known_from)
+    attributes = replace(attributes, known_from=known_from)
     (run.models(plan.release) / artefacts.SPACE).write_arrays(replace(space, attributes=attributes).dump())
     (run.models(plan.release) / artefacts.NAMES).write_json(names)
 

@@ -23,7 +23,10 @@ def test_a_slate_has_every_filter_and_page_in_its_market_and_no_one_visitor_deci
         searched(23, "u3", "def", market="de"),
         searched(24, "filtered", "a"),
     ]
-    found, slates = slate_requests(spark.createDataFrame(rows, SEARCHES), SETTINGS, [100]).collect(), defaultdict(list)
+    found, slates = (
+        slate_requests(spark.createDataFrame(rows, SEARCHES), SETTINGS, [100], lambda rows: rows).collect(),
+        defaultdict(list),
+    )
     for row in sorted(found, key=lambda row: row.list_number or 0):
         slates[row.user_id, row.market].append("".join(row.results) + "".join(row.pinned).upper())
     assert slates[None, None] == ["abcV", "vwxyzV", "klmV"] and slates[None, "de"] == slates["u3", "de"] == ["def"]

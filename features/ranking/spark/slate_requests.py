@@ -5,6 +5,8 @@ Filters and pages give one query several lists. Each is ranked as it was shown, 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -15,6 +17,7 @@ from slatewise.infra.settings import Settings
 HALF_LIFE = 14 * DAY
 VOTERS = 8
 OWN_LISTS, SHARED_LISTS, MOST_RESULTS = 8, 200, 2000  # looked at for one slate; and in it
+_OWN, _SHARED = ["user_id", "query", "market"], ["query", "market"]
 LEAST_NEW = 0.25  # the share of a list that must be new to a slate, for it to be added
 
 
@@ -36,27 +39,23 @@ def _covering(lists: Column) -> Column:
     return F.aggregate(F.slice(lists, 2, SHARED_LISTS), F.slice(lists, 1, 1), add)
 
 
-def _slates(nightly: DataFrame, keys: list[str], standing: Column, most: int) -> DataFrame:
-    """Return each slate's `likelihood` and its `lists`, best first: first pages, and then by `standing`.
+def _sets(nightly: DataFrame, keys: list[str], standing: Column) -> DataFrame:
+    """Return each set of results that a slate's searches got, with their `weight` and their latest `list`.
 
-    `standing` is an aggregate over the searches that got one set of results.
+    `standing` is an aggregate over those searches. It orders a slate's sets, after first pages have been put first.
     """
     latest = F.max_by(F.struct("results", "pinned", "attributes", "is_first_page"), F.struct("time", "search_key"))
-    sets = nightly.groupBy("night", *keys, F.xxhash64(F.sort_array("results")).alias("set")).agg(
+    return nightly.groupBy("night", *keys, F.xxhash64(F.sort_array("results")).alias("set")).agg(
         F.sum("weight").alias("weight"),
         F.struct(F.max("listed"), F.max("is_first_page"), standing, F.max("search_key")).alias("standing"),
         latest.alias("list"),
     )
-    slate = Window.partitionBy("night", *keys)
-    ranked = sets.withColumns(
-        {"rank": F.row_number().over(slate.orderBy(F.desc("standing"))), "likelihood": F.sum("weight").over(slate)}
-    )
-    lists = F.sort_array(F.collect_list(F.struct("rank", "list")))["list"]
-    return (
-        ranked.where(F.col("rank") <= most)
-        .groupBy("night", *keys)
-        .agg(F.max("likelihood").alias("likelihood"), lists.alias("lists"))
-    )
+
+
+def _slates(sets: DataFrame, keys: list[str], likelihood: Column, most: int) -> DataFrame:
+    """Return each slate's `likelihood`, which is an aggregate over its sets, and its best `lists`."""
+    lists = F.slice(F.sort_array(F.collect_list(F.struct("standing", "list")), asc=False)["list"], 1, most)
+    return sets.groupBy("night", *keys).agg(likelihood.alias("likelihood"), lists.alias("lists"))
 
 
 def _with_usual_list(own: DataFrame, shared: DataFrame) -> DataFrame:
@@ -69,11 +68,16 @@ def _with_usual_list(own: DataFrame, shared: DataFrame) -> DataFrame:
 
 
 def slate_requests(
-    searches: DataFrame, settings: Settings, nights: list[int], needed: DataFrame | None = None
+    searches: DataFrame,
+    settings: Settings,
+    nights: list[int],
+    keep: Callable[[DataFrame], DataFrame],
+    needed: DataFrame | None = None,
 ) -> DataFrame:
     """Return a request for each list of each slate to make on each night, with that night as its `cutoff`.
 
-    With `needed` (night, user_id, query), which must be of bounded size, return only the slates that it looks up.
+    `keep` caches a frame. With `needed` (night, user_id, query), which must be of bounded size, return only the slates
+    that it looks up.
     """
 
     def wanted(rows: DataFrame, *keys: str) -> DataFrame:
@@ -96,7 +100,7 @@ def slate_requests(
     identified = wanted(nightly.where("user_id is not null"), "night", "user_id").repartition("user_id")
     likeliest = Window.partitionBy("night", "user_id").orderBy(F.desc("likelihood"), "query", "market")
     own = (
-        _slates(identified, ["user_id", "query", "market"], F.max("time"), OWN_LISTS)
+        _slates(_sets(identified, _OWN, F.max("time")), _OWN, F.sum("weight"), OWN_LISTS)
         .withColumn("rank", F.row_number().over(likeliest))
         .where(F.col("rank") <= settings.slate.per_user)
     )
@@ -114,16 +118,19 @@ def slate_requests(
     voter = F.pmod(activity.visitor(), F.lit(VOTERS))
     votes = F.bit_count(F.bit_or(F.pow(2, voter).cast("int"))) * F.max("weight")
     commonest = Window.partitionBy("night").orderBy(F.desc("likelihood"), "query", "market")
+    slate = Window.partitionBy("night", *_SHARED)
+    ranks = {"rank": F.row_number().over(slate.orderBy(F.desc("standing"))), "all": F.sum("weight").over(slate)}
+    best = _sets(public, _SHARED, votes).withColumns(ranks).where(F.col("rank") <= SHARED_LISTS)
     shared = (
-        _slates(public, ["query", "market"], votes, SHARED_LISTS)
+        _slates(best, _SHARED, F.max("all"), SHARED_LISTS)
         .withColumn("rank", F.row_number().over(commonest))
         .where(F.col("rank") <= settings.slate.shared)
     )
 
-    shared = wanted(shared, "night", "query")
+    shared = keep(wanted(shared, "night", "query"))
     both = _with_usual_list(wanted(own, "night", "user_id", "query"), shared).unionByName(shared, True)
     lists = both.withColumn("lists", _covering(F.col("lists"))).select(
-        "*", F.posexplode("lists").alias("number", "list")
+        "*", F.posexplode_outer("lists").alias("number", "list")
     )
     return lists.select(
         F.xxhash64("night", "user_id", "query", "market", "number").alias("search_key"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -136,12 +136,9 @@ def most_shown(documents: DataFrame, pipeline: FeaturePipeline, most: int) -> Da
 
 
 def make_space(
-    searches: DataFrame, documents: DataFrame, settings: Settings, left_out: Collection[str] = ()
+    searches: DataFrame, documents: DataFrame, settings: Settings
 ) -> tuple[VectorSpace, dict[str, list[str]]]:
-    """Return the space, and the text of its `words`, `embedded` ids and `numbers`, which lack those in `left_out`.
-
-    `searches` are those of the train period.
-    """
+    """Return the space, and the text of its `words`, `embedded` ids and `numbers`. `searches` are the train period's."""
     widths = [
         row[0] for row in documents.where("vector is not null").select(F.size("vector")).distinct().limit(3).collect()
     ]
@@ -152,7 +149,7 @@ def make_space(
             f"The documents' vectors have widths {widths}, and the word vectors {vectors.shape[1]}. All must have one"
             " width."
         )
-    values = documents.select(F.explode("numbers").alias("name", "value")).where(~F.col("name").isin(*left_out))
+    values = documents.select(F.explode("numbers").alias("name", "value"))
     quantiles = values.groupBy("name").agg(
         F.count("*").alias("count"),
         F.percentile_approx("value", np.linspace(0, 1, 17).tolist(), 100_000).alias("quantiles"),
