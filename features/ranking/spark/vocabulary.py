@@ -138,7 +138,7 @@ def most_shown(documents: DataFrame, pipeline: FeaturePipeline, most: int) -> Da
 def make_space(
     searches: DataFrame, documents: DataFrame, settings: Settings
 ) -> tuple[VectorSpace, dict[str, list[str]]]:
-    """Return the space, and the text of its `words`, `embedded` ids and `numbers`. `searches` are the train period's."""
+    """Return the space, and the text of its `words`, `embedded` ids and `numbers`, from the train period."""
     widths = [
         row[0] for row in documents.where("vector is not null").select(F.size("vector")).distinct().limit(3).collect()
     ]
