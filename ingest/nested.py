@@ -221,7 +221,9 @@ def _metarank(given: Rows) -> Iterator[Part]:
     yield rankings, search
 
     yield from interactions(rows.having(search_id=given["ranking"]).where(interaction), named_clicks=False)
-    for kind_of, name, key in ((item, "document", "doc_id"), (user, "user", "user_id")):
+    named = present(rows["user_id"])  # with `user = "session"`, a user's fields are about nobody that is known
+    yield (others := rows.where(user & ~named)), {"kind": "unused", "time": others.time(), "reason": "user event"}
+    for kind_of, name, key in ((item, "document", "doc_id"), (user & named, "user", "user_id")):
         yield from _updates(rows.having(fields=lists["fields"]).where(kind_of & ~malformed), name, key)
 
 

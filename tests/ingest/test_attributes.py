@@ -69,6 +69,7 @@ def test_ubi_and_metarank_bring_their_own_attributes(parse):
     assert entries(ranking) == [("relevancy", "a", "2.5"), ("source", "", "ad"), ("tags", "a", "x"), ("tags", "a", "y")]
     assert ranking["pinned"] == ["a"]
     assert (user["user_id"], user["document"]["numbers"]) == ("u", [("age", 33)])
+    assert parse(None, "m.jsonl", "metarank", user="session")[1]["kind"] == "unused"
 
 
 def test_only_an_order_that_the_user_chose_is_a_sort():
