@@ -40,6 +40,23 @@ class Ranked(NamedTuple):
     scores: list[float]  # strictly falling; a difference is about the log of a ratio of clicks, or of the objective
 
 
+def onnx_network(file: Path) -> Network:
+    """Load a model as a function of NumPy arrays that runs on one thread."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(file, options)
+    types = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": bool}
+    wanted = {given.name: types[given.type] for given in session.get_inputs()}
+
+    def run(arrays: Arrays) -> Array:
+        inputs = {name: arrays[name].astype(kind, copy=False) for name, kind in wanted.items()}
+        return np.asarray(session.run(None, inputs)[0])
+
+    return run
+
+
 class Scorer:
     """Reranks results and recommends entities, one request at a time, from an exported release."""
 
@@ -59,21 +76,8 @@ class Scorer:
         return load_file(self.folder / f"{name}.safetensors")
 
     def _network(self, name: str) -> Network:
-        import onnxruntime
-
         if name not in self._networks:
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = 1, 3
-            session = onnxruntime.InferenceSession(self.folder / f"{name}.onnx", options)
-            types = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": bool}
-            wanted = {given.name: types[given.type] for given in session.get_inputs()}
-
-            def run(arrays: Arrays) -> Array:
-                return np.asarray(
-                    session.run(None, {name: arrays[name].astype(kind, copy=False) for name, kind in wanted.items()})[0]
-                )
-
-            self._networks[name] = run
+            self._networks[name] = onnx_network(self.folder / f"{name}.onnx")
         return self._networks[name]
 
     @cached_property

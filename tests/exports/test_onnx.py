@@ -10,7 +10,7 @@ from slatewise.features.ranking import batches
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig
 from slatewise.scoring.release import runner
-from slatewise.serving.scorer import Scorer
+from slatewise.serving.scorer import onnx_network
 from tests.features.test_featurizer import CATALOGUE, NAMES, random_log
 from tests.models.test_seq2slate import FORMS, lists, scrambled
 from tests.support import featurize, requests_of, search
@@ -19,10 +19,9 @@ from tests.support import featurize, requests_of, search
 @pytest.fixture
 def agree(tmp_path):
     def agree(module, example, others, dynamic=True):
-        (tmp_path / "scorer.json").write_text('{"release": "r"}')
         (tmp_path / "it.onnx").write_bytes(to_onnx(module.eval(), example, dynamic))
         for inputs in others:
-            np.testing.assert_allclose(Scorer(tmp_path)._network("it")(inputs), runner(module)(inputs), atol=1e-4)
+            np.testing.assert_allclose(onnx_network(tmp_path / "it.onnx")(inputs), runner(module)(inputs), atol=1e-4)
 
     return agree
 

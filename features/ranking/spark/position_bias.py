@@ -83,7 +83,7 @@ def _stopping(searches: DataFrame, propensity: list[float]) -> dict[str, object]
         counts[first, place] = count
     clicks, (unclicked, total) = counts[:, :POSITIONS], counts[:, POSITIONS:].T
     only_clicked = bool(unclicked[0] < LEAST_UNCLICKED * total.sum())
-    if only_clicked or total.min() < LEAST_RANDOMISED or not clicks[:, 1:].any():
+    if only_clicked or not propensity or total.min() < LEAST_RANDOMISED or not clicks[:, 1:].any():
         return {"only_clicked": only_clicked}
     without, after = clicks[:, 1:].sum(axis=1) / total
     steps = max(without - after, 0) * clicks[:, 1:].sum(axis=0) / clicks[:, 1:].sum()
