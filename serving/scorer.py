@@ -51,7 +51,7 @@ def onnx_network(file: Path) -> Network:
     wanted = {given.name: types[given.type] for given in session.get_inputs()}
 
     def run(arrays: Arrays) -> Array:
-        inputs = {name: arrays[name].astype(kind, copy=False) for name, kind in wanted.items()}
+        inputs: Arrays = {name: arrays[name].astype(kind, copy=False) for name, kind in wanted.items()}
         return np.asarray(session.run(None, inputs)[0])
 
     return run

@@ -53,6 +53,7 @@ def test_a_query_that_only_the_forgotten_typed_is_in_no_release(own_shop):
     assert traces(own_shop, "zebra") == []
 
 
+@pytest.mark.slow
 def test_a_query_that_was_common_only_through_the_forgotten_leaves_the_shared_tables_and_reports(own_shop):
     query = own_shop.metrics()["examples"]["panel"][0]["query"]
     users = sorted({row["user_id"] for row in own_shop.rows("clean/searches") if row["query"] == query})

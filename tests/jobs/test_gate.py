@@ -29,6 +29,7 @@ def test_a_day_of_three_searches_is_refused(site):
     assert (refused.code, served(site)) == (3, live) and "far fewer than usual" in refused.err
 
 
+@pytest.mark.slow
 def test_a_candidate_with_no_figure_is_refused(site):
     refused = night(site, 3, day(3, clicked=lambda n: "d" * (n < 300)))
     assert refused.code == 3 and "no ranking figure to judge it by" in refused.err
@@ -60,7 +61,7 @@ def test_a_new_catalogue_does_not_make_dead_logs_look_fresh(site):
     assert len(found["releases"]) == 2 and found["age_hours"] == pytest.approx(since.total_seconds() / 3600, abs=0.1)
 
 
-@pytest.mark.parametrize("new_day", [True, False])
+@pytest.mark.parametrize("new_day", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_model_that_is_worse_than_the_live_release_is_refused(site, new_day):
     """It is given too few searches for the neural ranker, and so is no worse than the engine, but worse than it was."""
     options = ("--set", "train.max_searches=150", "--set", "train.full_every_days=1")
