@@ -34,6 +34,7 @@ def query_key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """Return a column's or an action's name without its case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name.lower())

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, filterfalse, islice, zip_longest
 from typing import Any, TypeVar
 
@@ -108,7 +108,6 @@ class Block:
         return hashed_together([pa.nulls(len(self.raw)), *cells])
 
 
-@lru_cache(maxsize=4096)
 def is_parquet(file: Place) -> bool:
     return bool({"parquet", "pq"} & set(file.name.lower().split(".")[1:]))
 
