@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from slatewise.exports.rows import PROFILE, panels_of, rows_of
 from slatewise.infra.lake import Lake
@@ -29,6 +30,19 @@ def _bulk(out: Path, name: str, actions: Iterable[tuple[dict, dict]]) -> None:
         )
 
 
+def _digest(*parts: str | None) -> str:
+    return sha256(json.dumps(parts, ensure_ascii=False, separators=(",", ":")).encode()).hexdigest()
+
+
+def boost_entry(row: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return the `_id` and the body of a row of `boosts`, as `examples/boost_opensearch.py` reads them.
+
+    Dynamic mapping types a field by its first value, so no text may look like a date, nor a number be an integer.
+    """
+    owner, doc, boost = (row["user_id"], row["word"], row["market"]), row["doc_id"], float(row["boost"])
+    return _digest(*owner, doc), {"key": _digest(*owner), "doc": f"id:{doc}", "boost": boost, "magnitude": abs(boost)}
+
+
 def write(out: Path, lake: Lake, live: Release, update_documents: bool) -> None:
     """Write the bulk files. Every action names an index of Slatewise's own, unless `update_documents` is set."""
     panels = (
@@ -40,6 +54,8 @@ def write(out: Path, lake: Lake, live: Release, update_documents: bool) -> None:
         "entities": ((row["entity_id"], row) for row in rows_of(lake, live, "entity_vectors")),
         "panels": panels,
     }
+    if "boosts" in live.versions:  # an older release has none
+        kinds["boosts"] = (boost_entry(row) for row in rows_of(lake, live, "boosts"))
     if update_documents:
         _write_updates(out, lake, live)
     else:
