@@ -44,7 +44,7 @@ def refusals(searches: int, samples: int, loss: float) -> float:
         scores = np.log(appeal) + brentq(miss, 0, 5, xtol=1e-3) * noise
         return live, docs.ranks(scores), scores
 
-    paths, refused = {path: releases() for path in Paths.model_fields}, 0
+    paths, refused = {path: releases() for path in ("tables", "scorer")}, 0
     for _ in range(samples):
         # The estimate of position bias is off by its own amount in each sample.
         model, gains = ClickModel(tuple(shop.propensity ** random.normal(1, 0.05)), slope_error=0.03).steeper(), {}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import slatewise
+from examples.slates import slate_or_boosts
 from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.text import query_key
 from slatewise.serving.rules import apply_slate
@@ -17,14 +18,18 @@ from slatewise.serving.scorer import Scorer
 
 
 def by_tables(project: slatewise.Project, searches: Iterable[dict[str, Any]]) -> list[list[str]]:
-    """Return each search's results after applying the user's slate, or else the shared one."""
+    """Return each search's results after applying the user's slate, or else the shared one, or else the boosts."""
     rows = project.context.lake.table("published/slates").scan()
     slates = {(row["user_id"], row["query"], row["market"]): row["doc_ids"] for row in rows}
+    rows = project.context.lake.table("published/boosts").scan()
+    boosts = {(row["user_id"], row["word"], row["doc_id"], row["market"]): row["boost"] for row in rows}
 
     def served(search: dict[str, Any]) -> list[str]:
         key = query_key(search["query"]), search.get("market")
         slate = slates.get((search.get("user_id"), *key), slates.get((None, *key)))
-        slate = None if chosen_sort(search.get("sort")) else slate
+        keys = {(None, None), (search.get("user_id"), None), *((None, word) for word in key[0].split())}
+        sums = {doc: sum(boosts.get((*each, doc, key[1]), 0) for each in keys) for doc in search["results"]}
+        slate = None if chosen_sort(search.get("sort")) else slate_or_boosts(search["results"], slate, sums)
         return apply_slate(search["results"], slate, search.get("pinned"), project.settings.max_move)
 
     return list(map(served, searches))

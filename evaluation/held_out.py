@@ -16,6 +16,7 @@ from slatewise.evaluation.explain import attended_queries
 from slatewise.evaluation.results import SHUFFLED
 from slatewise.features import activity
 from slatewise.features.ranking.batches import PURCHASED
+from slatewise.features.ranking.spark.boost_requests import common_words, with_public_words
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.request_batches import RequestBatch
 from slatewise.features.ranking.spark.slate_requests import slate_requests
@@ -23,17 +24,19 @@ from slatewise.infra import clock
 from slatewise.infra.frames import map_columns
 from slatewise.infra.plan import Plan
 from slatewise.infra.settings import Settings
-from slatewise.scoring import slates
+from slatewise.scoring import boosts, slates
 from slatewise.scoring.candidates import Candidates, as_lists
 from slatewise.scoring.personal_tables import is_of_kinds
 from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import Model
-from slatewise.serving.rules import apply_slate
+from slatewise.serving.rules import COVERED, apply_slate
 
 MOST_JUDGED, MOST_NIGHTS = 50_000, 16
 # Judged before and after the last step. The trees that the network is blended with can hide a fault in it, so it is
 # judged alone too, by MAP on the logged clicks, which shows damaged weights on far fewer searches than the estimate.
 LAST_STEP = {"slate": "the scorer's clicks", "network": "the network's own MAP"}
+# The slice of the searches that each kind of published row serves.
+FOUND = {"personal": "personal slate", "shared": "shared slate", "boosts": "boosted slate"}
 _OF_REQUEST = ("role", "search_key", "user_id", "query", "cutoff", "market", "sort", "pinned")
 SCORED = (
     "role string, system string, search_key long, user_id string, query string, cutoff long, doc_ids array<string>, "
@@ -98,18 +101,22 @@ def as_scorer(held: DataFrame) -> DataFrame:
     return held.withColumns({"counted_until": F.col("night"), "as_exported": F.lit(True)})
 
 
-def requests(held: DataFrame, pipeline: FeaturePipeline, plan: Plan) -> DataFrame:
+def requests(held: DataFrame, pipeline: FeaturePipeline, plan: Plan, has_boosts: bool) -> DataFrame:
     """Return the requests to score, each with a `role`.
 
-    The held-out searches go to the `scorer`. The test searches come again as `stale`, with last night as their cutoff.
-    Each `slate` is one that they would look up.
+    The held-out searches go to the `scorer`. The test searches come again for the `server`, which counts clicks
+    up to the moment. All come as `stale` too, with last night as their cutoff. Each `slate` is one that they look up.
     """
-    stale = held.where(in_test_period()).withColumns({"role": F.lit("stale"), "cutoff": F.col("night")})
     settings, needed = pipeline.window.settings, held.select("night", "user_id", "query")
+    stale = held.withColumns({"role": F.lit("stale"), "cutoff": F.col("night")})
+    public = with_public_words(stale, common_words(pipeline.searches, settings.min_users)) if has_boosts else None
+    stale = stale.withColumn("public_words", F.array().cast("array<string>")) if public is None else public
+    server = held.where(in_test_period()).withColumns({"role": F.lit("server"), "as_exported": F.lit(True)})
     lists = slate_requests(pipeline.searches, settings, nights(plan, settings), pipeline.keep, needed)
     return (
         as_scorer(held)
         .withColumn("role", F.lit("scorer"))
+        .unionByName(server, True)
         .unionByName(stale, True)
         .unionByName(lists.withColumn("role", F.lit("slate")), True)
     )
@@ -118,7 +125,7 @@ def requests(held: DataFrame, pipeline: FeaturePipeline, plan: Plan) -> DataFram
 def _slices(candidates: Candidates) -> list[list[str]]:
     """Return each request's slices, adding those of the HRNN paper for test searches."""
     names, first = (
-        candidates.release.ranking.choices.features,
+        candidates.ranking.choices.features,
         candidates.lists["features"][candidates.batch.requests.docs.offsets[:-1]],
     )
     entropy, repeated = (first[:, names.index("query_entropy")] >= 1, first[:, names.index("own_query_count")] > 0)
@@ -147,20 +154,34 @@ class HeldOutScorer:
             yield from self._role(role, batch.take(np.flatnonzero(roles == role)))
 
     def _role(self, role: str, batch: RequestBatch) -> Iterator[dict[str, Any]]:
-        candidates, docs, count = Candidates(self.candidate(), batch), batch.requests.docs, len(batch.requests)
+        candidates, count = Candidates(self.candidate(), batch, knows_today=role == "server"), len(batch.requests)
         common = {name: batch.request_rows[name] for name in _OF_REQUEST}
         ruled = ["ruled"] * bool(candidates.rules.rules)
-        live = Candidates(self.live(), batch, candidates.rules) if self.live and role != "stale" else None
-        if role == "slate":
-            makers = {name: (candidates, name) for name in ("slate", *ruled)}
-            for system, maker in (makers | ({"live release": (live, "slate")} if live else {})).items():
-                yield common | {"system": [system] * count} | slates.ranked_lists(*maker)
-            return
-        systems = {
-            name: RANKERS[name](candidates) for name in ((*self.systems, *ruled) if role == "scorer" else ("dot",))
-        }
+        live = Candidates(self.live(), batch, candidates.rules) if self.live and role != "server" else None
+        makers = {name: (candidates, name) for name in ("slate", *ruled)}
+        for system, (maker, ranker) in (makers | ({"live release": (live, "slate")} if live else {})).items():
+            if role == "slate":
+                yield common | {"system": [system] * count} | slates.ranked_lists(maker, ranker)
+            elif role == "stale":
+                boosted = boosts.boosted_lists(maker, is_learned=ranker == "slate")
+                yield common | {"role": ["boosts"] * count, "system": [system] * count} | boosted
+        if role != "slate":
+            yield from self._judged(role, candidates, live if role == "scorer" else None, common)
+
+    def _judged(
+        self, role: str, candidates: Candidates, live: Candidates | None, common: dict[str, Any]
+    ) -> Iterator[dict[str, Any]]:
+        batch, docs, count = candidates.batch, candidates.docs, len(candidates.docs)
+        if role == "scorer":
+            systems = {
+                name: RANKERS[name](candidates) for name in (*self.systems, *["ruled"] * bool(candidates.rules.rules))
+            }
+        else:
+            systems = (
+                {"server": RANKERS["slate"](candidates)} if role == "server" else {"dot": RANKERS["dot"](candidates)}
+            )
         if role == "scorer" and self.candidate.judged:
-            shipped, used = candidates.as_shipped(), candidates.release.ranking.choices.ranker == "personal"
+            shipped, used = candidates.as_shipped(), candidates.ranking.choices.ranker == "personal"
             # A network that validation did not choose has no gain to lose, and its figures move by chance.
             for name in LAST_STEP if used else ("slate",):
                 systems[f"judged {name}"] = systems[name] if name == "slate" else RANKERS[name](candidates, True)
@@ -170,7 +191,7 @@ class HeldOutScorer:
         outcomes = batch.outcomes() | {"docs": candidates.lists["docs"], "blend": candidates.blend}
         if candidates.release.files.space.attributes.has_purchases:
             stages, open_clicks = (
-                candidates.release.ranking,
+                candidates.ranking,
                 (outcomes["labels"] > 0) & (outcomes["labels"] < PURCHASED),
             )
             purchases, revenue = stages.awaited(candidates.lists, self.until - batch.requests.time)
@@ -206,31 +227,38 @@ def as_published(
     system: str,
     max_move: int | None,
 ) -> DataFrame:
-    """Return the logged rows of `scored` as `system`, with the ranks that applying `model`'s slates gives them.
+    """Return the logged rows of `scored` as `system`, with the ranks that `model`'s slates and boosts give them.
 
-    `tables` is from `slates_of`. In place of a kind that is not `served`, it has slates of the rules alone, or none.
+    `tables` is from `slates_of`. In place of a kind that is not `served`, it has what holds the rules alone, or none.
     """
-    own, shared = (
-        tables.where(is_of_kinds([kind]) & (F.col("system") == (model if served[kind] else "ruled")))
-        for kind in ("personal", "shared")
-    )
+
+    def of_model(kind: str) -> Column:
+        return F.col("system") == (model if served.get(kind, True) else "ruled")
+
+    own, shared = (tables.where(is_of_kinds([kind]) & of_model(kind)) for kind in ("personal", "shared"))
+    boosted = scored.where((F.col("role") == "boosts") & of_model("boosts"))
     keys = ["night", "query", "market"]
     logged = scored.where("role = 'scorer' and system = 'logged'").fillna({"market": ""})
     found = (
         logged.join(held.select("search_key", "night"), "search_key", "inner")
         .join(own.select(*keys, "user_id", F.col("doc_ids").alias("own")), [*keys, "user_id"], "left")
         .join(shared.select(*keys, F.col("doc_ids").alias("shared")), keys, "left")
-        .withColumns({kind: F.when(F.isnull("sort"), F.col(kind)) for kind in ("own", "shared")})
+        .join(boosted.select("search_key", F.col("doc_ids").alias("boosted")), "search_key", "left")
+        .withColumns({kind: F.when(F.isnull("sort"), F.col(kind)) for kind in ("own", "shared", "boosted")})
     )
+    slate = F.array_intersect(F.coalesce("own", "shared"), "doc_ids")
+    covered = F.coalesce(F.size(slate), F.lit(0)) >= COVERED * F.size("doc_ids")
+    uses_boosts = ~covered & F.isnotnull("boosted")
     kind = (
-        F.when(F.col("own").isNotNull(), "personal slate")
-        .when(F.col("shared").isNotNull(), "shared slate")
+        F.when(uses_boosts, FOUND["boosts"])
+        .when(F.col("own").isNotNull(), FOUND["personal"])
+        .when(F.col("shared").isNotNull(), FOUND["shared"])
         .otherwise("no slate")
     )
     period = F.when(F.array_contains("slices", "all"), "").otherwise(F.concat(F.get("slices", 0), F.lit(", ")))
     found = found.withColumns(
         {
-            "slate": F.array_intersect(F.coalesce("own", "shared"), "doc_ids"),
+            "slate": F.when(uses_boosts, F.col("boosted")).otherwise(slate),
             "system": F.lit(system),
             "slices": F.array_append("slices", F.concat(period, kind)),
         }
@@ -246,4 +274,4 @@ def as_published(
             "ranks": [[place[doc] for doc in results] for results, place in places]
         }
 
-    return map_columns(found.drop("own", "shared"), apply, SCORED)
+    return map_columns(found.drop("own", "shared", "boosted"), apply, SCORED)

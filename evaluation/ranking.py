@@ -1,4 +1,4 @@
-"""Evaluates orders of results on the held-out searches, and chooses which kinds of slate to publish."""
+"""Evaluates orders of results on the held-out searches, and chooses which slates and boosts to publish."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from pyspark.sql import functions as F
 
 from slatewise.evaluation import explain, gate, held_out
 from slatewise.evaluation.figures import Figures
-from slatewise.evaluation.held_out import LAST_STEP, SCORED, HeldOutScorer, as_published
+from slatewise.evaluation.held_out import FOUND, LAST_STEP, SCORED, HeldOutScorer, as_published
 from slatewise.evaluation.measures import UNDER, judged, measures
 from slatewise.evaluation.metrics import METRICS
 from slatewise.evaluation.results import (
     GOALS,
     LESS,
+    PATHS,
     Figure,
     Paths,
     RankingResult,
@@ -29,23 +30,23 @@ from slatewise.features.activity import query_counts
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra import clock
 from slatewise.infra.plan import Plan
-from slatewise.scoring.release import Model
+from slatewise.scoring.release import BOOSTS, Model
 
 LEAST_SERVED = 20
 LEAST_PURCHASES = 10  # logged or awaited, for a figure
 Publish = Callable[[dict[str, bool], str, str], DataFrame]  # `as_published`, given its `served`, `model` and `system`
-_NONE = {"personal": False, "shared": False}
+_NONE = dict.fromkeys(FOUND, False)
 
 
 def choose_served(published: Publish, model: Model, has_rules: bool) -> dict[str, bool]:
-    """Return whether to publish each kind of slate: yes, unless it would have lost on validation."""
+    """Return whether to publish each kind of slate, and the boosts: yes, unless it would have lost on validation."""
     both = published(dict.fromkeys(_NONE, True), "slate", "published")
     unchanged: Column = F.transform("ranks", lambda _, place: place)
     without = both.withColumns({"system": F.lit("without"), "ranks": unchanged})
     rows = both.union(published(_NONE, "slate", "without") if has_rules else without)
     figures = Figures(judged(rows.where(F.array_contains("slices", "validation")), model), ["merit"])
     gains = {
-        kind: figures.relative_gain("published", "without", f"validation, {kind} slate", "merit") for kind in _NONE
+        kind: figures.relative_gain("published", "without", f"validation, {FOUND[kind]}", "merit") for kind in _NONE
     }
     return {kind: not (gain and gain.count >= LEAST_SERVED and _harmful(gain)) for kind, gain in gains.items()}
 
@@ -121,6 +122,8 @@ def summarise(figures: Figures, objective: str) -> RankingResult:
         return Paths(
             scorer=figures.relative_gain("slate", over_scorer, within, metric),
             tables=figures.relative_gain("published", over_tables, within, metric),
+            # The engine's order is the same whatever is known; the live release is judged as the scorer runs it.
+            server=figures.relative_gain("server", over_scorer, within, metric) if within == "all" else None,
         )
 
     engine = ("ruled", "ruled, published", "all") if "ruled" in figures.systems else ("logged", "logged", "all")
@@ -144,8 +147,8 @@ def summarise(figures: Figures, objective: str) -> RankingResult:
         searches=int(count),
         click_among_candidates=figures.mean("logged", "all", "hit"),
         served={
-            kind: float(figures.totals("published", f"{kind} slate", "hit")[1].sum() / max(count, 1))
-            for kind in ("personal", "shared")
+            kind: float(figures.totals("published", within, "hit")[1].sum() / max(count, 1))
+            for kind, within in FOUND.items()
         },
         systems=table("all"),
         slices={name: table(name) for name in figures.slices if name not in hidden and not name.endswith(" slate")},
@@ -157,8 +160,7 @@ def summarise(figures: Figures, objective: str) -> RankingResult:
         sales_checks=sales_checks,
     ).model_copy(
         update={
-            goal: Paths(scorer=goal_gain(figures, goal, "slate"), tables=goal_gain(figures, goal, "published"))
-            for goal in GOALS
+            goal: Paths(**{path: goal_gain(figures, goal, system) for path, system in PATHS.items()}) for goal in GOALS
         }
     )
 
@@ -174,7 +176,8 @@ def evaluate(
     """Return the figures of these rankers on the test period, and examples for the report."""
     settings, keep, rival = pipeline.window.settings, pipeline.keep, live if live and live.plan.has_ranking else None
     held = keep(held_out.searches_of(pipeline.searches, plan, settings, rival.unseen_from if rival else plan.until))
-    requests = held_out.requests(held, pipeline, plan)
+    models = (candidate, *([rival.model] if rival else []))
+    requests = held_out.requests(held, pipeline, plan, any((each.files.place / BOOSTS).exists() for each in models))
     earliest, scorer = (
         min(plan.validation_from, *held_out.nights(plan, settings)),
         HeldOutScorer(candidate, rankers, rival.model if rival else None, plan.until),
@@ -190,7 +193,7 @@ def evaluate(
     published: Publish = partial(as_published, scored, tables, held, max_move=settings.max_move)
 
     def publishing(kinds: dict[str, bool]) -> tuple[DataFrame, RankingResult]:
-        rows = scored.where((F.col("role") != "slate") & ~of_last_step())
+        rows = scored.where(~F.col("role").isin("slate", "boosts") & ~of_last_step())
         rows = rows.union(published(kinds, "slate", "published"))
         if has_rules:
             rows = rows.union(published(_NONE, "ruled", "ruled, published"))

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 GOALS = ("clicks", "purchases", "revenue")
 LESS = {"clicks": "fewer clicks", "purchases": "fewer purchases", "revenue": "less revenue"}
+PATHS = {"tables": "published", "scorer": "slate", "server": "server"}  # the system that stands for each way of serving
 _ENDS = {"value": "", "low": "_low", "high": "_high"}
 SHUFFLED = "shuffled lists"  # their logged order is not the engine's, so they make a slice apart
 
@@ -58,13 +59,14 @@ class Paths(BaseModel):
 
     tables: Figure | None = None
     scorer: Figure | None = None
+    server: Figure | None = None
 
 
 class RankingResult(Comparison):
     period: list[str] = []
     click_among_candidates: float | None = None
-    published_kinds: dict[str, bool] = {}  # whether `personal` and `shared` slates are published
-    served: dict[str, float] = {}  # the share of searches that found a slate of each kind
+    published_kinds: dict[str, bool] = {}  # whether `personal` and `shared` slates, and `boosts`, are published
+    served: dict[str, float] = {}  # the share of searches that were served by each of those
     clicks: Paths = Paths()  # the estimated gain in clicks over the engine's order
     purchases: Paths = Paths()
     revenue: Paths = Paths()
@@ -111,6 +113,7 @@ class Evaluation(BaseModel):
         """Return the figures that the `releases` table keeps."""
         ranking, entities = self.ranking or RankingResult(), self.entities or EntityResult()
         figures = {
+            "map_server": ranking.mean("server", "map"),
             "map_live": ranking.mean("slate", "map"),
             "map_as_published": ranking.mean("published", "map"),
             "map_logged": ranking.mean("logged", "map"),

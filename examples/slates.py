@@ -1,11 +1,19 @@
-"""The two rules that a consumer needs: the query key, and applying a slate."""
+"""The rules that a consumer needs: the query key, a slate from boosts where there is none, and applying a slate."""
 
+import math
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 
 def query_key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
+
+
+def slate_or_boosts(results: list[str], slate: list[str] | None, boosts: Mapping[str, float]) -> list[str] | None:
+    """Keep a slate that holds half of the results. Otherwise order them by `boosts`, which has each one's sum."""
+    if 2 * len({*results} & {*(slate or ())}) >= len(results) or not any(map(boosts.get, results)):
+        return slate
+    return [doc for _, doc in sorted(enumerate(results, 1), key=lambda hit: math.log(hit[0]) - boosts.get(hit[1], 0))]
 
 
 def apply_slate(

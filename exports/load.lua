@@ -1,6 +1,6 @@
 -- Loads a release aside, then switches to it. The live release is dropped only once the new one is there whole.
 local prefix, token, step = ARGV[1], ARGV[2], ARGV[3]
-local hashes = {'slates', 'profiles', 'states', 'documents', 'panels'}
+local hashes = {'slates', 'boosts', 'profiles', 'states', 'documents', 'panels'}
 local function key(release, name) return prefix .. ':' .. release .. ':' .. name end
 local loader, live = key('loading', 'by'), redis.call('GET', prefix .. ':live')
 

@@ -30,6 +30,13 @@ def _fields(lake: Lake, live: Release) -> dict[str, Iterator[tuple[str, Any]]]:
             ("\t".join([row["user_id"] or "", row["query"], *filter(None, [row.get("market")])]), row["doc_ids"])
             for row in rows_of(lake, live, "slates")
         ),
+        "boosts": (
+            (
+                "\t".join([row["user_id"] or "", row["word"] or "", row["doc_id"], *filter(None, [row["market"]])]),
+                round(row["boost"], 4),
+            )
+            for row in rows_of(lake, live, "boosts")
+        ),
         "profiles": ((row["user_id"], row) for row in rows_of(lake, live, "user_profiles", PROFILE)),
         "states": (
             (row["user_id"], row["state"]) for row in rows_of(lake, live, "user_profiles", ["user_id", "state"])

@@ -13,6 +13,8 @@ PROFILE = ["user_id", "vector", "top_terms", "release"]
 
 
 def rows_of(lake: Lake, live: Release, table: str, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    if table not in live.versions:  # the release is older than the table
+        return iter(())
     return lake.table(f"published/{table}").scan(live.versions[table], columns=columns)
 
 

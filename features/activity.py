@@ -113,6 +113,14 @@ def query_counts(searches: DataFrame) -> DataFrame:
     )
 
 
+def common_from(searches: DataFrame, column: str, min_users: int) -> DataFrame:
+    """Return each value of a column with `common_from`, the time at which the last of `min_users` people typed it."""
+    first_typed = searches.where("user_id is not null").groupBy(column, "user_id").agg(F.min("time").alias("time"))
+    nth = F.row_number().over(Window.partitionBy(column).orderBy("time", "user_id"))
+    common = first_typed.withColumn("nth", nth).where(F.col("nth") == min_users)
+    return common.select(column, F.col("time").alias("common_from"))
+
+
 def without_rare_queries(searches: DataFrame, until: int, min_users: int) -> DataFrame:
     """Replace each query that too few people had typed before `until` with one that is no query and has no words."""
     common = query_counts(searches.where(F.col("time") < until)).where(F.col("people") >= min_users)

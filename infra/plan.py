@@ -73,7 +73,7 @@ class Facts(BaseModel):
     fell_back: bool = False  # a model had too little to learn from, or did not help
     index: dict[str, str | int | float] | None = None  # what was measured of the FAISS index
     sizes: dict[str, int] | None = None  # the staged rows of each kind, before any are withheld
-    served: dict[str, bool] = {}  # whether `personal` and `shared` slates are published
+    served: dict[str, bool] = {}  # whether `personal` and `shared` slates, and `boosts`, are published
     panel: Panel = Panel()
 
 

@@ -121,9 +121,8 @@ class Releases:
     def torn(self) -> list[str]:
         """Return the tables that are ahead of the live release, as when a run died between two commits."""
         live = self.live
-        return [
-            name for name in TABLES if live and self.lake.table(f"published/{name}").version() != live.versions[name]
-        ]
+        found = {name: self.lake.table(f"published/{name}").version() for name in TABLES if live}
+        return [name for name, version in found.items() if live and version != live.versions.get(name)]
 
     def repair(self, spark: Callable[[], SparkSession]) -> None:
         """Restore the live release in any table that is ahead of it."""

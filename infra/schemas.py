@@ -79,6 +79,19 @@ TABLES = {
         },
         ("user_id", "market"),
     ),
+    "boosts": TableSchema(
+        "Numbers to add to a result's score, for searches that have no slate. A row has a user, a word or neither.",
+        ("user_id", "word", "doc_id", "market"),
+        {
+            "user_id": ("string", "The user; null in a boost for everyone."),
+            "word": ("string", "A word of the query key, split at spaces; null in a boost for any query."),
+            "doc_id": ("string", "The document."),
+            "boost": ("float", "It is added to −ln(position). One of about ±1,000 holds a rule."),
+            **_RELEASE,
+            "market": ("string", "The market; null for searches that name none."),
+        },
+        ("user_id", "word", "market"),
+    ),
     "entity_vectors": TableSchema(
         "Entities in the query encoder's space.",
         ("entity_id",),
@@ -121,7 +134,7 @@ TABLES = {
         ("concept",),
     ),
 }
-USER_TABLES = ("user_profiles", "slates")
+USER_TABLES = ("user_profiles", "slates", "boosts")
 
 RELEASES = TableSchema(
     "Every release. It commits last, so read other tables at the live row's `versions` when they must agree.",
@@ -143,9 +156,10 @@ RELEASES = TableSchema(
         "figures": (
             "map<string,double>",
             "Its held-out figures. gain_<goal>_<path> is the estimated share of clicks, purchases or revenue that the"
-            " tables or the scorer gain over the engine's order, with a 95% interval in _low and _high."
-            " map_live, map_as_published and"
-            " map_logged are MAP on logged clicks for the scorer, the tables and the engine. Also entity_mrr.",
+            " tables, the scorer or the server gain over the engine's order, with a 95% interval in _low and _high."
+            " map_server, map_live, map_as_published and"
+            " map_logged are MAP on logged clicks for the server, the scorer,"
+            " the tables and the engine. Also entity_mrr.",
         ),
     },
 )

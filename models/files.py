@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from slatewise.models.base import TrainableModel
+from slatewise.models.boosts import Boosts, BoostsConfig
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig, PanelConfig, PanelRanker
 from slatewise.models.seq2slate import Seq2Slate, SlateConfig
@@ -21,6 +22,7 @@ _KINDS: dict[str, tuple[Any, Any]] = {
     "Matcher": (Matcher, MatcherConfig),
     "PanelRanker": (PanelRanker, PanelConfig),
     "Seq2Slate": (Seq2Slate, SlateConfig),
+    "Boosts": (Boosts, BoostsConfig),
 }
 
 

@@ -23,15 +23,18 @@ def as_lists(rows: Ragged, values: Array | pa.Array) -> pa.ListArray:
 class Candidates:
     """A batch of requests under one release. The features and scores that rankers share are computed once."""
 
-    def __init__(self, release: LoadedRelease, batch: RequestBatch, rules: Rules | None = None) -> None:
-        """`rules` take the place of the release's own."""
+    def __init__(
+        self, release: LoadedRelease, batch: RequestBatch, rules: Rules | None = None, knows_today: bool = False
+    ) -> None:
+        """`rules` take the place of the release's own. `knows_today` says that the counts are up to the moment."""
         self.release, self.batch, self.docs = release, batch, batch.requests.docs
         self.rules = rules or release.rules
+        self.ranking = release.ranking.knowing_today() if knows_today else release.ranking
 
     @cached_property
     def lists(self) -> Arrays:
         """The lists with the features that this release was trained on, in its order."""
-        return self.batch.lists(self.release.files.catalogue, self.release.ranking.choices.features)
+        return self.batch.lists(self.release.files.catalogue, self.ranking.choices.features)
 
     @cached_property
     def wide(self) -> Array:
@@ -40,19 +43,19 @@ class Candidates:
 
     @cached_property
     def personal_scores(self) -> Array:
-        stages = self.release.ranking
+        stages = self.ranking
         return stages.personal(self.lists, self.blend if stages.choices.ranker == "personal" else None)
 
     @cached_property
     def blend(self) -> Array:
-        return self.release.ranking.blend(self.lists)
+        return self.ranking.blend(self.lists)
 
     def served(self, scores: Array, as_slates: bool = False) -> Arranged:
         rules = self.rules.for_slates() if as_slates else self.rules
-        return replace(self.release.ranking, rules=rules).served(self.batch.requests, self.lists, scores)
+        return replace(self.ranking, rules=rules).served(self.batch.requests, self.lists, scores)
 
     def feature(self, name: str) -> Array:
-        return self.release.ranking.feature(self.lists, name)
+        return self.ranking.feature(self.lists, name)
 
     def scored_by(self, network: ranking.Network) -> Array:
         return ranking.network_scores(self.lists, self.release.files.catalogue, network)

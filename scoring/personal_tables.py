@@ -18,9 +18,10 @@ from slatewise.features.ranking.spark.slate_requests import slate_requests
 from slatewise.features.ranking.vector_space import BLANK_DOCUMENT
 from slatewise.infra.arrays import Array, Ragged, largest, offsets_of
 from slatewise.infra.clock import DAY
+from slatewise.infra.frames import column_or_nulls
 from slatewise.infra.schemas import TABLES
 from slatewise.infra.store import pack
-from slatewise.scoring import slates
+from slatewise.scoring import boosts, slates
 from slatewise.scoring.candidates import Candidates, as_lists
 from slatewise.scoring.release import Model, runner
 
@@ -28,7 +29,7 @@ TOP_TERMS = 8
 SCHEMA = ", ".join(
     f"{name} {kind}" for name, (kind, _) in (TABLES["user_profiles"].columns | TABLES["slates"].columns).items()
 )
-SCHEMA += f", {slates.COLUMNS}"
+SCHEMA += f", {slates.COLUMNS}, {boosts.COLUMNS}"
 
 
 def profile_requests(pipeline: FeaturePipeline) -> DataFrame:
@@ -45,11 +46,14 @@ def profile_requests(pipeline: FeaturePipeline) -> DataFrame:
     return users.withColumns({"search_key": F.xxhash64("user_id"), **constants})
 
 
-def map_users(pipeline: FeaturePipeline, model: Model, per_batch: BatchFunction, schema: str) -> DataFrame:
-    """Run `per_batch` over the requests for tonight's slates and profiles."""
+def map_users(
+    pipeline: FeaturePipeline, model: Model, per_batch: BatchFunction, schema: str, more: DataFrame | None = None
+) -> DataFrame:
+    """Run `per_batch` over the requests for tonight's slates and profiles, and any `more` from `boost_requests`."""
     window = pipeline.window
     requests = slate_requests(pipeline.searches, window.settings, [window.until], pipeline.keep)
     requests = requests.unionByName(profile_requests(pipeline), allowMissingColumns=True)
+    requests = requests if more is None else requests.unionByName(more, allowMissingColumns=True)
     encoded = pipeline.encode(requests, window.first_day, lambda: model.files().engine, pipeline.size // 2)
     return pipeline.map_batches(encoded, pipeline.totals_until, per_batch, schema)
 
@@ -72,8 +76,9 @@ def _top_terms(history: History, users: Array, model: Model) -> list[list[str]]:
     files = model.files()
     clicked = files.catalogue.terms.take(files.catalogue.rows(history.click_doc))
     user = np.concatenate([history.user[history.terms.owner], history.click_user[clicked.owner]])
-    word = files.space.words(np.concatenate([history.terms.values, clicked.values]))
-    cells, counts = np.unique((user * len(files.space.words) + word)[word > 0], return_counts=True)
+    word = files.space.words(terms := np.concatenate([history.terms.values, clicked.values]))
+    is_telling = (word > 0) & (files.catalogue.documents_with(terms) <= max(len(files.catalogue.vectors) / 3, 10))
+    cells, counts = np.unique((user * len(files.space.words) + word)[is_telling], return_counts=True)
     user, word = np.divmod(cells, len(files.space.words))
     order = np.lexsort((-counts * files.space.idf[word], user))
     top = Ragged(word[order] - 1, offsets_of(np.bincount(user, minlength=users.max() + 1))).head(TOP_TERMS)
@@ -113,7 +118,13 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
 
 
 def profiles_and_slates(model: Model, ranker: str, batch: RequestBatch) -> Iterator[dict[str, object]]:
-    """Yield the columns of `user_profiles` and of `slates` for a batch of tonight's requests."""
+    """Yield the columns of `user_profiles`, `slates` and `boosts` for a batch of tonight's requests."""
+    is_boost = np.asarray(column_or_nulls(batch.request_rows, "boost_kind").is_valid())
+    if is_boost.any():
+        yield boosts.columns(Candidates(model(), batch.take(np.flatnonzero(is_boost))))
+        batch = batch.take(np.flatnonzero(~is_boost))
+    if is_boost.all():
+        return
     candidates, rows = Candidates(model(), batch), batch.request_rows
     is_slate = rows["query"].is_valid().to_numpy()
     if not is_slate.all():

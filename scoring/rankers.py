@@ -72,14 +72,14 @@ class SimpleOrder(Ranker):
     """One of the simple orders of `signals.RIVALS`, which `name` picks. Validation may choose it for a release."""
 
     def score(self, candidates: Candidates) -> Array:
-        return candidates.release.ranking.signal(candidates.lists, self.name)
+        return candidates.ranking.signal(candidates.lists, self.name)
 
 
 class Learned(Ranker):
     """A ranker that was trained to give appeal, apart from position bias."""
 
     def logged_clicks(self, candidates: Candidates) -> Array:
-        return candidates.release.ranking.where_shown(candidates.lists, self.score(candidates))
+        return candidates.ranking.where_shown(candidates.lists, self.score(candidates))
 
 
 class TopicProfile(Ranker):
@@ -136,7 +136,7 @@ class Personal(Ranker):
         return candidates.personal_scores
 
     def logged_clicks(self, candidates: Candidates) -> Array:
-        stages = candidates.release.ranking
+        stages = candidates.ranking
         return stages.where_shown(candidates.lists) if stages.choices.blend else self.score(candidates)
 
 
@@ -144,14 +144,14 @@ class PersonalSlate(Personal):
     """The personal ranker and then Seq2Slate. This is what slates and the exported scorer give."""
 
     def score(self, candidates: Candidates) -> Array:
-        return candidates.release.ranking.slate(candidates.lists, candidates.personal_scores)
+        return candidates.ranking.slate(candidates.lists, candidates.personal_scores)
 
 
 class DotProduct(Ranker):
     """The dot product of the published profile and document vectors, beside the engine's position."""
 
     def score(self, candidates: Candidates) -> Array:
-        network, weight = candidates.release.module("ranker"), candidates.release.ranking.choices.position_weight
+        network, weight = candidates.release.module("ranker"), candidates.ranking.choices.position_weight
         return np.asarray(
             candidates.scored_by(runner(network, network.affinity)) + weight * signals.logged(candidates.lists)
         )

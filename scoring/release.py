@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from slatewise.features.entities.statistics import EntityStatistics
 
 RANKING_CHOICES, RULES, INDEX = "recipe.json", "rules.safetensors", "entities.faiss"
-SHARED_CLICK_STATS = "shared_crowd"
+SHARED_CLICK_STATS, BOOSTS = "shared_crowd", "boosts.safetensors"
 TOPICS, WIDE_FEATURES = "compare/topics.safetensors", "compare/features.json"
-NETWORKS = ("ranker", "slate", "matcher", "panel")
+NETWORKS = ("ranker", "slate", "matcher", "panel", "boosts")
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,14 @@ class LoadedRelease:
     def ranking(self) -> Ranking:
         """The release's ranking stages. They are not cached, since they refer back to this object."""
         return Ranking(self._choices, self.files.catalogue, self.network, self.rules)
+
+    @cached_property
+    def boosts(self) -> Any:
+        """The model of the boosts, or None. It has no last step, so there is one for both sets of weights."""
+        from slatewise.models import files
+
+        file = self.files.place / BOOSTS
+        return files.load(file.read()) if file.exists() else None
 
     @cached_property
     def sltb(self) -> Sltb:

@@ -64,7 +64,7 @@ class Reranker:
     def __call__(self, batch: RequestBatch) -> Iterator[dict[str, Any]]:
         if self.model.shared:
             batch = replace(batch, totals=_snapshot(self.model)(batch.requests))
-        candidates = Candidates(self.model(), batch)
+        candidates = Candidates(self.model(), batch, knows_today=not self.model.shared)
         identity = {name: batch.request_rows[name] for name in ("file", "line", "request_id")}
         yield identity | candidates.ordered(RANKERS[self.ranker](candidates, self.logged_clicks))
 

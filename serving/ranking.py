@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,7 @@ class RankingChoices:
     purchase_value: float = 0
     arrived: list[float] = field(default_factory=list)  # the share of purchases that come within each hour of a search
     holds_new: bool = False  # whether a result that it knows nothing of is kept near its place
+    of_server: dict[str, Any] = field(default_factory=dict)  # `ranker` and `blend`, where today's clicks are known
 
     def dump(self) -> dict[str, Any]:
         return asdict(self)
@@ -95,6 +96,10 @@ class Ranking:
     catalogue: Catalogue
     networks: Callable[[str], Network]  # `ranker`, `slate`, or one of `TREES`
     rules: Rules = Rules()
+
+    def knowing_today(self) -> Ranking:
+        """Return the stages as they were chosen for counts of clicks that are up to the moment."""
+        return replace(self, choices=replace(self.choices, **self.choices.of_server))
 
     def feature(self, lists: Arrays, name: str) -> Array:
         return lists["features"][:, self.choices.features.index(name)].astype(np.float64)

@@ -14,6 +14,7 @@ from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, pairs_among
 from slatewise.infra.text import key_of, keys_of
 from slatewise.serving.moves import within_bounds
 
+COVERED = 0.5  # boosts take the place of a slate that holds under this share of the results
 _TIERS = {"bury": -1, "boost": 1}
 
 
@@ -108,6 +109,16 @@ class Rules:
 
         return replace(self, rules=tuple(map(lasting, self.rules)))
 
+    @property
+    def hold_places(self) -> bool:
+        """Whether a rule for all queries pins a result anywhere but first, which no sum of boosts could keep."""
+        return any(rule.action == "pin" and rule.position != 1 and rule.query is None for rule in self.rules)
+
+    def for_all_searches(self, requests: Requests) -> Array:
+        """Return each candidate's tier by the rules that ask nothing of the query, the search or its user."""
+        rules = (rule for rule in self.for_slates().rules if rule.query is None and not self.hold_places)
+        return Rules(tuple(r for r in rules if not any(c.is_of_user for c in r.conditions)))._effects(requests)[0]
+
     def _effects(self, requests: Requests) -> tuple[Array, Array, Array]:
         """Return each candidate's tier, whether it is held, and any place from 1 that it is pinned to.
 
@@ -154,6 +165,11 @@ def _pinned_places(docs: Ragged, held: Array, places: Array) -> Array:
         left = np.setdiff1d(np.arange(len(own)), own)
         ranks[at] = left[min(np.searchsorted(left, places[at] - 1), len(left) - 1)]
     return ranks
+
+
+def by_boosts(places: Array, boosts: Array) -> Array:
+    """Return the scores that boosts give to results that stand in these places, from 0."""
+    return boosts - np.log1p(places)
 
 
 def apply_slate(

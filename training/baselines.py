@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from slatewise.features.ranking.featurizer import feature_names
 from slatewise.features.ranking.sltb import Sltb
 from slatewise.features.ranking.spark import training_rows
@@ -30,10 +32,9 @@ def train_baselines(trainer: Trainer, pipeline: FeaturePipeline, reuse_rows: boo
     `reuse_rows` says that the night's own training rows hold the whole log.
     """
     model, seed, table = trainer.model(), trainer.settings.seed, "lists" if reuse_rows else "compared"
+    packer = training_rows.RowPacker(model.files.catalogue, trainer.plan.facts.features, trainer.settings.min_users)
     if not reuse_rows:
-        _write_rows(
-            trainer, pipeline, table, training_rows.RowPacker(model.files.catalogue, trainer.plan.facts.features)
-        )
+        _write_rows(trainer, pipeline, table, packer)
     if not len(trainer.rows(table, "train")) or not len(trainer.rows(table, "stacking", "validation")):
         return False
 
@@ -43,7 +44,7 @@ def train_baselines(trainer: Trainer, pipeline: FeaturePipeline, reuse_rows: boo
     names = feature_names(catalogue, Sltb(topics))
     (trainer.folder / TOPICS).write_arrays({"topics": topics})
     (trainer.folder / WIDE_FEATURES).write_json(names)
-    _write_rows(trainer, pipeline, "wide", training_rows.RowPacker(model.files.catalogue, names, lambda: model().sltb))
+    _write_rows(trainer, pipeline, "wide", replace(packer, features=names, extra=lambda: model().sltb))
     train, validation = trainer.rows("wide", "train"), trainer.rows("wide", "stacking", "validation")
     for baseline in RANKERS.values():
         if isinstance(baseline, TreeBaseline):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from slatewise.evaluation.counterfactual import Estimator
 from slatewise.features.ranking import batches
 from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.serving import signals
-from slatewise.serving.ranking import Ranking, RankingChoices
-from slatewise.training.click_model import Clicks, conditional_logit, with_list_effects
+from slatewise.serving.ranking import Ranking
+from slatewise.training.click_model import conditional_logit
 
 LEAST_CLEAR = 2  # standard errors
 
@@ -54,17 +54,15 @@ class Validation:
         )
 
 
-def fit_blend(lists: Arrays, ranking: Ranking, learned: Arrays | None) -> RankingChoices:
-    """Return the choices with the blend and the click model. `learned` is a sample of any training lists."""
+def fit_blend(lists: Arrays, ranking: Ranking, trained: bool) -> tuple[dict[str, float], Array]:
+    """Return the weight of each signal in the personal ranker's score, and that score."""
     docs, model = Ragged.load(lists, "docs"), ranking.choices.click_model
-    names = [*("network", "trees") * bool(learned), "logged", "corrected_click_rate", "own_clicks"]
+    names = [*("network", "trees") * trained, "logged", "corrected_click_rate", "own_clicks"]
     parts = np.column_stack([ranking.signal(lists, name) for name in names])
     prior = np.array([{"network": 0.7, "trees": 0.3}.get(name, 0) for name in names])
     offset = np.log(model.of_slots(lists["slots"]))
     weights, _ = conditional_logit(docs, parts, offset, batches.GAINS[lists["labels"]], prior)
-    held_out, more = (Clicks.of(each, ranking.catalogue) for each in (lists, learned or lists))
-    model = with_list_effects(model, held_out, parts @ weights, more)
-    return replace(ranking.choices, blend=dict(zip(names, weights.tolist(), strict=True)), click_model=model)
+    return dict(zip(names, weights.tolist(), strict=True)), parts @ weights
 
 
 def choose_ranker(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from slatewise.serving.click_model import ClickModel
 from slatewise.serving.ranking import RankingChoices
 from slatewise.training import sales
 from slatewise.training.choices import Validation, choose_ranker, fit_blend
+from slatewise.training.click_model import Clicks, with_list_effects
 from slatewise.training.loop import Schedule
 from slatewise.training.trainer import Collate, Trainer, TrainingRun
 
@@ -123,6 +125,13 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
     return choices
 
 
+def _for_server(lists: Arrays, stages: ranking.Ranking, trained: bool) -> dict[str, Any]:
+    """Return the ranker and the blend that do best on lists that know every click before them."""
+    stages = replace(stages, choices=replace(stages.choices, blend=fit_blend(lists, stages, trained)[0]))
+    chosen, _ = choose_ranker(lists, stages, Validation.of(lists, stages), trained)
+    return {"ranker": chosen, "blend": stages.choices.blend}
+
+
 def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoices:
     """Fit the blend and the click model on the held-out lists, and choose there what the release ranks by."""
     loaded, notes, catalogue = trainer.model(judged=True)(), trainer.plan.notes, trainer.model().files().catalogue
@@ -138,13 +147,21 @@ def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoi
         (trainer.folder / "trees.txt").write(fit_trees(training, held_out, trainer.settings.seed, choices.click_model))
     lists, stages = sample(held_out, MOST_TO_VALIDATE), ranking.Ranking(choices, catalogue, loaded.network)
     learned = sample(training, MOST_TO_VALIDATE, ("docs", "docs_lengths", "labels", "slots")) if trained else None
-    stages = replace(stages, choices=fit_blend(lists, stages, learned))
+    blend, scores = fit_blend(lists, stages, trained)
+    click_model = with_list_effects(
+        choices.click_model, Clicks.of(lists, catalogue), scores, Clicks.of(learned or lists, catalogue)
+    )
+    stages = replace(stages, choices=replace(choices, blend=blend, click_model=click_model))
     validation = Validation.of(lists, stages)
     chosen, trainer.plan.facts.validation = choose_ranker(lists, stages, validation, trained)
     if chosen != "personal":
         cause = "did not win on validation" if trained else f"has too little to learn from ({len(training):,} lists)"
         instead = "the logged order is kept" if chosen == "logged" else f"a simple order ranks: {RANKERS[chosen].label}"
         notes["ranker"] = f"The personal ranker {cause}, so {instead}."
+
+    if len(fresh := trainer.rows("lists", "fresh")) >= LEAST_TO_VALIDATE:
+        of_server = _for_server(sample(fresh, MOST_TO_VALIDATE), stages, trained)
+        stages = replace(stages, choices=replace(stages.choices, of_server=of_server))
 
     network, engine = loaded.module("ranker"), signals.logged(lists)
     dot = ranking.network_scores(lists, catalogue, runner(network, network.affinity))

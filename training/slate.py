@@ -14,6 +14,7 @@ from slatewise.features.ranking import batches, overlap
 from slatewise.infra import stream
 from slatewise.infra.arrays import Arrays, Ragged, largest, offsets_of, stacked
 from slatewise.infra.frames import map_columns
+from slatewise.infra.plan import PARTS
 from slatewise.infra.store import pack, unpack
 from slatewise.models import files
 from slatewise.models.seq2slate import Seq2Slate, SlateConfig
@@ -88,7 +89,7 @@ def train_slate(trainer: Trainer, choices: RankingChoices) -> None:
         MOST_TO_TRAIN / 4 / len(held_out)
     )
     rows = trainer.lake.table("features/lists").read(trainer.spark, plan.versions["lists"])
-    drawn = rows.where(F.pmod("draw", F.lit(1 << 20)) < share * (1 << 20))
+    drawn = rows.where(F.col("part").isin(*PARTS) & (F.pmod("draw", F.lit(1 << 20)) < share * (1 << 20)))
     heads = map_columns(drawn, lambda batch: _heads(model, size, batch), stream.SCHEMA, 128)
     plan.versions["heads"] = stream.write(trainer.lake.table("features/heads"), heads, trainer.settings.train.processes)
 

@@ -11,7 +11,9 @@ from slatewise.evaluation.report import plots, text
 from slatewise.evaluation.report.tables import interval, is_thin, number, percent
 from slatewise.evaluation.results import GOALS, Evaluation
 
-_GAINS = {f"gain_{goal}_{path}": f"{goal}, {path}" for goal in GOALS[:2] for path in ("scorer", "tables")}
+_GAINS = {f"gain_{goal}_{path}": f"{goal}, {path}" for goal in GOALS[:2] for path in ("scorer", "tables")} | {
+    "gain_clicks_server": "clicks, server"
+}
 _TREND = {"map_live": "scorer", "map_as_published": "tables", "map_logged": "engine", "entity_mrr": "entity MRR"}
 _POSITIONS = 15
 

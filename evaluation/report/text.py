@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from slatewise.evaluation.report.tables import interval, number, percent, text_table
-from slatewise.evaluation.results import GOALS, SHUFFLED, Evaluation
+from slatewise.evaluation.results import GOALS, PATHS, SHUFFLED, Evaluation
 from slatewise.scoring.rankers import RANKERS
 from slatewise.serving.signals import RIVALS
 
-SYSTEMS = {name: ranker.label for name, ranker in RANKERS.items()} | {"published": "Slatewise, tables"}
+SYSTEMS = {name: ranker.label for name, ranker in RANKERS.items()} | {
+    "server": "Slatewise, server",
+    "published": "Slatewise, tables",
+}
 _RANKING = {
     "map": "MAP",
     "mrr": "MRR",
@@ -81,30 +84,37 @@ def sales_basis(ranking: dict[str, Any]) -> str:
     return f"on {ranking['purchases_logged']:,} held-out purchases{awaited}"
 
 
+def coverage(served: dict[str, float]) -> str:
+    slates = served["personal"] + served["shared"]
+    return f"{slates:.0%} of searches found a slate, and {served.get('boosts', 0):.0%} boosts"
+
+
 def _gains(ranking: dict[str, Any]) -> Rows:
     """Return the lines about gains: each path's gain, the best simple rival's, and MAP on the logged clicks."""
     systems, served, rows = ranking["systems"], ranking["served"], []
     if ranking["clicks"]["scorer"]:
         rival = max(RIVALS, key=lambda name: systems[name]["clicks_gain"]["value"])
         rows += [
+            *([["clicks, server", percent(server)]] if (server := ranking["clicks"]["server"]) else []),
             [
                 "clicks, scorer",
                 f"{percent(ranking['clicks']['scorer'])} over the engine, estimated on {ranking['searches']:,} held-out"
                 " searches with a click",
             ],
-            ["clicks, tables", f"{percent(ranking['clicks']['tables'])}; {sum(served.values()):.0%} found a slate"],
+            ["clicks, tables", f"{percent(ranking['clicks']['tables'])}; {coverage(served)}"],
             ["best simple rival", f"{percent(systems[rival]['clicks_gain'])}: {SYSTEMS[rival]}"],
         ]
     for goal in goals_of(systems)[1:]:
-        scorer, tables = ranking[goal]["scorer"], ranking[goal]["tables"]
+        server, scorer, tables = (ranking[goal][path] for path in ("server", "scorer", "tables"))
         rows += [
+            *([[f"{goal}, server", percent(server)]] if server else []),
             [f"{goal}, scorer", f"{percent(scorer)}, {sales_basis(ranking)}"],
             [f"{goal}, tables", percent(tables)],
         ]
     if ranking["purchases_logged"] and not ranking["purchases"]["scorer"]:
         rows.append(["purchases", f"no figure: the held-out searches have only {ranking['purchases_logged']}"])
-    maps = (number(systems[name]["map"]) for name in ("logged", "slate", "published"))
-    rows.append(["logged MAP", "engine {}, scorer {}, tables {}".format(*maps)])
+    named = (each for each in ({"engine": "logged"} | PATHS).items() if each[1] in systems)
+    rows.append(["logged MAP", ", ".join(f"{path} {number(systems[name]['map'])}" for path, name in named)])
     if (found := ranking["click_among_candidates"]) < 1:
         rows.append(["misses", f"{1 - found:.0%} of the held-out searches had no click among their candidates"])
     return rows
@@ -116,7 +126,7 @@ def backtest(found: dict[str, Any]) -> str:
     if not ranking["systems"]:
         return f"No search since {found['from']} has a click on one of its results, so there is nothing to judge."
     head = f"Learned from before {found['from']}, and replayed {ranking['searches']:,} later searches with a click"
-    names = ["slate", "published", *(name for name in SYSTEMS if name not in ("slate", "published", "personal"))]
+    names = [*reversed(PATHS.values()), *(name for name in SYSTEMS if name not in (*PATHS.values(), "personal"))]
     tables = [("", ranking["systems"]), (f"{SHUFFLED}, over their order", ranking["slices"].get(SHUFFLED))]
     parts = [
         text_table(

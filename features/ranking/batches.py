@@ -13,6 +13,7 @@ from slatewise.infra.arrays import Array, Arrays, Ragged, offsets_of, spans, sta
 
 PER_CANDIDATE = ("docs", "features", "ids", "labels", "slots")
 OF_PURCHASES = ("values", "delays")  # also one for each candidate, but no network reads them
+OF_BOOSTS = ("word_features",)  # the same, and only the model of the boosts does
 _PER_STEP = ("step_opens", "step_words_lengths", "step_docs_lengths")
 CELLS = 1 << 14
 # By label: not clicked, clicked, satisfied, put in the cart, purchased.
@@ -30,7 +31,7 @@ def take(lists: Arrays, rows: Array) -> Arrays:
     step = spans(first, first + needed)[1]
     index = dict.fromkeys(_PER_STEP, step) | {"chunk_steps": chunks}
     for names, at in (
-        (PER_CANDIDATE + OF_PURCHASES, rows),
+        (PER_CANDIDATE + OF_PURCHASES + OF_BOOSTS, rows),
         (("words",), rows),
         (("step_words",), step),
         (("step_docs", "step_ids"), step),

@@ -125,6 +125,13 @@ def _split(requests: Requests, totals: Array) -> list[Array]:
     return np.split(totals, [*np.cumsum([len(requests), size, size, words]), len(totals) - size])
 
 
+def by_term(requests: Requests, totals: Array) -> tuple[Ragged, Array, Array]:
+    """Return each candidate's query terms, and each of those terms' totals: its own, and with the candidate."""
+    typed, (*_, word, term, _) = requests.terms.head(COUNTED_TERMS), _split(requests, totals)
+    at = typed.having(np.arange(len(typed.values))).take(requests.docs.owner)
+    return at.having(typed.values[at.values]), word[at.values], term
+
+
 def hiding_rare_queries(requests: Requests, totals: Array, least: Array) -> Array:
     """Return the totals as if a request's query had never been searched, where it has under `least` searches."""
     query, _, pair, word, term, _ = _split(requests, totals := totals.copy())
@@ -138,9 +145,7 @@ def hiding_rare_queries(requests: Requests, totals: Array, least: Array) -> Arra
 def features(requests: Requests, totals: Array) -> Arrays:
     """Return the click features of each candidate. `totals` has a row for each key of `lookups(requests)`."""
     docs, size = requests.docs, len(requests.docs.values)
-    typed = requests.terms.head(COUNTED_TERMS)
-    query, doc, pair, word, term, _ = _split(requests, totals)
-    terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
+    (query, doc, pair, *_), (terms, word, term) = _split(requests, totals), by_term(requests, totals)
     listed = docs.sum(pair[:, CLICKS])
     clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)
     share, elsewhere = pair[:, CLICKS] / clicks[docs.owner], np.maximum(query[:, CLICKS] - listed, 0) / clicks
@@ -148,7 +153,7 @@ def features(requests: Requests, totals: Array) -> Arrays:
     term_clicks = term[:, FIRSTS]
     same_term = docs.owner[terms.owner] * COUNTED_TERMS + terms.place
     term_share = term_clicks / (np.bincount(same_term, term_clicks)[same_term] + 1)
-    word_firsts = word[typed.offsets[docs.owner[terms.owner]] + terms.place, FIRSTS]
+    word_firsts = word[:, FIRSTS]
     chance, count = term_clicks / (word_firsts + 1), np.maximum(terms.lengths, 1)
     height = term[:, EXPECTED] / (np.bincount(same_term, term[:, EXPECTED])[same_term] + 0.5)
     result = {

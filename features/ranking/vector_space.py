@@ -34,6 +34,10 @@ def words_of(document: Mapping[str, Any]) -> list[str]:
     return tokens(text_of(document))[:DOCUMENT_WORDS]
 
 
+def terms_of(words: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(words))[:DOCUMENT_TERMS]
+
+
 @dataclass(frozen=True)
 class VectorSpace:
     """The vocabulary, text encoder and id map, which are fixed from one full retrain to the next.
@@ -80,7 +84,7 @@ class VectorSpace:
             "vectors": vectors.astype(np.float16),
             "numbers": np.nan_to_num(numbers),
             "signatures": signatures([document.get("title") or "" for document in documents]),
-            **key_rows(list(dict.fromkeys(w))[:DOCUMENT_TERMS] for w in words).dump("terms"),
+            **key_rows(map(terms_of, words)).dump("terms"),
             **key_rows(traits).dump("traits"),
             "trait_names": keys_of(name for name, _, _ in parts),
             "trait_values": keys_of(value for _, _, value in parts),
@@ -131,6 +135,16 @@ class Catalogue:
     @cached_property
     def category_names(self) -> Array:
         return np.unique(self.trait_names.values)
+
+    @cached_property
+    def _term_counts(self) -> tuple[IdMap, Array]:
+        terms, counts = np.unique(self.terms.values, return_counts=True)
+        return IdMap(terms), np.append(0, counts)
+
+    def documents_with(self, terms: Array) -> Array:
+        """Count the documents that have each of these terms."""
+        rows, counts = self._term_counts
+        return counts[rows(terms)]
 
     @cached_property
     def term_idf(self) -> Ragged:

@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 
 from slatewise.features import activity
 from slatewise.features.artefacts import ENTITY_STATISTICS, NAMES, LoadedArtefacts
+from slatewise.features.ranking.spark import boost_requests
 from slatewise.infra import record_batches
 from slatewise.infra.errors import BadInput, Busy
 from slatewise.infra.lake import FEATURE_FILES, InUse
@@ -111,6 +112,14 @@ def _logged_queries(run: Context) -> DataFrame:
     return people.select("query", (F.col("people") >= run.settings.min_users).alias("common"))
 
 
+def _public_words(run: Context) -> DataFrame:
+    """Return (word, is_public) for the words that enough people have still typed, or that a document has."""
+    typed = (run.read(f"clean/{name}").select("user_id", "time", "query") for name in ("searches", "clicks"))
+    common = boost_requests.common_words(DataFrame.union(*typed), run.settings.min_users).select("word")
+    words = common.union(boost_requests.document_words(run.read("clean/documents")).select("word"))
+    return words.distinct().withColumn("is_public", F.lit(True))
+
+
 def _are_common(run: Context, queries: list[str], logged: DataFrame) -> dict[str, bool]:
     """Return whether each of these queries is common. One that nobody in the log has typed is left out."""
     asked = run.spark.createDataFrame(pa.table({"query": pa.array(queries, pa.string())}))
@@ -153,6 +162,8 @@ def _erase_from_tables(
         if "query" in rows.columns:
             own = (F.col("query") == "") | (F.isnotnull("user_id") if name in USER_TABLES else F.lit(False))
             kept = kept.join(common, "query", "left").where(own | F.isnotnull("common"))
+        if "word" in rows.columns:
+            kept = kept.join(_public_words(run), "word", "left").where("word is null or is_public")
         counts[name] = (kept := run.keep(kept)).count()
         if counts[name] < rows.count():
             staged.write(name, kept)

@@ -8,7 +8,7 @@ from slatewise.evaluation.report.tables import number, text_table
 from slatewise.infra.lake import Lake
 from slatewise.infra.releases import Release, Releases, now
 
-_GAINS = {"gain_clicks_scorer": "clicks, scorer", "gain_clicks_tables": "clicks, tables"}
+_GAINS = {"gain_clicks_server": "clicks, server", "gain_clicks_scorer": "scorer", "gain_clicks_tables": "tables"}
 _FIGURES = {"map_live": "MAP, scorer", "map_as_published": "tables", "map_logged": "engine", "entity_mrr": "entity MRR"}
 
 

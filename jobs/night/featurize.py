@@ -165,7 +165,10 @@ def _training_rows(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
     encoded = pipeline.encode(requests, min(since, pipeline.totals_until), lambda: files().engine)
     pipelines.store_totals(run, pipeline, encoded)
     rows = pipeline.map_batches(
-        encoded, since, training_rows.RowPacker(files.catalogue, plan.facts.features), stream.SCHEMA
+        encoded,
+        since,
+        training_rows.RowPacker(files.catalogue, plan.facts.features, run.settings.min_users),
+        stream.SCHEMA,
     )
     count = partitions(run.spark, min(plan.lists, run.settings.train.max_searches), 40_000)
     plan.versions["lists"] = stream.write(run.lake.table("features/lists"), rows, count)

@@ -15,7 +15,10 @@ CLICK_TOTALS, TOTALLED_DAYS = "features/crowd", "features/crowd.json"
 PLAIN_DAYS = "features/plain_days.json"  # the days found to hold no crawler and no shared id
 
 
-def open_window(run: Context, start: date, until: int, excluded: list[date]) -> FeaturePipeline:
+def open_window(
+    run: Context, start: date, until: int, excluded: list[date], as_of_now: bool = False
+) -> FeaturePipeline:
+    """Open the pipeline. With `as_of_now`, requests get the latest attributes whatever their time."""
     window = LogWindow(start, until, excluded, (ledger := run.ledger()).days, run.settings)
     views, users, past = (
         run.read(f"clean/{name}") if (table := run.lake.table(f"clean/{name}")).exists() and table.files() else None
@@ -28,12 +31,12 @@ def open_window(run: Context, start: date, until: int, excluded: list[date]) -> 
         stored_totals=lambda: run.read(CLICK_TOTALS),
         totals_until=window.first_stale_day((run.lake / TOTALLED_DAYS).read_json({})),
         keep=run.keep,
-        attributes=Attributes(users if ledger.attributes_of("users") else None, past),
+        attributes=Attributes(users if ledger.attributes_of("users") else None, None if as_of_now else past),
     )
 
 
-def open_for(run: Context, plan: Plan) -> FeaturePipeline:
-    return open_window(run, plan.start, plan.until, plan.excluded)
+def open_for(run: Context, plan: Plan, as_of_now: bool = False) -> FeaturePipeline:
+    return open_window(run, plan.start, plan.until, plan.excluded, as_of_now)
 
 
 def store_plain_days(run: Context, pipeline: FeaturePipeline) -> None:

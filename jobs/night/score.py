@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from pyspark.sql import DataFrame
 
+from slatewise.features.ranking.spark.boost_requests import boost_requests
+from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra.plan import Plan
 from slatewise.infra.releases import Staged
 from slatewise.jobs.context import Context
 from slatewise.jobs.night import pipelines
-from slatewise.scoring import entity_tables, personal_tables
-from slatewise.scoring.release import Model
+from slatewise.scoring import boosts, entity_tables, personal_tables
+from slatewise.scoring.release import BOOSTS, Model
 
 
 def score(run: Context) -> None:
@@ -30,29 +31,36 @@ def score(run: Context) -> None:
 
 
 def score_users(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
-    """Stage the `user_profiles` and `slates` tables."""
-    rows = _user_rows(run, plan, model, "slate")
-    staged.write("user_profiles", rows.where("query is null"))
+    """Stage the `user_profiles`, `slates` and `boosts` tables."""
+    pipeline, is_learned = pipelines.open_for(run, plan, as_of_now=True), model.weights(BOOSTS).exists()
+    more = (
+        boost_requests(pipeline, run.read("clean/documents"), is_learned) if is_learned or run.settings.rules else None
+    )
+    rows = _user_rows(pipeline, model, "slate", more)
+    staged.write("user_profiles", rows.where("state is not null"))
     staged.write("slates", personal_tables.slates_of(rows))
+    if more is not None:
+        staged.write("boosts", boosts.boosts_of(rows))
 
 
 def withhold(run: Context, plan: Plan, staged: Staged, kinds: list[str]) -> None:
-    """Take these kinds of slate out of the staged table. A site with rules gets slates that hold those alone."""
-    withheld = personal_tables.is_of_kinds(kinds)
-    kept = staged.read(run.spark, "slates").where(~withheld)
-    if run.settings.rules:
-        rows = _user_rows(run, plan, Model.of(run.models(plan.release), run.settings), "ruled")
-        kept = kept.unionByName(personal_tables.slates_of(rows).where(withheld), allowMissingColumns=True)
-    staged.write("slates", kept)
+    """Take boosts, or these kinds of slate, out of the staged tables. A site with rules keeps what holds those."""
+    if "boosts" in kinds:
+        staged.write("boosts", boosts.of_rules_alone(staged.read(run.spark, "boosts")))
+    if kinds != ["boosts"]:
+        withheld = personal_tables.is_of_kinds(kinds)
+        kept = staged.read(run.spark, "slates").where(~withheld)
+        if run.settings.rules:
+            model = Model.of(run.models(plan.release), run.settings)
+            rows = _user_rows(pipelines.open_for(run, plan, as_of_now=True), model, "ruled")
+            kept = kept.unionByName(personal_tables.slates_of(rows).where(withheld), allowMissingColumns=True)
+        staged.write("slates", kept)
     staged.commit()
 
 
-def _user_rows(run: Context, plan: Plan, model: Model, ranker: str) -> DataFrame:
-    per_batch, pipeline = partial(personal_tables.profiles_and_slates, model, ranker), pipelines.open_for(run, plan)
-    pipeline.attributes = replace(
-        pipeline.attributes, past=None
-    )  # tomorrow has the latest values, whatever tonight's date
-    return run.keep(personal_tables.map_users(pipeline, model, per_batch, personal_tables.SCHEMA))
+def _user_rows(pipeline: FeaturePipeline, model: Model, ranker: str, more: DataFrame | None = None) -> DataFrame:
+    per_batch = partial(personal_tables.profiles_and_slates, model, ranker)
+    return pipeline.keep(personal_tables.map_users(pipeline, model, per_batch, personal_tables.SCHEMA, more))
 
 
 def _score_entities(run: Context, plan: Plan, model: Model, staged: Staged) -> None:

@@ -19,12 +19,13 @@ def train(run: Context) -> None:
         return
     check_cluster(run)
     with run.job("train", plan):
-        from slatewise.training import entities, ranker, slate
+        from slatewise.training import boosts, entities, ranker, slate
         from slatewise.training.trainer import Trainer
 
         trainer = Trainer(run.spark, run.lake, run.settings, plan)
         if plan.has_ranking:
             slate.train_slate(trainer, ranker.train_ranker(trainer))
+            boosts.train_boosts(trainer)
         if plan.entities:
             entities.train_entities(trainer)
     run.drop_checkpoints()

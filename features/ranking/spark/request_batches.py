@@ -18,7 +18,7 @@ from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.spark.counters import shard_lookups
 from slatewise.features.ranking.spark.shards import Shard, key_lists, numbers
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, IdMap, largest, mix, total
+from slatewise.infra.arrays import Array, Arrays, IdMap, largest, mix, pairs_among, total
 from slatewise.infra.clock import NEVER, SECOND
 from slatewise.infra.frames import arrow_schema, spread, table
 from slatewise.infra.store import unpack
@@ -73,6 +73,8 @@ class RequestBatch:
         return self._featurizers[key](self.requests, self.totals, names)
 
     def take(self, rows: Array) -> RequestBatch:
+        if len(rows) == len(self.requests):
+            return self
         totals = self.totals[np.isin(click_stats.lookups(self.requests)[1], rows)]
         return replace(
             self, requests=self.requests.take(rows), totals=totals, request_rows=self.request_rows.take(rows)
@@ -85,7 +87,7 @@ class RequestBatch:
         """
         docs, rows = self.requests.docs, self.request_rows
         shown, first = key_lists(rows["shown"]), numbers(rows["first_position"])[docs.owner]
-        moved = IdMap(mix(shown.values, shown.owner))(mix(docs.values, docs.owner))
+        moved = pairs_among(shown, docs.values, docs.owner) + 1
         place = np.where(moved > 0, np.append(0, shown.place)[moved], docs.place)
         hidden = (moved == 0) & (shown.lengths[docs.owner] > 0)
         slots = np.select([hidden, first > 0], [NOT_SHOWN, np.minimum(place + first - 1, NOT_SHOWN - 1)])

@@ -105,13 +105,7 @@ def slate_requests(
         .where(F.col("rank") <= settings.slate.per_user)
     )
 
-    first_typed = searches.where("user_id is not null").groupBy("query", "user_id").agg(F.min("time").alias("time"))
-    nth = F.row_number().over(Window.partitionBy("query").orderBy("time", "user_id"))
-    common = (
-        first_typed.withColumn("nth", nth)
-        .where(F.col("nth") == settings.min_users)
-        .select("query", F.col("time").alias("common_from"))
-    )
+    common = activity.common_from(searches, "query", settings.min_users)
     # Having no query gives nobody away.
     public = nightly.join(common, "query", "left").where("common_from < night or query = ''")
     # Visitors are hashed into a few groups, and each group has one vote, so that no one visitor decides.
