@@ -53,9 +53,8 @@ def write(out: Path, lake: Lake, live: Release, update_documents: bool) -> None:
         "profiles": ((row["user_id"], row) for row in rows_of(lake, live, "user_profiles", PROFILE)),
         "entities": ((row["entity_id"], row) for row in rows_of(lake, live, "entity_vectors")),
         "panels": panels,
+        "boosts": map(boost_entry, rows_of(lake, live, "boosts")),
     }
-    if "boosts" in live.versions:  # an older release has none
-        kinds["boosts"] = (boost_entry(row) for row in rows_of(lake, live, "boosts"))
     if update_documents:
         _write_updates(out, lake, live)
     else:

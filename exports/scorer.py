@@ -22,8 +22,9 @@ from slatewise.features.ranking.requests import Requests
 from slatewise.infra.arrays import Arrays
 from slatewise.infra.plan import Plan
 from slatewise.infra.store import pack
-from slatewise.scoring.release import INDEX, RULES, SHARED_CLICK_STATS, Model
+from slatewise.scoring.release import INDEX, RULES, Model
 from slatewise.serving import panels, ranking, signals
+from slatewise.serving.scorer import FACTS
 
 
 class _Positional(torch.nn.Module):
@@ -92,11 +93,10 @@ def _ranking_files(model: Model) -> dict[str, bytes]:
     lists = Featurizer(history, catalogue)(request, totals, choices.features)
     files = {name: (folder / name).read() for name in (artefacts.SPACE, artefacts.CATALOGUE)}
     files |= {
-        "click_stats.safetensors": model.weights(SHARED_CLICK_STATS).read(),
         RULES: pack(loaded.rules.dump()),
         "ranker.onnx": to_onnx(loaded.module("ranker"), batches.inputs(lists, catalogue)),
     }
-    for name in (*["trees"] * bool(choices.blend.get("trees")), *choices.sales):
+    for name in (*["trees"] * ("trees" in choices.blend), *choices.sales):
         files[f"{name}.onnx"] = _trees_to_onnx((folder / f"{name}.txt").read().decode())
     if size := choices.slate_head:
         files["slate.onnx"] = to_onnx(
@@ -123,14 +123,18 @@ def _entity_files(model: Model) -> dict[str, bytes]:
     return files
 
 
-def write(out: Path, model: Model, plan: Plan, timezone: str) -> None:
-    """Write the scorer's files. `model` must be the shared one, with its click statistics already computed."""
-    facts: dict[str, Any] = {"release": plan.release, "until": plan.until, "timezone": timezone}
-    facts |= plan.facts.requests.model_dump()
+def write(out: Path, model: Model, plan: Plan, click_stats: bytes | None, of_site: dict[str, Any]) -> None:
+    """Write the scorer's files. `model` must be the shared one. `of_site` has the facts that are not the release's."""
+    facts: dict[str, Any] = {
+        "release": plan.release,
+        "until": plan.until,
+        **of_site,
+        **plan.facts.requests.model_dump(),
+    }
     files: dict[str, bytes] = {}
-    if plan.has_ranking:
+    if click_stats:
         facts["recipe"] = model().ranking.choices.dump()
-        files |= _ranking_files(model)
+        files |= _ranking_files(model) | {"click_stats.safetensors": click_stats}
     if plan.entities:
         facts["panel"] = model.panel.model_dump() | {
             "buckets": model().panels.buckets,
@@ -139,5 +143,10 @@ def write(out: Path, model: Model, plan: Plan, timezone: str) -> None:
         }
         files |= _entity_files(model)
     serving_code.copy(out / "kernel")
-    for name, content in (files | {"scorer.json": json.dumps(facts).encode()}).items():
+    texts = {
+        FACTS: json.dumps(facts | {"files": list(files)}),
+        "requirements.txt": serving_code.REQUIREMENTS,
+        "Dockerfile": serving_code.DOCKERFILE,
+    }
+    for name, content in (files | {name: text.encode() for name, text in texts.items()}).items():
         (out / name).write_bytes(content)

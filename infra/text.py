@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hmac
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -62,6 +63,11 @@ def key_of(text: str) -> int:
     """Hash text to a 64-bit key that is the same in every process. Empty text has key 0."""
     digest = blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest, "little", signed=True) if text else 0
+
+
+def keyed_hash(key: str, text: str) -> str:
+    """Hash a user's id so that only someone with the key can test a guess at it."""
+    return hmac.digest(key.encode(), text.encode(errors="replace"), "sha256").hex()
 
 
 def keys_of(texts: Iterable[str]) -> Array:

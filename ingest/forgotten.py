@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hmac
 import html
 import re
 import secrets
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 from slatewise.infra.arrays import Array, mix
 from slatewise.infra.clock import DAY
 from slatewise.infra.store import Place
+from slatewise.infra.text import keyed_hash
 from slatewise.ingest.hashing import hashed
 
 WITHHELD = "…"
@@ -66,7 +66,7 @@ class Forgotten:
         return Forgotten(keyed.key, self.hashes | set(map(keyed._hash, users)), self.times + 1, self.searches)
 
     def _hash(self, user: str) -> str:
-        return hmac.digest(self.key.encode(), user.encode(errors="replace"), "sha256").hex()
+        return keyed_hash(self.key, user)
 
     def __contains__(self, user: str | None) -> bool:
         return bool(self.hashes and user and self._hash(user) in self.hashes)

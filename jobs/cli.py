@@ -26,6 +26,7 @@ from slatewise.jobs.options import (
     RankerOption,
     with_project,
 )
+from slatewise.serving.server.options import with_options
 
 if TYPE_CHECKING:
     from slatewise.infra.releases import Release
@@ -144,6 +145,28 @@ def recommend(project: Project, **options: Any) -> None:
 
 
 @cli.command()
+@INPUT
+@JSON
+@with_project
+def explain(project: Project, source: str, as_json: bool) -> None:
+    """Say why each result of a request moved."""
+    from slatewise.evaluation.report import text
+
+    _emit({"requests": project.explain(source)}, as_json, text.explanations)
+
+
+@cli.command()
+@with_options
+@with_project
+def serve(project: Project, **options: Any) -> None:
+    """Serve the live release over HTTP, and follow it."""
+    from slatewise.jobs.commands.serve import LiveRelease
+    from slatewise.serving.server.run import run
+
+    run(LiveRelease(project.context), **options)
+
+
+@cli.command()
 @click.option("--from", "start", metavar="TIME", help="Replay from this instant. Default: after 85% of the searches.")
 @click.option("--compare", is_flag=True, help="Also train and replay every baseline and variant.")
 @click.option("--keep", metavar="DIR", help="Keep the scratch lake in this new folder.")
@@ -161,7 +184,7 @@ def backtest(project: Project, as_json: bool, **options: Any) -> None:
 @click.argument("name")
 @with_project
 def show(project: Project, kind: str, name: str) -> None:
-    """Show what is published for a user, a query or an entity, and why."""
+    """Show what is published for a user, a query or an entity."""
     from slatewise.jobs.commands.show import Published
 
     click.echo(getattr(Published(project.context.lake), kind)(name))
@@ -286,6 +309,7 @@ def demo(out: str) -> None:
     is_flag=True,
     help="For opensearch: put the vectors into your own index. That erases any field that its _source leaves out.",
 )
+@click.option("--no-states", "states", flag_value=False, default=True, help="For scorer: leave out the users' states.")
 @with_project
 def export(project: Project, kind: Export, out: str, **options: Any) -> None:
     """Write the live release's files for the serving side."""

@@ -119,6 +119,19 @@ class Project:
 
         return self._answer(queries, partial(recommended, top=top, as_exported=as_exported), PANELS)
 
+    def explain(self, requests: Frame | str) -> list[dict[str, Any]]:
+        """Return each request's `results` as `rerank` orders them, each with where it `was` and its `reasons`.
+
+        `requests` is a DataFrame or the path of a file.
+        """
+        from slatewise.infra import handover
+        from slatewise.jobs.commands.answer import explained
+
+        with self.context.reading():
+            return explained(
+                self.context, requests if isinstance(requests, str) else handover.take(requests, self.spark)
+            )
+
     def rerank_file(
         self, source: str, target: str, ranker: str = "slate", as_exported: bool = False, logged_clicks: bool = False
     ) -> None:
@@ -186,11 +199,12 @@ class Project:
         url: str | None = None,
         prefix: str = "slatewise",
         update_documents: bool = False,
+        states: bool = True,
     ) -> list[Path]:
         """Write the live release's files for the serving side, as `slatewise export` does, and return them."""
         from slatewise.jobs.commands.export import Options, export
 
-        return export(self.context, kind, Path(out), Options(url, prefix, update_documents))
+        return export(self.context, kind, Path(out), Options(url, prefix, update_documents, states))
 
     def _writing(self) -> AbstractContextManager[None]:
         from slatewise.jobs.commands.recovery import writing

@@ -103,6 +103,7 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
     entries = candidates.batch.requests.attributes.take(rows)
     attributes = ({"attributes": entries[row]} if entries.lengths[row] else {} for row in range(len(rows)))
     release = np.frombuffer(candidates.release.model.files.place.name.encode(), np.uint8)
+    origin = {"release": release, "until": candidates.batch.requests.cutoff[rows[:1]]}
     return {
         "user_id": candidates.batch.request_rows["user_id"].take(rows),
         "vector": vectors_column(long),
@@ -111,9 +112,7 @@ def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
         "top_terms": _top_terms(kept, users, candidates.release.model),
         "sessions": np.bincount(history.user[opens], minlength=size)[users],
         "last_seen": pa.array(last_seen, mask=last_seen == 0),
-        "state": [
-            pack(own | more | {"release": release}) for own, more in zip(kept.of_each(users), attributes, strict=True)
-        ],
+        "state": [pack(own | more | origin) for own, more in zip(kept.of_each(users), attributes, strict=True)],
     }
 
 

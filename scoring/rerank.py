@@ -1,15 +1,18 @@
-"""Orders the lists that `rerank` is given."""
+"""Orders the lists that `rerank` is given, and says why."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from slatewise.features.ranking import batches
 from slatewise.features.ranking.click_stats import Snapshot
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.request_batches import RequestBatch
@@ -17,8 +20,10 @@ from slatewise.infra.search_columns import REQUEST_COLUMNS
 from slatewise.scoring.candidates import Candidates
 from slatewise.scoring.rankers import RANKERS
 from slatewise.scoring.release import SHARED_CLICK_STATS, Model
+from slatewise.serving import explain
 
 SCHEMA = "file string, line long, request_id string, doc_ids array<string>, scores array<double>"
+EXPLAINED = "file string, line long, request_id string, results string"  # as JSON
 
 
 def requests(rows: DataFrame) -> DataFrame:
@@ -67,6 +72,16 @@ class Reranker:
         candidates = Candidates(self.model(), batch, knows_today=not self.model.shared)
         identity = {name: batch.request_rows[name] for name in ("file", "line", "request_id")}
         yield identity | candidates.ordered(RANKERS[self.ranker](candidates, self.logged_clicks))
+
+
+def explanations(model: Model, batch: RequestBatch) -> Iterator[dict[str, Any]]:
+    """Yield the columns of `EXPLAINED` for a batch of requests."""
+    candidates, rows = Candidates(model(), batch, knows_today=True), batch.request_rows
+    found = (
+        explain.explained(candidates.ranking, batch.requests.take(row), batches.take(candidates.lists, row), doc_ids)
+        for row, doc_ids in zip(np.arange(len(rows))[:, None], rows["results"].to_pylist(), strict=True)
+    )
+    yield {name: rows[name] for name in ("file", "line", "request_id")} | {"results": list(map(json.dumps, found))}
 
 
 def ranked(pipeline: FeaturePipeline, rows: DataFrame, count: int, reranker: Reranker) -> DataFrame:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+import mmap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors.numpy import load, load_file
+from safetensors.numpy import load
 
 from slatewise.features.entities.recall import Recall
 from slatewise.features.entities.statistics import Entities, EntityStatistics
-from slatewise.features.ranking.click_stats import Snapshot
+from slatewise.features.ranking.click_stats import Snapshot, lookups
 from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.requests import Requests
@@ -26,12 +27,14 @@ from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.search_columns import REQUEST_COLUMNS
 from slatewise.infra.text import plain
-from slatewise.serving import arguments
+from slatewise.serving import arguments, explain
 from slatewise.serving.panels import Panels
 from slatewise.serving.ranking import Network, Ranking, RankingChoices
 from slatewise.serving.rules import Rules
 
+FACTS = "scorer.json"  # an export removes it first and writes it last
 Logged = Mapping[str, Any]
+Counts = Callable[[Array], Array]  # the totals of each counter, by its key
 _COLUMNS = {column.name for column in REQUEST_COLUMNS if column.kind != "attributes"}
 
 
@@ -40,21 +43,38 @@ class Ranked(NamedTuple):
     scores: list[float]  # strictly falling; a difference is about the log of a ratio of clicks, or of the objective
 
 
-def onnx_network(file: Path) -> Network:
+def as_given(results: Sequence[Any]) -> Ranked:
+    return Ranked(list(results), (0 - np.log1p(np.arange(len(results)))).tolist())
+
+
+class Asked(NamedTuple):
+    """One request, as `arguments` reads it."""
+
+    results: list[Any]  # as they were given
+    request: Requests
+    history: History
+
+
+def onnx_network(model: Path | bytes) -> Network:
     """Load a model as a function of NumPy arrays that runs on one thread."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(file, options)
+    session = onnxruntime.InferenceSession(model, options)
     types = {"tensor(float)": np.float32, "tensor(int64)": np.int64, "tensor(bool)": bool}
-    wanted = {given.name: types[given.type] for given in session.get_inputs()}
+    wanted, output = {given.name: types[given.type] for given in session.get_inputs()}, [session.get_outputs()[0].name]
 
     def run(arrays: Arrays) -> Array:
         inputs: Arrays = {name: arrays[name].astype(kind, copy=False) for name, kind in wanted.items()}
-        return np.asarray(session.run(None, inputs)[0])
+        return np.asarray(session.run(output, inputs)[0])
 
     return run
+
+
+def _mapped(file: Path) -> mmap.mmap:
+    with file.open("rb") as opened:
+        return mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 class Scorer:
@@ -62,51 +82,56 @@ class Scorer:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.facts = json.loads((self.folder / "scorer.json").read_text())
+        self.facts = json.loads((self.folder / FACTS).read_text())
         self.release: str = self.facts["release"]
         # What a request may have beside its query, results and time.
         self.columns: list[str] = sorted({*_COLUMNS, *self.facts["context"], *self.facts["result_attributes"]})
-        self._zone: str = self.facts.get("timezone", "UTC")
+        self.zone: str = self.facts["timezone"]
         graded = enumerate((self.facts["cart_actions"], self.facts["purchase_actions"]), CART)
-        self._view = partial(arguments.view, grades={plain(name): grade for grade, names in graded for name in names})
-        self._search = partial(arguments.search, of_results=self.facts["result_attributes"])
+        self.grades = {plain(name): grade for grade, names in graded for name in names}
+        # Each file is read when it is first needed, by when a later export may have taken its name.
+        self._files = {name: _mapped(self.folder / name) for name in self.facts["files"]}
         self._networks: dict[str, Network] = {}
 
+    def __reduce__(self) -> tuple[type[Scorer], tuple[Path]]:
+        return Scorer, (self.folder,)
+
+    def _read(self, name: str) -> bytes:
+        return self._files[name][:]
+
     def _arrays(self, name: str) -> Arrays:
-        return load_file(self.folder / f"{name}.safetensors")
+        return load(self._read(f"{name}.safetensors"))
 
     def _network(self, name: str) -> Network:
         if name not in self._networks:
-            self._networks[name] = onnx_network(self.folder / f"{name}.onnx")
+            self._networks[name] = onnx_network(self._read(f"{name}.onnx"))
         return self._networks[name]
 
     @cached_property
-    def _ranking(self) -> tuple[Ranking, Snapshot]:
+    def _ranking(self) -> tuple[Ranking, Ranking, Snapshot]:
+        """The stages for last night's counts of clicks, those for today's as well, and last night's counts."""
         catalogue = Catalogue(VectorSpace.load(self._arrays("space")), self._arrays("catalogue"))
         choices, rules = RankingChoices.load(self.facts["recipe"]), Rules.load(self._arrays("rules"))
-        return Ranking(choices, catalogue, self._network, rules), Snapshot(self._arrays("click_stats"))
+        ranking = Ranking(choices, catalogue, self._network, rules)
+        return ranking, ranking.knowing_today(), Snapshot(self._arrays("click_stats"))
 
-    def _history(self, user: Arrays, session: Sequence[Logged], views: Sequence[Logged], now: int) -> History:
-        """Return the user's state, followed by what they have done since the release."""
-        until, by_time = self.facts["until"], itemgetter("time")
-        searches = sorted((self._search(each, self._zone) for each in session or ()), key=by_time)
-        viewed = sorted((self._view(each, self._zone) for each in views or ()), key=by_time)
-        since = History.of(*([each for each in events if until <= each["time"] < now] for events in (searches, viewed)))
-        if not user:
+    def _history(self, user: Arrays, searches: Sequence[Logged], views: Sequence[Logged], now: int) -> History:
+        """Return the user's state, followed by what they have done since. The state may be of any release."""
+        history, until, by_time = History.load(user) if user else None, self.facts["until"], itemgetter("time")
+        if history is not None and not searches and not views:
+            return history
+        if history is not None and user["release"].tobytes().decode() != self.release:
+            times = (history.time, history.click_time, history.views.time)
+            until = int(user["until"][0]) if "until" in user else 1 + max(each.max(initial=0) for each in times)
+        searches, views = sorted(searches, key=by_time), sorted(views, key=by_time)
+        since = History.of(*([each for each in events if until <= each["time"] < now] for events in (searches, views)))
+        if history is None:
             return since
-        history, earlier = History.load(user), (each for each in searches if each["time"] < until)
-        late = [each | {"clicks": [click for click in each["clicks"] if click["time"] >= until]} for each in earlier]
+        earlier = (each for each in searches if each["time"] < until)
+        late = [{**each, "clicks": [click for click in each["clicks"] if click["time"] >= until]} for each in earlier]
         if late := [each for each in late if each["clicks"]]:
             history = history.with_clicks(History.of(late))
         return history.followed_by(since)
-
-    def _state(self, state: bytes | None) -> Arrays:
-        arrays = load(bytes(state)) if state else {}
-        if arrays and (release := arrays["release"].tobytes().decode()) != self.release:
-            raise ValueError(
-                f"This profile is from release {release}, and this scorer from {self.release}. Export again."
-            )
-        return arrays
 
     def _request(self, query: str, docs: list[str], now: int, given: dict[str, Any], user: Arrays) -> Requests:
         context, of_results = self.facts["context"], self.facts["result_attributes"]
@@ -125,6 +150,58 @@ class Scorer:
             return request
         entries = Ragged.of([range(len(both := np.vstack([request.attributes.values, user["attributes"]])))])
         return replace(request, columns={**request.columns, "attributes": entries.having(both)})
+
+    def asked(
+        self,
+        query: Any,
+        results: Any,
+        now: int,
+        state: bytes | None,
+        searches: Sequence[Logged],
+        views: Sequence[Logged],
+        columns: Logged,
+    ) -> Asked:
+        """Read a request. `searches` and `views` are as `arguments.search` and `arguments.view` give them."""
+        results, user = arguments.listed(results, "results"), load(bytes(state)) if state else {}
+        request = self._request(query, list(map(arguments.identifier, results)), now, dict(columns), user)
+        return Asked(results, request, self._history(user, searches, views, now))
+
+    def _given(
+        self,
+        query: str,
+        results: Sequence[str],
+        time: datetime | str | float,
+        state: bytes | None = None,
+        session: Sequence[Logged] = (),
+        views: Sequence[Logged] = (),
+        context: Logged | None = None,
+        **columns: Any,
+    ) -> Asked:
+        now = arguments.instant(time, self.zone)
+        searches = [arguments.search(each, self.zone, self.facts["result_attributes"]) for each in session or ()]
+        viewed = [arguments.view(each, self.zone, self.grades) for each in views or ()]
+        return self.asked(query, results, now, state, searches, viewed, {**(context or {}), **columns})
+
+    def _featurized(self, asked: Asked, today: Counts | None) -> tuple[Ranking, Arrays]:
+        (of_night, of_today, snapshot), keys = self._ranking, lookups(asked.request)[0]
+        ranking, totals = (of_today, snapshot.of(keys) + today(keys)) if today else (of_night, snapshot.of(keys))
+        return ranking, Featurizer(asked.history, ranking.catalogue)(asked.request, totals, ranking.choices.features)
+
+    def answer(self, asked: Asked, today: Counts | None = None) -> Ranked:
+        """Order a request's results. `today` gives everyone's clicks since the release."""
+        if len(asked.results) < 2 or "recipe" not in self.facts:
+            return as_given(asked.results)
+        ranking, lists = self._featurized(asked, today)
+        scores = ranking.served(asked.request, lists, ranking.slate(lists, ranking.personal(lists))).scores
+        order = (-scores).argsort()
+        return Ranked([asked.results[at] for at in order.tolist()], scores[order].tolist())
+
+    def reasons(self, asked: Asked, today: Counts | None = None) -> list[dict[str, Any]]:
+        """Do as `answer` does, and say why each result moved."""
+        if len(asked.results) < 2 or "recipe" not in self.facts:
+            return explain.unexplained(asked.results)
+        ranking, lists = self._featurized(asked, today)
+        return explain.explained(ranking, asked.request, lists, asked.results)
 
     def ranked(
         self,
@@ -147,17 +224,11 @@ class Scorer:
         `columns` are any further columns of a request to `slatewise rerank`, such as `market`, `sort`, `pinned`, its
         context and its result attributes. `context` takes the same, for a name that is also one of these arguments.
         """
-        now, results = arguments.instant(time, self._zone), arguments.listed(results, "results")
-        docs, user = list(map(arguments.identifier, results)), self._state(state)
-        request = self._request(query, docs, now, {**(context or {}), **columns}, user)
-        history = self._history(user, session, views, now)
-        if len(results) < 2 or "recipe" not in self.facts:
-            return Ranked(list(results), (0 - np.log1p(np.arange(len(results)))).tolist())
-        ranking, click_stats = self._ranking
-        lists = Featurizer(history, ranking.catalogue)(request, click_stats(request), ranking.choices.features)
-        scores = ranking.served(request, lists, ranking.slate(lists, ranking.personal(lists))).scores
-        order = np.argsort(-scores)
-        return Ranked([results[at] for at in order], scores[order].tolist())
+        return self.answer(self._given(query, results, time, state, session, views, context, **columns))
+
+    def explain(self, *request: Any, **columns: Any) -> list[dict[str, Any]]:
+        """Return each result, best first, with where it `was` and its `reasons`. It takes what `ranked` takes."""
+        return self.reasons(self._given(*request, **columns))
 
     def rerank(self, *request: Any, **columns: Any) -> list[str]:
         """Return `results` reordered, best first. It takes what `ranked` takes."""
@@ -168,7 +239,10 @@ class Scorer:
         import faiss
 
         statistics = EntityStatistics.load(Entities.load(self._arrays("entities")), self._arrays("knowledge"))
-        index, facts = faiss.read_index(str(self.folder / "entities.faiss")), self.facts["panel"]
+        index, facts = (
+            faiss.deserialize_index(np.frombuffer(self._files["entities.faiss"], np.uint8)),
+            self.facts["panel"],
+        )
         ranker = self._network("panel") if facts["ranked"] else None
         return Panels(
             Recall(statistics),
@@ -182,11 +256,13 @@ class Scorer:
             facts["features"],
         )
 
+    def recommended(self, query: str, top: int = 10) -> tuple[list[str], list[float]]:
+        """Return the ids of the entities for this query, best first, and their scores."""
+        if "panel" not in self.facts:
+            return [], []
+        (items,), ids = self._panels([arguments.query(query)], top), self._panels.recall.statistics.entities.ids
+        return [ids[item.entity] for item in items], [item.score for item in items]
+
     def recommend(self, query: str, top: int = 10) -> list[str]:
         """Return the ids of the entities for this query, best first."""
-        if "panel" not in self.facts:
-            return []
-        return [
-            self._panels.recall.statistics.entities.ids[item.entity]
-            for item in self._panels([arguments.query(query)], top)[0]
-        ]
+        return self.recommended(query, top)[0]

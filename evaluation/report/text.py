@@ -148,6 +148,27 @@ def backtest(found: dict[str, Any]) -> str:
     return "\n\n".join([head + " (simulated data)" * found["simulated"] + ".", *parts, *notes])
 
 
+def explanations(found: dict[str, Any]) -> str:
+    """Return each request's results with their moves and reasons."""
+    lines = []
+    for request in found["requests"]:
+        lines += ["", f'Request {request["request_id"]}: "{request["query"]}"']
+        for place, result in enumerate(request["results"], 1):
+            move = (
+                "stays"
+                if place == result["was"]
+                else f"{'up' if place < result['was'] else 'down'} from {result['was']}"
+            )
+            name = f"{result['title']} [{result['doc_id']}]" if result["title"] else result["doc_id"]
+            lines.append(f"{place:>4}. {name}, {move}")
+            for reason in result["reasons"]:
+                lines.append(
+                    f"{'' if reason['effect'] is None else format(reason['effect'], '+.2f'):>13}  {reason['text']}"
+                )
+    # Titles and queries are users' text, and may hold what a terminal would act on.
+    return "\n".join("".join(filter(str.isprintable, line)) for line in lines[1:])
+
+
 def summary(metrics: dict[str, Any], lake: str) -> str:
     """Return the few lines that sum up a night in the terminal."""
     rows = [["release", f"{metrics['release']}: {metrics['status']}" + " (simulated data)" * metrics["simulated"]]]

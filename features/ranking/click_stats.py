@@ -56,8 +56,11 @@ def _followed(history: History, since: int) -> tuple[Array, Array, Array]:
     return (mix(doc, _FOLLOWED) ^ h.market_at(user, time, market))[kept], time[kept], add[kept]
 
 
-def events(history: History, since: int = -NEVER) -> Arrays:
-    """Return the `key`, `time` and `add` of each increment that a history makes to a counter from `since` on."""
+def events(history: History, since: int = -NEVER, first: Array | None = None) -> Arrays:
+    """Return the `key`, `time` and `add` of each increment that a history makes to a counter from `since` on.
+
+    `first` flags each click that is its user's first on that document, where the history is too short to tell.
+    """
     searches = np.flatnonzero(history.time >= since)
     time, query = history.time[searches], history.query[searches]
     shown, typed = history.shown.take(searches).head(COUNTED_RESULTS), history.terms.head(COUNTED_TERMS)
@@ -68,12 +71,15 @@ def events(history: History, since: int = -NEVER) -> Arrays:
     shown_counts[:, SHOWN], shown_counts[:, EXPECTED] = 64, 32 // (1 + shown.place)
 
     clicks = np.flatnonzero(history.click_time >= since)
-    user, doc, click_time = history.click_user[clicks], history.click_doc[clicks], history.click_time[clicks]
+    doc, click_time = history.click_doc[clicks], history.click_time[clicks]
     led_from, terms = history.query[history.click_search[clicks]], typed.take(history.click_search[clicks])
-    own = Timeline(history, history.click_user, history.click_doc, history.click_time)
-    first = np.equal(*own.before(user, doc, history.tick(click_time - FIRST_AGAIN), history.tick(click_time)))
+    if first is None:
+        own, times = Timeline(history, history.click_user, history.click_doc, history.click_time), history.click_time
+        first = np.equal(
+            *own.before(history.click_user, history.click_doc, *map(history.tick, (times - FIRST_AGAIN, times)))
+        )
     clicked = np.zeros((len(clicks), TOTALS), np.uint8)
-    clicked[:, CLICKS], clicked[:, FIRSTS] = 64, 64 * first
+    clicked[:, CLICKS], clicked[:, FIRSTS] = 64, 64 * first[clicks]
     market, click_market = history.market[searches], history.market[history.click_search[clicks]]
     parts = [
         (mix(query, _QUERY) ^ market, time, 64 * np.eye(TOTALS, dtype=np.uint8)[SHOWN]),
@@ -233,4 +239,7 @@ class Snapshot:
 
     def __call__(self, requests: Requests) -> Array:
         """Return the totals of each key of `lookups(requests)`."""
-        return self._totals[self._rows(lookups(requests)[0])]
+        return self.of(lookups(requests)[0])
+
+    def of(self, keys: Array) -> Array:
+        return self._totals.take(self._rows(keys), axis=0)

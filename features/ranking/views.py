@@ -38,7 +38,7 @@ class Views:
             doc=keys_of(view["doc_id"] for view in views),
             action=keys_of(view.get("action") or "view" for view in views),
             grade=np.array([view.get("grade", 1) for view in views], np.int8),
-            value=np.full(len(views), np.nan, np.float32),
+            value=np.array([view.get("value") for view in views], np.float32),
             market=zeros,
         )
 

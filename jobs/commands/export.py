@@ -12,6 +12,7 @@ from slatewise.infra.releases import Release, Releases
 from slatewise.jobs.context import Context
 
 MARKER = ".slatewise-export"
+STARTERS = ("Dockerfile", "requirements.txt")  # where a team has its own, those stay
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Options:
     url: str | None = None
     prefix: str = "slatewise"
     update_documents: bool = False
+    states: bool = True
 
 
 def _write(run: Context, kind: str, live: Release, folder: Path, options: Options) -> None:
@@ -33,7 +35,13 @@ def _write(run: Context, kind: str, live: Release, folder: Path, options: Option
     else:
         from slatewise.jobs.commands import export_models
 
-        export_models.scorer(run, folder) if kind == "scorer" else export_models.judgments(run, kind, folder)
+        export_models.scorer(run, live, folder, options.states) if kind == "scorer" else export_models.judgments(
+            run, kind, folder
+        )
+
+
+def _json_last(name: str) -> tuple[bool, str]:
+    return name.endswith(".json"), name
 
 
 def export(run: Context, kind: str, out: Path, options: Options) -> list[Path]:
@@ -46,11 +54,13 @@ def export(run: Context, kind: str, out: Path, options: Options) -> list[Path]:
         with tempfile.TemporaryDirectory(dir=out) as staging:
             _write(run, kind, live, Path(staging), options)
             earlier = marker.read_text().split() if marker.exists() else []
-            names = sorted(path.name for path in Path(staging).iterdir())
+            theirs = [name for name in STARTERS if (out / name).exists() and name not in earlier]
+            # A running server takes the scorer's JSON file as the sign that all the others are in place.
+            names = sorted({path.name for path in Path(staging).iterdir()} - {*theirs}, key=_json_last)
             if clash := next((name for name in names if (out / name).exists() and name not in earlier), None):
                 raise BadInput(f"{out / clash} exists and is not from an earlier export. Choose another --out.")
             marker.write_text("\n".join({*earlier, *names}))
-            for name in earlier:
+            for name in sorted(earlier, key=_json_last, reverse=True):
                 shutil.rmtree(out / name) if (out / name).is_dir() else (out / name).unlink(missing_ok=True)
             for name in names:
                 Path(staging, name).rename(out / name)

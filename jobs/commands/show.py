@@ -1,8 +1,9 @@
-"""`show`: what is published, and why, read without Spark."""
+"""`show`: what is published, read without Spark."""
 
 from __future__ import annotations
 
-from itertools import combinations
+from collections.abc import Sequence
+from itertools import chain, combinations, repeat
 from typing import Any
 
 import numpy as np
@@ -52,21 +53,13 @@ class Published:
         named = {row["entity_id"]: row["name"] for row in self._rows("clean/entities", entity_id=entities)}
         return {entity: f"{named[entity]} [{entity}]" if named.get(entity) else entity for entity in entities}
 
-    def _listed(self, docs: list[str], profile: dict[str, Any] | None = None) -> list[str]:
-        docs = docs[:LINES]
-        titles = {row["doc_id"]: row["title"] for row in self._rows("clean/documents", doc_id=docs)}
-        vectors = (
-            {row["doc_id"]: row["vector"] for row in self._rows("document_vectors", doc_id=docs)} if profile else {}
-        )
-        lines = []
-        for rank, doc in enumerate(docs, 1):
-            title, reasons = titles.get(doc) or doc, []
-            if profile and doc in vectors:
-                reasons.append(f"affinity {np.dot(profile['vector'], vectors[doc]):+.2f}")
-            if profile and (shared := [word for word in tokens(title) if word in profile["top_terms"]]):
-                reasons.append(f"their words: {', '.join(shared)}")
-            lines.append(f"  {rank}. {title:<50} {'; '.join(reasons)}".rstrip())
-        return lines
+    def _listed(self, docs: list[str], notes: Sequence[str] = ()) -> list[str]:
+        titles = {row["doc_id"]: row["title"] for row in self._rows("clean/documents", doc_id=docs[:LINES])}
+        noted = enumerate(zip(docs[:LINES], chain(notes, repeat("")), strict=False), 1)
+        return [f"  {rank}. {titles.get(doc) or doc:<50} {note}".rstrip() for rank, (doc, note) in noted]
+
+    def _slate(self, slate: dict[str, Any]) -> list[str]:
+        return self._listed(slate["doc_ids"], [f"score {score:+.2f}" for score in slate["scores"]])
 
     def user(self, user: str) -> str:
         if not (profiles := self._rows("user_profiles", user_id=[user])):
@@ -81,16 +74,16 @@ class Published:
         for slate in sorted(
             slates, key=lambda row: (-len({*tokens(row["query"])} & {*profile["top_terms"]}), row["query"])
         )[:3]:
-            lines += ["", f'"{slate["query"]}"{_in_market(slate)}', *self._listed(slate["doc_ids"], profile)]
-        return "\n".join(lines)
+            lines += ["", f'"{slate["query"]}"{_in_market(slate)}', *self._slate(slate)]
+        return "\n".join([*lines, "", "`slatewise explain` says why each result of a search moved."])
 
     def query(self, text: str) -> str:
         key = query_key(text)
         lines = [f'Query "{key}" in {self.live.release}', ""]
         shared = self._rows("slates", user_id=[None], query=[key])
         for slate in sorted(shared, key=_in_market):
-            lines += [f"Shared slate{_in_market(slate)}:", *self._listed(slate["doc_ids"])]
-        lines += ["No shared slate: without one of their own, a user gets the engine's order."] * (not shared)
+            lines += [f"Shared slate{_in_market(slate)}:", *self._slate(slate)]
+        lines += ["No shared slate: without one of their own, a user gets the boosts."] * (not shared)
         if not (panel := sorted(self._rows("query_entities", query=[key]), key=lambda row: row["rank"])):
             return "\n".join(
                 [
@@ -160,5 +153,6 @@ class Published:
         for slate in pair:
             profile = profiles[slate["user_id"]]
             lines += ["", f"For {slate['user_id']}, whose history is about {', '.join(profile['top_terms'][:5])}:"]
-            lines += self._listed(apply_slate(results, slate["doc_ids"]), profile)
+            order = apply_slate(results, slate["doc_ids"])
+            lines += self._listed(order, [f"was {results.index(doc) + 1}" for doc in order])
         return "\n".join(lines)

@@ -91,3 +91,11 @@ def test_sorted_lists_and_pinned_results_are_no_evidence(spark):
     assert estimate(varied).source == "natural"
     assert not estimate(varied.withColumn("sort", F.lit("price"))).evidence
     assert not estimate(varied.withColumn("pinned", F.col("results"))).evidence
+
+
+def test_lists_of_many_lengths_with_one_click_each_show_no_bias_where_there_is_none(spark):
+    random = np.random.default_rng(0)
+    lists = [[f"d{n}" for n in random.permutation(40)[:length]] for length in random.integers(2, 40, 5_000)]
+    rows = [("", results, [(str(random.choice(results)),)]) for results in lists]
+    searches = spark.createDataFrame(rows, "query string, results array<string>, clicks array<struct<doc_id: string>>")
+    assert estimate(searches).propensity[19] > 0.8

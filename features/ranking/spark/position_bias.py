@@ -18,7 +18,7 @@ from slatewise.features import activity
 from slatewise.features.ranking import overlap
 from slatewise.features.ranking.spark.shards import key_lists, keys, list_offsets
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, IdMap, Ragged, mix, pairs_among
+from slatewise.infra.arrays import Array, Ragged, mix, pairs_among
 from slatewise.infra.plan import PositionBias
 
 POSITIONS, EXTENDED = 30, 100  # measured, and given by the fitted power law
@@ -33,7 +33,7 @@ class Stratum(IntEnum):
     """The kinds of stratum."""
 
     UNCONTROLLED = 0  # lists of one length, where relevance falls with position too
-    NATURAL = 1  # one document under one query, wherever the engine happened to put it
+    NATURAL = 1  # one document under one query in lists of like length, wherever the engine happened to put it
     RANDOMISED = 2  # shuffled lists of one length, or the results that had one place before a random swap
 
 
@@ -106,12 +106,14 @@ def _cells(lists: pa.RecordBatch, catalogue: Catalogue) -> pa.Table:
     """Return the impressions and clicks of these lists, by kind of stratum, stratum and place."""
     shown, clicked = (key_lists(pa.chunked_array([lists[name]])) for name in ("shown", "clicked"))
     owner, place, length = shown.owner, shown.place, shown.lengths[shown.owner]
-    clicks = IdMap(np.unique(mix(clicked.values, clicked.owner)))(mix(shown.values, owner)) > 0
+    clicks = pairs_among(clicked, shown.values, owner) >= 0
     natural, shuffled = (lists[name].fill_null(False).to_numpy(False)[owner] for name in ("natural", "shuffled"))
     seed = lists["seed"].fill_null(-1).to_numpy()[owner]
     # A result is clicked less below a near-copy of itself, which is no effect of its position.
     docs = shown.having(catalogue.rows(shown.values))
     context = (5 * overlap.nearest_above(docs, overlap.others(docs, catalogue), place)).astype(np.int64) // 2
+    # It is also clicked less among many rivals, and only long lists have low positions.
+    context = mix(context, (4 * np.log2(lists["length"].fill_null(1).to_numpy()[owner])).astype(np.int64))
     pair = mix(mix((keys(lists["query"]) ^ keys(lists["market"]))[owner], shown.values), context)
     # People treat a paid result differently, so it says nothing of its place.
     earned = pairs_among(key_lists(pa.chunked_array([lists["pinned"]])), shown.values, owner) < 0
@@ -149,6 +151,7 @@ def _estimate(searches: DataFrame, shown: Column, clicked: Column, catalogue: Ca
     names = ("kind", "stratum", "place", "shown", "clicks")
     lists = searches.select(
         F.slice(shown, 1, POSITIONS).alias("shown"),
+        F.size(shown).alias("length"),
         clicked.alias("clicked"),
         *("query", "market", "pinned", "natural", "shuffled", "seed"),
     )

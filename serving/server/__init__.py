@@ -1,0 +1,1 @@
+"""`slatewise serve`: the scorer over HTTP, fed with the day's events."""

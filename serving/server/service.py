@@ -1,0 +1,162 @@
+"""Answers requests, failing open, and follows its source from one release to the next."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from time import perf_counter
+from typing import Any
+
+from slatewise.infra.clock import SECOND
+from slatewise.infra.errors import BadInput
+from slatewise.serving import explain
+from slatewise.serving.scorer import Asked, as_given
+from slatewise.serving.server import events
+from slatewise.serving.server.journal import UNREACHABLE, Journal
+from slatewise.serving.server.messages import Counted, EventRow, Refusal, Reranked, RerankRequest
+from slatewise.serving.server.metrics import Metrics, log, log_fault
+from slatewise.serving.server.releases import Source
+from slatewise.serving.server.sessions import CLOCK_SKEW
+from slatewise.serving.server.today import Today, slices
+
+POLL, REDIS_POLL, RETRY = 1.0, 0.1, 15.0  # seconds
+
+
+class Service:
+    def __init__(self, source: Source, deadline: float, most_bytes: int, journal: Journal | None) -> None:
+        """Load the release that `source` has now. `deadline` is in seconds, and `most_bytes` bounds the events."""
+        self.source, self.deadline, self.journal, self.metrics = source, deadline, journal, Metrics()
+        self._stamp = source.stamp()
+        self.today = Today(source.load(), most_bytes, journal)
+        self.metrics.window_events.set_function(lambda: len(self.today.window))
+        self.metrics.waiting_events.set_function(lambda: journal.waiting if journal else 0)
+        self._announce()
+
+    @property
+    def release(self) -> str:
+        return self.today.loaded.scorer.release
+
+    def _announce(self) -> None:
+        self.metrics.release.clear()
+        self.metrics.release.labels(self.release).set(1)
+        log.info("Serving %s.", self.release)
+
+    def _fallback(self, request: RerankRequest, reason: str) -> Reranked:
+        self.metrics.fallbacks.labels(reason).inc()
+        ranked: Any = as_given(request.results)
+        return Reranked(ranked.doc_ids, ranked.scores, self.release, request.request_id, reason)
+
+    async def _state(self, user: str, started: float) -> bytes | None:
+        users = [user] * bool(user)
+        if not self.journal:
+            await asyncio.sleep(0)  # the requests that came with this one start their clocks
+            return next(iter(await self.today.states(users)), None)
+        if not self.journal.is_up:
+            raise ConnectionError
+        async with asyncio.timeout(started + self.deadline - perf_counter()):
+            await self.today.catch_up()
+            return next(iter(await self.today.states(users)), None)
+
+    def _asked(
+        self, request: RerankRequest, plain: Mapping[str, Any], user: str, state: bytes | None, time: int | None
+    ) -> Asked:
+        scorer, session = self.today.loaded.scorer, self.today.window.session(user)
+        if not (state or session.searches or session.views):
+            self.metrics.unknown_users.inc()
+        if time is None:  # the clock that stamped the user's last event may be a little ahead of ours
+            clicks = (click for search in session.searches for click in search["clicks"])
+            latest = max((each["time"] for each in (*session.searches, *clicks, *session.views)), default=0)
+            time = min(max(now := events.now(), latest + SECOND), now + CLOCK_SKEW)
+        columns = {name: plain[name] for name in scorer.columns if name in plain}
+        return scorer.asked(request.query, request.results, time, state, session.searches, session.views, columns)
+
+    def _check(self, request: RerankRequest, plain: Mapping[str, Any]) -> None:
+        if request.explain and len(request.results) > explain.LONGEST_LIST:
+            raise Refusal(f"At most {explain.LONGEST_LIST} results can be explained - at `$.results`")
+        for name in self.today.loaded.scorer.facts["result_attributes"]:
+            if (values := plain.get(name)) not in (None, []) and not (
+                isinstance(values, list) and len(values) == len(request.results)
+            ):
+                raise Refusal(f"Expected an array with a value for each result - at `$.{name}`")
+
+    async def rerank(self, request: RerankRequest, plain: Mapping[str, Any], started: float) -> Reranked:
+        """Order one list. `plain` is the request as it came, with the site's own columns."""
+        self._check(request, plain)
+        user, zone = events.user_of(request.user_id, self.today.loaded.scorer), self.today.loaded.scorer.zone
+        time = None if request.time is None else events.instant(request.time, zone, "$.time")
+        user = "" if user in self.today.forgotten else user
+        try:
+            state = await self._state(user, started)
+            if perf_counter() - started > self.deadline:
+                return self._fallback(request, "deadline")
+            scorer, asked = self.today.loaded.scorer, self._asked(request, plain, user, state, time)
+            if not request.explain:
+                ranked: Any = scorer.answer(asked, self.today.counters)
+                return Reranked(ranked.doc_ids, ranked.scores, scorer.release, request.request_id)
+            found: Any = scorer.reasons(asked, self.today.counters)
+            doc_ids, scores = ([each[name] for each in found] for name in ("doc_id", "score"))
+            return Reranked(doc_ids, scores, scorer.release, request.request_id, explanation=found)
+        except TimeoutError:
+            return self._fallback(request, "deadline")
+        except UNREACHABLE as error:
+            self.today.lost_redis(error)
+            return self._fallback(request, "redis")
+        except Exception as error:
+            log_fault("Ranking", error)
+            return self._fallback(request, "error")
+
+    async def count(self, rows: list[EventRow], plain: list[Mapping[str, Any]]) -> Counted:
+        """Take in all of these events, or if one is bad, none."""
+        scorer, encoded = self.today.loaded.scorer, []
+        for some in slices(range(len(rows))):
+            read = (events.event_of(rows[at], plain[at], scorer, f"$[{at}]") for at in some)
+            encoded += [events.encode(event) for event in read if event]
+            await asyncio.sleep(0)
+        outcomes = Counter(ignored=len(rows) - len(encoded))
+        for part in slices(encoded):
+            found, new = await self.today.take_in(part)
+            outcomes += found
+            if self.journal:
+                self.journal.hold(new)
+            await asyncio.sleep(0)
+        if self.journal and self.journal.is_up:
+            try:
+                await self.journal.flush()
+            except UNREACHABLE as error:
+                self.today.lost_redis(error)
+        for outcome, count in outcomes.items():
+            self.metrics.events.labels(outcome).inc(count)
+        return Counted(**outcomes)
+
+    async def follow_redis(self) -> None:
+        while self.journal:
+            try:
+                await self.today.keep_up()
+            except Exception as error:
+                log_fault("Reading events from Redis", error)
+                await asyncio.sleep(RETRY)
+            await asyncio.sleep(REDIS_POLL)
+
+    async def _look_for_release(self) -> None:
+        today = self.today
+        if (forgotten := await asyncio.to_thread(self.source.forgotten)) and forgotten != today.forgotten:
+            await today.take_over(today.loaded, forgotten)
+        await today.erase_in_redis()
+        if (stamp := await asyncio.to_thread(self.source.stamp)) not in (None, self._stamp):
+            loaded = await asyncio.to_thread(self.source.load)
+            # An export from before `forget` must not bring anyone back.
+            await today.take_over(loaded, max(loaded.forgotten, today.forgotten, key=lambda each: len(each.hashes)))
+            self._stamp = stamp
+            self._announce()
+
+    async def follow_releases(self) -> None:
+        while True:
+            await asyncio.sleep(POLL)
+            try:
+                await self._look_for_release()
+            except Exception as error:
+                self.metrics.failed_loads.inc()
+                cause = error if isinstance(error, BadInput | OSError) else type(error).__name__
+                log.warning("Could not load another release, so %s goes on: %s", self.release, cause)
+                await asyncio.sleep(RETRY)
