@@ -38,13 +38,16 @@ class _Positional(torch.nn.Module):
         return self.module(dict(zip(self.names, values, strict=True)))
 
 
-def to_onnx(module: torch.nn.Module, example: Arrays, dynamic: bool = True) -> bytes:
+def to_onnx(module: torch.nn.Module, example: Arrays, dynamic: int = 2) -> bytes:
+    """Trace a module. Up to this many leading axes of each input may be of any size."""
     widest = {"f": np.float32, "i": np.int64, "b": bool}
     values = tuple(torch.from_numpy(value.astype(widest[value.dtype.kind])) for value in example.values())
     axes = {
         name: {
             axis: f"{name}_{axis}"
-            for axis in range(min(value.ndim - (value.dtype.kind == "f" and value.ndim > 1 and name != "cosines"), 2))
+            for axis in range(
+                min(value.ndim - (value.dtype.kind == "f" and value.ndim > 1 and name != "cosines"), dynamic)
+            )
         }
         for name, value in example.items()
     }
@@ -58,7 +61,7 @@ def to_onnx(module: torch.nn.Module, example: Arrays, dynamic: bool = True) -> b
             written,
             input_names=list(example),
             output_names=["out"],
-            dynamic_axes=axes if dynamic else None,
+            dynamic_axes=axes,
             opset_version=17,
             dynamo=False,
         )
@@ -102,7 +105,7 @@ def _ranking_files(model: Model) -> dict[str, bytes]:
         files["slate.onnx"] = to_onnx(
             loaded.module("slate"),
             batches.slate_inputs(ranking.heads(lists, signals.logged(lists), size)[0], catalogue, size),
-            False,
+            dynamic=1,
         )
     return files
 

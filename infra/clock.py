@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,6 +14,7 @@ DAY = 24 * HOUR
 SESSION_GAP = 1_800 * SECOND  # a session ends after this long without activity
 NEVER = 1 << 62
 _QUARTER = 900_000_000  # a quarter of an hour; midnight in every zone falls on a multiple of it
+_UNITS = {10**11: 10**6, 10**14: 1000, 10**17: 1}  # epoch numbers below each limit count this many microseconds
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
@@ -21,10 +23,12 @@ def micros(moment: datetime, zone: tzinfo) -> int:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
 
 
-def epoch_micros(numbers: np.ndarray) -> np.ndarray:
-    """Convert epoch numbers to instants, taking the first of s, ms, µs and ns that gives a date before about 5000."""
-    units = [numbers < 10**11, numbers < 10**14, numbers < 10**17]
-    return np.select(units, [numbers * 10**6, numbers * 1000, numbers], numbers // 1000)
+def epoch_micros(numbers: Any) -> Any:
+    """Convert epoch numbers, one or many, by the first of s, ms, µs and ns that gives a date before about 5000."""
+    if isinstance(numbers, np.ndarray):
+        units = [numbers < limit for limit in _UNITS]
+        return np.select(units, [numbers * micros for micros in _UNITS.values()], numbers // 1000)
+    return next((numbers * micros for limit, micros in _UNITS.items() if numbers < limit), numbers // 1000)
 
 
 def moment(instant: int, zone: ZoneInfo) -> datetime:

@@ -27,7 +27,7 @@ _EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # their vowel signs are marks, which \w leaves out
 _TOKEN = re.compile(f"([{_UNSPACED}]+)|([{_EMOJI}]|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
 _ACCENTS = re.compile("[\u0300-\u036f]")
-_BITS_SET = np.array([i.bit_count() for i in range(1 << 16)], np.uint8)
+_ONES = np.ones(SIGNATURE_BITS // 64, np.float32)
 
 
 def query_key(text: str) -> str:
@@ -92,4 +92,4 @@ def signatures(texts: Sequence[str]) -> Array:
 
 
 def bits_set(signature: Array) -> Array:
-    return _BITS_SET[signature].sum(axis=1, dtype=np.uint16).astype(np.float32)
+    return np.asarray(np.bitwise_count(signature.view(np.uint64)) @ _ONES)

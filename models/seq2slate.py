@@ -48,11 +48,13 @@ class State(NamedTuple):
 class Encoded(NamedTuple):
     """The encoder's outputs, which every step of the decoder reads."""
 
-    inputs: Tensor  # (B, C, 4H): each item as the decoder's next input
     keys: Tensor
     base: Tensor
-    appeal: Tensor
-    nearness: Tensor
+    first: Tensor  # (B,): each list's first row in the next three, which have one for each item of every list
+    inputs: Tensor  # (B·C, 4H): the item as the decoder's next input
+    nearness: Tensor  # (B·C, C, K)
+    crowding: Tensor  # the same, times how much the item seems to satisfy
+    others: Tensor  # (C, C): false on the diagonal
 
 
 def _discounts(batch: Batch, above: Tensor) -> Tensor | float:
@@ -99,12 +101,15 @@ class Seq2Slate(TrainableModel):
             self.encoder(items)[0] if self.config.encoder == "lstm" else self.encoder(items, src_key_padding_mask=~mask)
         )
         keys = self.from_encoder(torch.cat([items, read], 2))
+        places = torch.arange(int(mask.shape[1]), device=mask.device)
         encoded = Encoded(
-            self.to_gates(items),
             keys,
             self.trust.exp() * batch["base"],
-            self.appeal(items).sigmoid(),
-            batch["nearness"],
+            len(places) * torch.arange(mask.shape[0], device=mask.device),
+            self.to_gates(items).flatten(0, 1),
+            batch["nearness"].flatten(0, 1),
+            (batch["nearness"] * self.appeal(items).sigmoid()[..., None]).flatten(0, 1),
+            places != places[:, None],
         )
         hidden, cell, none = *[torch.zeros_like(items[:, 0])] * 2, torch.zeros_like(batch["nearness"][:, 0])
         if self.config.from_encoder_state:
@@ -113,7 +118,7 @@ class Seq2Slate(TrainableModel):
         return encoded, self._read(State(hidden, cell, mask, none, none), self.go)
 
     def _read(self, state: State, gates: Tensor) -> State:
-        admit, forget, new, emit = (gates + self.recur(state.hidden)).chunk(4, 1)
+        admit, forget, new, emit = (gates + self.recur(state.hidden)).split(self.config.width, 1)
         cell = forget.sigmoid() * state.cell + admit.sigmoid() * new.tanh()
         return state._replace(hidden=emit.sigmoid() * cell.tanh(), cell=cell)
 
@@ -122,21 +127,28 @@ class Seq2Slate(TrainableModel):
         joint = self.from_nearness(near).add_(encoded.keys).add_(self.from_decoder(state.hidden)[:, None])
         # tanh(x) is 2·sigmoid(2x) − 1, which is several times faster; only differences of scores matter.
         learned = 2 * self.pointer(joint.mul_(2).sigmoid_()) + 4 * self.repel(near)
-        return (encoded.base + learned[..., 0]).float().masked_fill(~state.free, losses.ABSENT)
+        return torch.where(state.free, (encoded.base + learned[..., 0]).float(), losses.ABSENT)
 
     def _place(self, encoded: Encoded, state: State, item: Tensor) -> State:
-        state = state._replace(
-            free=state.free & (torch.arange(state.free.shape[1], device=item.device) != item[:, None])
-        )
+        state = state._replace(free=state.free & encoded.others.index_select(0, item))
         if self.config.decoder == "one_step":
             return state
-        row = torch.arange(item.shape[0], device=item.device)
-        near = encoded.nearness[row, item]
-        state = state._replace(
-            nearest=torch.maximum(state.nearest, near),
-            crowded=state.crowded + near * encoded.appeal[row, item][:, None],
+        row = encoded.first + item
+        near, crowding, gates = (
+            each.index_select(0, row) for each in (encoded.nearness, encoded.crowding, encoded.inputs)
         )
-        return self._read(state, encoded.inputs[row, item])
+        return self._read(
+            state._replace(nearest=torch.maximum(state.nearest, near), crowded=state.crowded + crowding), gates
+        )
+
+    def _greedy(self, encoded: Encoded, state: State, size: int) -> Tensor:
+        """Place the best item at each step. Padding is free too, and scores too low to come before any item."""
+        encoded = encoded._replace(base=torch.where(state.free, encoded.base, losses.ABSENT / 2))
+        state, order = state._replace(free=torch.ones_like(state.free)), []
+        for _ in range(size):
+            order.append(self._scores(encoded, state).argmax(1))
+            state = self._place(encoded, state, order[-1])
+        return torch.stack(order, 1)
 
     def forward(self, batch: Batch) -> Tensor:
         """Return the candidates' numbers (B, C) in slate order, by beam search. Padding comes last."""
@@ -144,20 +156,20 @@ class Seq2Slate(TrainableModel):
         size, beam = int(batch["mask"].shape[1]), self.config.beam
         if self.config.decoder == "one_step":
             return self._scores(encoded, state).argsort(dim=1, descending=True)
-        if beam > 1:
-            encoded, state = (type(t)(*(x.repeat_interleave(beam, 0) for x in t)) for t in (encoded, state))  # type: ignore[assignment]
+        if beam == 1:
+            return self._greedy(encoded, state, size)
+        state = State(*(x.repeat_interleave(beam, 0) for x in state))
+        encoded = encoded._replace(
+            **{name: getattr(encoded, name).repeat_interleave(beam, 0) for name in ("keys", "base", "first")}
+        )
         log_prob = F.pad(torch.zeros_like(batch["base"][:, :1]), (0, beam - 1), value=10 * losses.ABSENT)
         order = torch.zeros_like(state.free[:, :0], dtype=torch.long)
         for step in range(size):
-            scores = self._scores(encoded, state)
-            if beam == 1:
-                item = scores.argmax(1)
-            else:
-                steps = scores.log_softmax(1).masked_fill(~state.free, 100 * losses.ABSENT)
-                steps = steps * state.free.any(1, keepdim=True)
-                log_prob, best = (log_prob.reshape(-1, 1) + steps).reshape(-1, beam * size).topk(beam)
-                parent = (best // size + beam * torch.arange(best.shape[0], device=best.device)[:, None]).flatten()
-                state, order, item = (State(*(x[parent] for x in state)), order[parent], (best % size).flatten())
+            steps = self._scores(encoded, state).log_softmax(1).masked_fill(~state.free, 100 * losses.ABSENT)
+            steps = steps * state.free.any(1, keepdim=True)
+            log_prob, best = (log_prob.reshape(-1, 1) + steps).reshape(-1, beam * size).topk(beam)
+            parent = (best // size + beam * torch.arange(best.shape[0], device=best.device)[:, None]).flatten()
+            state, order, item = (State(*(x[parent] for x in state)), order[parent], (best % size).flatten())
             item = torch.where(state.free.any(1), item, step)
             order = torch.cat([order, item[:, None]], 1)
             state = self._place(encoded, state, item)

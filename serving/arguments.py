@@ -25,7 +25,7 @@ def instant(time: Any, zone: str) -> int:
     if not isinstance(time, datetime):
         with suppress(TypeError, ValueError, OverflowError):
             if 0 <= (number := float(time)) < 2**62:
-                return round(epoch_micros(np.array([number]))[0])
+                return round(epoch_micros(number))
         try:
             moment = datetime.fromisoformat(time.strip())
         except (AttributeError, TypeError, ValueError):

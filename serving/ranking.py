@@ -11,7 +11,7 @@ import numpy as np
 from slatewise.features.ranking import batches, overlap
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, Ragged, spans
+from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.infra.clock import HOUR
 from slatewise.serving import signals
 from slatewise.serving.click_model import ClickModel
@@ -26,8 +26,9 @@ def network_scores(lists: Arrays, catalogue: Catalogue, network: Network) -> Arr
     docs = Ragged.load(lists, "docs")
     scores = np.empty(len(docs.values), np.float32)
     for rows in batches.groups(docs.lengths):
-        inputs = batches.inputs(batches.take(lists, rows), catalogue)
-        scores[spans(docs.offsets[rows], docs.offsets[rows + 1])[1]] = network(inputs)[inputs["mask"]]
+        is_all = len(rows) == len(docs)
+        inputs = batches.inputs(lists if is_all else batches.take(lists, rows), catalogue)
+        scores[slice(None) if is_all else docs.at(rows).values] = network(inputs)[inputs["mask"]]
     return scores
 
 
@@ -36,7 +37,7 @@ def heads(lists: Arrays, scores: Array, size: int) -> tuple[Arrays, Ragged]:
     docs = Ragged.load(lists, "docs")
     at = docs.having(np.lexsort((-scores, docs.owner))).head(size)
     kept: Arrays = {name: lists[name][at.values] for name in ("labels", "slots") if name in lists}
-    features = np.stack([scores[at.values], docs.place[at.values]], axis=1).astype(np.float32)
+    features = np.array([scores[at.values], docs.place[at.values]], np.float32).T
     return {**at.having(docs.values[at.values]).dump("docs"), **kept, "features": features}, at
 
 
@@ -45,7 +46,7 @@ def slate_scores(lists: Arrays, scores: Array, catalogue: Catalogue, slate: Netw
     scores = falling(Ragged.load(lists, "docs"), scores)
     top, at = heads(lists, scores, size)
     inputs = batches.slate_inputs(top, catalogue, size)
-    placed = np.take_along_axis(at.padded(size), slate(inputs), axis=1)[inputs["mask"]]
+    placed = at.values[(at.offsets[:-1, None] + slate(inputs))[inputs["mask"]]]
     scores[placed] = scores[at.values]
     return scores
 
@@ -106,13 +107,13 @@ class Ranking:
 
     def signal(self, lists: Arrays, name: str) -> Array:
         """Return one of the scores that a blend is made of, or a simple rival's."""
-        docs, model = Ragged.load(lists, "docs"), self.choices.click_model
+        model = self.choices.click_model
         if name == "network":
             return network_scores(lists, self.catalogue, self.networks("ranker"))
         if name in TREES:
             return self.networks(name)({"features": lists["features"]}).ravel()
         if name == "propensity":
-            return np.log(model.propensity).take(docs.place, mode="clip")
+            return np.log(model.propensity).take(Ragged.load(lists, "docs").place, mode="clip")
         if name == "logged":
             return -self.feature(lists, "position")
         return signals.RIVALS[name](lists, lambda feature: self.feature(lists, feature), model.propensity)

@@ -10,7 +10,7 @@ import numpy as np
 
 from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, VALUE
 from slatewise.features.ranking.requests import Requests
-from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, pairs_among
+from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, among, pairs_among
 from slatewise.infra.text import key_of, keys_of
 from slatewise.serving.moves import within_bounds
 
@@ -32,7 +32,7 @@ class Condition:
         named = (entries[:, NAME] == key_of(self.name)) & (entries[:, IS_PAST] == 0)
         if not self.values or not named.any():
             return listed
-        wanted = named & np.isin(entries[:, VALUE], keys_of(self.values))
+        wanted = named & among(entries[:, VALUE], keys_of(self.values))
         return np.where(_about(requests, named), _about(requests, wanted), listed)
 
 

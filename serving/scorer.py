@@ -182,26 +182,32 @@ class Scorer:
         viewed = [arguments.view(each, self.zone, self.grades) for each in views or ()]
         return self.asked(query, results, now, state, searches, viewed, {**(context or {}), **columns})
 
-    def _featurized(self, asked: Asked, today: Counts | None) -> tuple[Ranking, Arrays]:
-        (of_night, of_today, snapshot), keys = self._ranking, lookups(asked.request)[0]
+    def _featurized(self, asked: Sequence[Asked], today: Counts | None) -> tuple[Ranking, Requests, Arrays]:
+        requests = Requests.joined([each.request for each in asked])
+        history = History.joined([each.history for each in asked], range(len(asked)))
+        (of_night, of_today, snapshot), keys = self._ranking, lookups(requests)[0]
         ranking, totals = (of_today, snapshot.of(keys) + today(keys)) if today else (of_night, snapshot.of(keys))
-        return ranking, Featurizer(asked.history, ranking.catalogue)(asked.request, totals, ranking.choices.features)
+        return ranking, requests, Featurizer(history, ranking.catalogue)(requests, totals, ranking.choices.features)
 
-    def answer(self, asked: Asked, today: Counts | None = None) -> Ranked:
-        """Order a request's results. `today` gives everyone's clicks since the release."""
-        if len(asked.results) < 2 or "recipe" not in self.facts:
-            return as_given(asked.results)
-        ranking, lists = self._featurized(asked, today)
-        scores = ranking.served(asked.request, lists, ranking.slate(lists, ranking.personal(lists))).scores
-        order = (-scores).argsort()
-        return Ranked([asked.results[at] for at in order.tolist()], scores[order].tolist())
+    def _has_order(self, asked: Asked) -> bool:
+        return len(asked.results) > 1 and "recipe" in self.facts
+
+    def answers(self, asked: Sequence[Asked], today: Counts | None = None) -> list[Ranked]:
+        """Order each request's results. Several cost little more than one. `today` has the clicks since the release."""
+        found = {}
+        if wanted := [at for at, each in enumerate(asked) if self._has_order(each)]:
+            ranking, requests, lists = self._featurized([asked[at] for at in wanted], today)
+            scores = ranking.served(requests, lists, ranking.slate(lists, ranking.personal(lists))).scores
+            for row, at in enumerate(wanted):
+                order = (-(own := requests.docs.having(scores)[row])).argsort()
+                found[at] = Ranked([asked[at].results[place] for place in order.tolist()], own[order].tolist())
+        return [found.get(at) or as_given(each.results) for at, each in enumerate(asked)]
 
     def reasons(self, asked: Asked, today: Counts | None = None) -> list[dict[str, Any]]:
-        """Do as `answer` does, and say why each result moved."""
-        if len(asked.results) < 2 or "recipe" not in self.facts:
+        """Order one request's results, and say why each moved."""
+        if not self._has_order(asked):
             return explain.unexplained(asked.results)
-        ranking, lists = self._featurized(asked, today)
-        return explain.explained(ranking, asked.request, lists, asked.results)
+        return explain.explained(*self._featurized([asked], today), asked.results)
 
     def ranked(
         self,
@@ -224,7 +230,7 @@ class Scorer:
         `columns` are any further columns of a request to `slatewise rerank`, such as `market`, `sort`, `pinned`, its
         context and its result attributes. `context` takes the same, for a name that is also one of these arguments.
         """
-        return self.answer(self._given(query, results, time, state, session, views, context, **columns))
+        return self.answers([self._given(query, results, time, state, session, views, context, **columns)])[0]
 
     def explain(self, *request: Any, **columns: Any) -> list[dict[str, Any]]:
         """Return each result, best first, with where it `was` and its `reasons`. It takes what `ranked` takes."""

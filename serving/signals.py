@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 
@@ -56,9 +57,13 @@ def click_rate(lists: Arrays, feature: Feature, propensity: tuple[float, ...]) -
 
 def corrected_click_rate(lists: Arrays, feature: Feature, propensity: tuple[float, ...]) -> Array:
     """Order by everyone's clicks for each time that a result was examined."""
+    return _clicks_over_expected(lists, feature, _bias(propensity))
+
+
+@lru_cache(maxsize=8)
+def _bias(propensity: tuple[float, ...]) -> float:
     reciprocal, top = 1 / np.arange(1, 11), np.take(propensity, np.arange(10), mode="clip")
-    bias = np.clip((1 - top) @ (1 - reciprocal) / np.sum((1 - reciprocal) ** 2), 0, 1)
-    return _clicks_over_expected(lists, feature, bias)
+    return float(np.clip((1 - top) @ (1 - reciprocal) / np.sum((1 - reciprocal) ** 2), 0, 1))
 
 
 RIVALS = {each.__name__: each for each in (pclick, own_clicks, click_rate, corrected_click_rate)}

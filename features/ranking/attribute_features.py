@@ -6,7 +6,18 @@ import numpy as np
 
 from slatewise.features.ranking.attributes import CENTRED, DOC, IS_PAST, NAME, NUMBER, VALUE, level, signed_log
 from slatewise.features.ranking.requests import RequestContext
-from slatewise.infra.arrays import Array, Arrays, Ragged, largest, mix, total
+from slatewise.infra.arrays import (
+    Array,
+    Arrays,
+    Ragged,
+    among,
+    indices,
+    largest,
+    mix,
+    numbered,
+    or_zero,
+    total,
+)
 from slatewise.infra.text import key_of
 
 CONTEXT = "context: "  # before the name of each feature that is the same for a whole list
@@ -20,7 +31,7 @@ def _of_list(context: RequestContext) -> Arrays:
         own = entries.where(entries.values[:, NAME] == key_of(name))
         found[f"{name} given"] = np.log1p(own.lengths)
         if attribute.quantiles:
-            found[name] = np.nan_to_num(level(_numbers(own.owner, own.values, count), attribute.quantiles))
+            found[name] = or_zero(level(_numbers(own.owner, own.values, count), attribute.quantiles))
         found |= {f"{name}={value}": own.sum(own.values[:, VALUE] == key_of(value)) for value in attribute.values}
     return {CONTEXT + name: values[context.asked] for name, values in found.items()}
 
@@ -34,20 +45,20 @@ def _numbers(owner: Array, entries: Array, size: int) -> Array:
 
 def _extreme_above(docs: Ragged, values: Array) -> Array:
     """Return the greatest value above each in its list, or 0 where there is none."""
-    grid = np.maximum.accumulate(docs.having(values).padded(int(docs.lengths.max(initial=1)), -np.inf), axis=1)
-    return np.nan_to_num(grid[docs.owner, docs.place - 1], neginf=0) * (docs.place > 0)
+    grid = np.maximum.accumulate(docs.having(values).padded(max(docs.longest, 1), -np.inf), axis=1)
+    return or_zero(grid[docs.owner, docs.place - 1]) * (docs.place > 0)
 
 
 def _compared(name: str, docs: Ragged, numbers: Array, touched: Array) -> Arrays:
     """Compare each number with its list's, those above it, and those of the results that the user has looked at."""
     known = ~np.isnan(numbers)
-    logs = np.nan_to_num(signed_log(numbers))
+    logs = or_zero(signed_log(numbers))
     count = np.maximum(docs.sum(known), 1)[docs.owner]
     centred = (logs - docs.sum(logs)[docs.owner] / count) * known
     spread = np.sqrt(docs.sum(centred**2)[docs.owner] / count)
     # The mean of the ranks from both ends, so that equal numbers do not give away the order of the list.
     down, up = (docs.ranks(np.where(known, sign * logs, -np.inf)) for sign in (1, -1))
-    ties = np.unique(mix(logs.view(np.int64), docs.owner), return_inverse=True)[1]
+    ties = numbered(mix(logs.view(np.int64), docs.owner))[1]
     rank = (np.bincount(ties, up - down) / np.bincount(ties))[ties]
     weight = known * np.where(touched > 0, np.exp(touched - largest(docs.owner, touched, len(docs))[docs.owner]), 0)
     weights = docs.sum(weight)[docs.owner]
@@ -73,10 +84,8 @@ def _taste(name: str, context: RequestContext, numbers: Array, clicked: Array, r
     logs, count, asked = signed_log(clicked[:, NUMBER].view(np.float64)), len(context.requests), context.asked
     weight = weight * ~np.isnan(logs)
     weights = total(request, weight, count)
-    usual, leaning = (
-        total(request, weight * np.nan_to_num(each), count) for each in (logs, clicked[:, CENTRED].view(float))
-    )
-    gap = np.nan_to_num(signed_log(numbers) - (usual / np.maximum(weights, 1e-9))[asked]) * (weights > 0)[asked]
+    usual, leaning = (total(request, weight * or_zero(each), count) for each in (logs, clicked[:, CENTRED].view(float)))
+    gap = or_zero(signed_log(numbers) - (usual / np.maximum(weights, 1e-9))[asked]) * (weights > 0)[asked]
     return {
         f"{name} against usual": gap,
         f"{name} gap to usual": np.abs(gap),
@@ -90,17 +99,17 @@ def _of_results(context: RequestContext, touched: Array) -> Arrays:
     clicked = context.history.click_entries.take(click)
     for name, attribute in context.catalogue.space.attributes.results.items():
         own = clicked.where(clicked.values[:, NAME] == key_of(name))
-        at = np.flatnonzero((entries[:, NAME] == key_of(name)) & (entries[:, IS_PAST] == 0))
+        at = indices((entries[:, NAME] == key_of(name)) & (entries[:, IS_PAST] == 0))
         if attribute.quantiles:
             numbers = _numbers(candidate[at], entries[at], context.size)
-            found[name] = np.nan_to_num(level(numbers, attribute.quantiles))
+            found[name] = or_zero(level(numbers, attribute.quantiles))
             found |= _compared(name, context.docs, numbers, touched)
             found |= _taste(name, context, numbers, own.values, request[own.owner], TASTE_DECAY ** ago[own.owner])
             found[f"{name} fit"] = found[f"{name} leaning"] * found[f"{name} against list"]
         else:
             known = np.sort(mix(own.values[:, VALUE], request[own.owner]))
             keys = mix(entries[at, VALUE], context.asked[candidate[at]])
-            times = np.searchsorted(known, keys, "right") - np.searchsorted(known, keys)
+            times = known.searchsorted(keys, "right") - known.searchsorted(keys)
             found[f"{name} clicked"] = total(candidate[at], np.log1p(times), context.size)
         for value in attribute.values:
             found[f"{name}={value}"] = total(candidate[at], entries[at, VALUE] == key_of(value), context.size)
@@ -119,7 +128,7 @@ def _matches(context: RequestContext) -> Arrays:
     given = mix(entries.values[:, VALUE], entries.owner)
     return {
         f"matches {name}": np.log1p(
-            total(owner, np.isin(keys, given[entries.values[:, NAME] == key_of(name)]), context.size)
+            total(owner, among(keys, given[entries.values[:, NAME] == key_of(name)]), context.size)
         )
         for name in names[:MOST_MATCHED]
     }

@@ -8,13 +8,23 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from slatewise.infra.arrays import Array, Arrays, Ragged, mix, offsets_of, spans
+from slatewise.infra.arrays import (
+    Array,
+    Arrays,
+    Ragged,
+    mix,
+    numbered,
+    offsets_of,
+    or_zero,
+    spans,
+)
 from slatewise.infra.logged_values import PAST, number_of
 from slatewise.infra.text import keys_of
 
 # The columns of an entry. Context has 0 as its document; the number is a float's bits.
 NAME, DOC, VALUE, NUMBER, IS_PAST = range(5)
 CENTRED = DOC  # in a click's entries: the bits of the number's `signed_log`, less the mean of its list's
+NONE = np.zeros((0, 5), np.int64)
 Coded = tuple[Sequence[str], Array]  # distinct texts, and which of them each entry has
 
 
@@ -29,9 +39,10 @@ def entries(names: Coded, docs: Coded, values: Coded) -> Array:
 
 def entries_of(searches: Sequence[Sequence[tuple[str, str | None, str | None]] | None]) -> Ragged:
     """Return each search's entries, from its list of (name, doc_id, value)."""
-    rows, lengths = [row for each in searches for row in each or ()], [len(each or ()) for each in searches]
+    if not (rows := [row for each in searches for row in each or ()]):
+        return Ragged(NONE, np.zeros(len(searches) + 1, np.int64))
     coded = (([row[at] or "" for row in rows], np.arange(len(rows))) for at in range(3))
-    return Ragged(entries(*coded) if rows else np.zeros((0, 5), np.int64), offsets_of(np.array(lengths, np.int64)))
+    return Ragged(entries(*coded), offsets_of(np.array([len(each or ()) for each in searches])))
 
 
 def signed_log(numbers: Array) -> Array:
@@ -40,13 +51,15 @@ def signed_log(numbers: Array) -> Array:
 
 def of_clicks(searches: Ragged, click_search: Array, click_doc: Array) -> Ragged:
     """Return the entries about each click's result, given those of each search."""
+    if not len(searches.values):
+        return searches.take(click_search)
     name, doc, logs = (
         searches.values[:, NAME],
         searches.values[:, DOC],
         signed_log(searches.values[:, NUMBER].view(float)),
     )
-    group = np.unique(mix(name, searches.owner), return_inverse=True)[1]
-    mean = np.bincount(group, np.nan_to_num(logs)) / np.maximum(np.bincount(group, ~np.isnan(logs)), 1)
+    group = numbered(mix(name, searches.owner))[1]
+    mean = np.bincount(group, or_zero(logs)) / np.maximum(np.bincount(group, ~np.isnan(logs)), 1)
     order = np.argsort(key := mix(doc, searches.owner), kind="stable")
     start, stop = (np.searchsorted(key[order], mix(click_doc, click_search) + step) for step in (0, 1))
     found = searches.values[at := order[spans(start, stop)[1]]]
@@ -89,4 +102,4 @@ class AttributeSpace:
 
 def level(numbers: Array, quantiles: Sequence[float] | Array) -> Array:
     """Return where each number falls among an attribute's values, from -1 to 1. A NaN stays one."""
-    return np.interp(numbers, quantiles, np.linspace(-1, 1, len(quantiles)))
+    return np.interp(numbers, quantiles, np.arange(1 - len(quantiles), len(quantiles), 2) / (len(quantiles) - 1))

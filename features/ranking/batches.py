@@ -9,7 +9,18 @@ import numpy as np
 
 from slatewise.features.ranking.overlap import word_overlap
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, Ragged, offsets_of, spans, stacked, unit, weighted_sum
+from slatewise.infra.arrays import (
+    Array,
+    Arrays,
+    Ragged,
+    ending,
+    indices,
+    offsets_of,
+    spans,
+    stacked,
+    unit,
+    weighted_sum,
+)
 
 PER_CANDIDATE = ("docs", "features", "ids", "labels", "slots")
 OF_PURCHASES = ("values", "delays")  # also one for each candidate, but no network reads them
@@ -52,25 +63,30 @@ def join(parts: Sequence[Arrays]) -> Arrays:
 
 def groups(lengths: Array, cells: int = CELLS) -> Iterator[Array]:
     """Yield groups of rows of similar length, each small enough that padding it makes about `cells` cells at most."""
+    if len(lengths) and len(lengths) * int(lengths.max()) <= cells // 8:
+        yield np.arange(len(lengths))
+        return
     scale = np.log2(np.maximum(lengths, 32)).astype(int)
     for value in np.unique(scale):
-        rows = np.flatnonzero(scale == value)
+        rows = indices(scale == value)
         yield from np.array_split(rows, min(len(rows), len(rows) * max(lengths[rows].max(), 1) // cells + 1))
 
 
 def _grid(opens: Array) -> tuple[Array, Array]:
     """Return the runs that `opens` starts as padded rows of item numbers from 1, longest first; and their offsets."""
-    runs = Ragged(np.arange(1, len(opens) + 1), np.append(np.flatnonzero(opens), len(opens)))
-    order = np.argsort(-runs.lengths, kind="stable")
-    grid = runs.take(order).padded(int(runs.lengths.max(initial=1)))
-    return grid if len(grid) else np.zeros((1, 1), np.int64), runs.offsets
+    runs = Ragged(opens, ending(indices(opens), len(opens)))
+    if not len(runs):
+        return np.zeros((1, 1), np.int64), runs.offsets
+    order, steps = (-runs.lengths).argsort(kind="stable")[:, None], np.arange(1, runs.longest + 1)
+    return (runs.offsets[order] + steps) * (steps <= runs.lengths[order]), runs.offsets
 
 
 def candidates(lists: Arrays, catalogue: Catalogue, width: int | None = None) -> Arrays:
     """Pad whichever per-candidate arrays are present to (lists, candidates, …), with a mask and document vectors."""
     docs = Ragged.load(lists, "docs")
-    at = docs.having(np.arange(len(docs.values))).padded(width or int(docs.lengths.max()), -1)
-    mask = at >= 0
+    places = np.arange(width or docs.longest)
+    mask = places < docs.lengths[:, None]
+    at = np.where(mask, docs.offsets[:-1, None] + places, -1)
     padded = {name: lists[name].take(at, axis=0) for name in PER_CANDIDATE if name in lists}
     if "labels" in padded:
         padded["labels"] *= mask
@@ -81,30 +97,34 @@ def inputs(lists: Arrays, catalogue: Catalogue) -> Arrays:
     """Return the personal ranker's inputs. Steps and sessions count from 1, and 0 stands for none."""
     space = catalogue.space
     clicked = Ragged.load(lists, "step_docs")
-    width = int(clicked.lengths.max(initial=1))
+    width = max(clicked.longest, 1)
     step_vectors = np.zeros((1 + len(clicked), 2 * space.dim), np.float32)
-    step_vectors[1:, : space.dim] = space.encoder.queries(Ragged.load(lists, "step_words"))
+    queries = space.encoder.queries(Ragged.joined([Ragged.load(lists, name) for name in ("step_words", "words")]))
+    step_vectors[1:, : space.dim] = queries[: len(clicked)]
     step_vectors[1:, space.dim :] = unit(weighted_sum(clicked, catalogue.vectors, np.ones(len(clicked.values), "f")))
-    step_ids = clicked.having(lists["step_ids"]).padded(width)
+    step_ids = np.zeros((1 + len(clicked), width), np.int64)
+    step_ids[clicked.owner + 1, clicked.place] = lists["step_ids"]
 
     opens, chunk = lists["step_opens"], lists["chunk"]
     session_steps, session_offsets = _grid(opens)
-    session_of = np.append(0, np.cumsum(opens))
+    session_of = offsets_of(opens)
     first_step = offsets_of(lists["chunk_steps"])
     first_session = session_of[first_step]
-    user_sessions, _ = _grid(np.isin(np.arange(session_of[-1]), first_session))
-    last_step = np.where(lists["steps_seen"] > 0, first_step[chunk] + lists["steps_seen"], 0)
+    is_first = np.zeros(session_of[-1] + 1, bool)
+    is_first[first_session] = True
+    user_sessions, _ = _grid(is_first[:-1])
+    last_step = (first_step[chunk] + lists["steps_seen"]) * (lists["steps_seen"] > 0)
     closed = np.maximum(session_of[last_step] - first_session[chunk] - lists["in_session"], 0)
     back = np.arange(max(int(closed.max()), 1))
-    earlier = np.where(back < closed[:, None], (first_session[chunk] + closed)[:, None] - back, 0)
+    earlier = ((first_session[chunk] + closed)[:, None] - back) * (back < closed[:, None])
     return candidates(lists, catalogue) | {
-        "query_vectors": space.encoder.queries(Ragged.load(lists, "words")),
+        "query_vectors": queries[len(clicked) :],
         "step_vectors": step_vectors,
-        "step_ids": np.pad(step_ids, ((1, 0), (0, 0))),
+        "step_ids": step_ids,
         "session_steps": session_steps,
         "session_ends": session_offsets,
         "user_sessions": user_sessions,
-        "last_step": np.where(lists["in_session"], last_step, 0),
+        "last_step": last_step * lists["in_session"],
         "earlier_sessions": earlier,  # the latest first
     }
 
@@ -119,18 +139,19 @@ def slate_inputs(heads: Arrays, catalogue: Catalogue, width: int) -> Arrays:
     """Return Seq2Slate's inputs. `heads` has `docs` in the base order, and `features`: base score, engine's place."""
     padded = candidates(heads, catalogue, width)
     mask, vectors = padded["mask"], padded.pop("doc_vectors")
-    base, engine = np.moveaxis(padded["features"] * mask[..., None], 2, 0)
-    base = (base - base[:, :1]) * mask
-    cosine = vectors @ vectors.transpose(0, 2, 1)
-    overlap = word_overlap(Ragged.load(heads, "docs").padded(width), catalogue)
-    place = np.broadcast_to(np.log1p(np.arange(width)), mask.shape)
-    return padded | {
-        "items": vectors,
-        "overlap": overlap * (1 - np.eye(width, dtype=np.float32)) * mask[:, None],
-        "base": base.astype(np.float32),
-        "features": np.dstack([base / 3, place / 2, np.log1p(engine) / 2]).astype(np.float32),
-        "nearness": np.stack([np.maximum(cosine, 0) ** 8, overlap**4], axis=3),
-    }
+    base, features = padded["features"][..., 0], np.empty((*mask.shape, 3), np.float32)
+    base = ((base - base[:, :1]) * mask).astype(np.float32)
+    features[..., 0], features[..., 1] = base / 3, np.log1p(np.arange(width)) / 2
+    features[..., 2] = np.log1p(padded["features"][..., 1] * mask) / 2
+    overlap, nearness = (
+        word_overlap(Ragged.load(heads, "docs").padded(width), catalogue),
+        np.empty((*mask.shape, width, 2), np.float32),
+    )
+    nearness[..., 0] = np.square(np.square(np.square(np.maximum(vectors @ vectors.transpose(0, 2, 1), 0))))
+    nearness[..., 1] = np.square(np.square(overlap))
+    overlap *= mask[:, None]
+    overlap.reshape(len(mask), -1)[:, :: width + 1] = 0
+    return padded | {"items": vectors, "overlap": overlap, "base": base, "features": features, "nearness": nearness}
 
 
 def split(lists: Arrays, parts: Sequence[Array]) -> Iterator[Arrays]:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from slatewise.features.ranking import click_stats
-from slatewise.features.ranking.click_stats import COUNTED_TERMS, EXPECTED, FIRSTS
-from slatewise.features.ranking.requests import Requests
+from slatewise.features.ranking.click_stats import EXPECTED, FIRSTS
+from slatewise.features.ranking.requests import COUNTED_TERMS, Requests
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, pairs_among
 from slatewise.infra.text import STOP_WORDS, key_rows, tokens

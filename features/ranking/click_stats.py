@@ -8,12 +8,15 @@ Each market has counters of its own.
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from slatewise.features.ranking.history import History, Timeline
-from slatewise.features.ranking.requests import Requests
+from slatewise.features.ranking.requests import COUNTED_TERMS, Requests
 from slatewise.features.ranking.views import CART, PURCHASE
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, largest, mix
+from slatewise.infra.arrays import totals as totals_of
 from slatewise.infra.clock import DAY, NEVER
 
 TOTALS = 4
@@ -21,10 +24,10 @@ SHOWN, EXPECTED, CLICKS, FIRSTS = range(TOTALS)
 VIEWS, CARTS, PURCHASES, LOG_VALUES = range(TOTALS)
 LOG_VALUE_SCALE = 4  # so that the logarithm of a value up to eight million fits in a byte
 COUNTED_RESULTS = 50
-COUNTED_TERMS = 6
 TERM_RESULTS = 5
 FIRST_AGAIN = 90 * DAY
 _QUERY, _DOC, _PAIR, _TERM, _FOLLOWED = 1, 2, 3, 4, 5
+_OF_QUERY, _OF_DOC = np.array([_QUERY, _PAIR]), np.array([_DOC, _FOLLOWED])
 
 
 def _doc_keys(query: Array, doc: Array) -> list[Array]:
@@ -74,10 +77,9 @@ def events(history: History, since: int = -NEVER, first: Array | None = None) ->
     doc, click_time = history.click_doc[clicks], history.click_time[clicks]
     led_from, terms = history.query[history.click_search[clicks]], typed.take(history.click_search[clicks])
     if first is None:
-        own, times = Timeline(history, history.click_user, history.click_doc, history.click_time), history.click_time
-        first = np.equal(
-            *own.before(history.click_user, history.click_doc, *map(history.tick, (times - FIRST_AGAIN, times)))
-        )
+        own, times = Timeline(history, history.click_user, history.click_doc, history.click_ticks), history.click_time
+        ticks = history.tick(np.array([times - FIRST_AGAIN, times]))
+        first = np.equal(*own.before(history.click_user, history.click_doc, ticks))
     clicked = np.zeros((len(clicks), TOTALS), np.uint8)
     clicked[:, CLICKS], clicked[:, FIRSTS] = 64, 64 * first[clicks]
     market, click_market = history.market[searches], history.market[history.click_search[clicks]]
@@ -108,14 +110,17 @@ def events(history: History, since: int = -NEVER, first: Array | None = None) ->
 
 def lookups(requests: Requests) -> tuple[Array, Array]:
     """Return the counters that `features` needs, in its order, as (key, request)."""
-    docs = requests.docs
-    terms = requests.terms.head(COUNTED_TERMS).take(docs.owner)
-    keys = [mix(requests.query, _QUERY), *_doc_keys(requests.query[docs.owner], docs.values)]
-    typed = requests.terms.head(COUNTED_TERMS)
-    keys += [mix(typed.values, _TERM), _term_keys(terms, docs.values), mix(docs.values, _FOLLOWED)]
+    docs, typed, terms = requests.docs, *requests.counted_terms
+    query, by_word = mix(requests.query[:, None], _OF_QUERY), mix(typed.values, _TERM)
+    doc = mix(docs.values[:, None], _OF_DOC)
+    paired = mix(
+        np.concatenate([query[:, 1][docs.owner], by_word[terms.values]]),
+        np.concatenate([docs.values, docs.values[terms.owner]]),
+    )
+    keys = [query[:, 0], doc[:, 0], paired[: len(doc)], by_word, paired[len(doc) :], doc[:, 1]]
     owners = [np.arange(len(requests)), docs.owner, docs.owner, typed.owner, docs.owner[terms.owner], docs.owner]
     key, request = np.concatenate(keys), np.concatenate(owners)
-    return key ^ requests.market[request] if requests.market.any() else key, request
+    return key ^ requests.market[request], request
 
 
 def add_up(key: Array, add: Array) -> Arrays:
@@ -127,15 +132,15 @@ def add_up(key: Array, add: Array) -> Arrays:
 
 def _split(requests: Requests, totals: Array) -> list[Array]:
     """Split the answers to `lookups` by queries, documents, pairs, words, words with documents, and what followed."""
-    size, words = len(requests.docs.values), len(requests.terms.head(COUNTED_TERMS).values)
-    return np.split(totals, [*np.cumsum([len(requests), size, size, words]), len(totals) - size])
+    size, words = len(requests.docs.values), len(requests.counted_terms[0].values)
+    ends = [0, *accumulate([len(requests), size, size, words]), len(totals) - size, len(totals)]
+    return [totals[start:stop] for start, stop in pairwise(ends)]
 
 
 def by_term(requests: Requests, totals: Array) -> tuple[Ragged, Array, Array]:
     """Return each candidate's query terms, and each of those terms' totals: its own, and with the candidate."""
-    typed, (*_, word, term, _) = requests.terms.head(COUNTED_TERMS), _split(requests, totals)
-    at = typed.having(np.arange(len(typed.values))).take(requests.docs.owner)
-    return at.having(typed.values[at.values]), word[at.values], term
+    (typed, at), (*_, word, term, _) = requests.counted_terms, _split(requests, totals)
+    return at.having(typed.values[at.values]), word.take(at.values, axis=0), term
 
 
 def hiding_rare_queries(requests: Requests, totals: Array, least: Array) -> Array:
@@ -152,48 +157,73 @@ def features(requests: Requests, totals: Array) -> Arrays:
     """Return the click features of each candidate. `totals` has a row for each key of `lookups(requests)`."""
     docs, size = requests.docs, len(requests.docs.values)
     (query, doc, pair, *_), (terms, word, term) = _split(requests, totals), by_term(requests, totals)
-    listed = docs.sum(pair[:, CLICKS])
+    pair_clicks, pair_firsts, term_clicks, term_expected = (
+        pair[:, CLICKS],
+        pair[:, FIRSTS],
+        term[:, FIRSTS],
+        term[:, EXPECTED],
+    )
+    listed, listed_firsts = totals_of(docs.owner, [pair_clicks, pair_firsts], len(docs))
     clicks = np.maximum(np.maximum(query[:, CLICKS], listed), 1)
-    share, elsewhere = pair[:, CLICKS] / clicks[docs.owner], np.maximum(query[:, CLICKS] - listed, 0) / clicks
+    share, elsewhere = pair_clicks / clicks[docs.owner], np.maximum(query[:, CLICKS] - listed, 0) / clicks
     entropy = docs.sum(_entropy_term(share)) + _entropy_term(elsewhere)
-    term_clicks = term[:, FIRSTS]
-    same_term = docs.owner[terms.owner] * COUNTED_TERMS + terms.place
-    term_share = term_clicks / (np.bincount(same_term, term_clicks)[same_term] + 1)
-    word_firsts = word[:, FIRSTS]
-    chance, count = term_clicks / (word_firsts + 1), np.maximum(terms.lengths, 1)
-    height = term[:, EXPECTED] / (np.bincount(same_term, term[:, EXPECTED])[same_term] + 0.5)
+    of_query = np.array([*np.log1p(query.T[[SHOWN, FIRSTS]]), entropy, elsewhere, listed_firsts + 0.5]).take(
+        docs.owner, axis=1
+    )
+    same_term, word_firsts = requests.counted_terms[1].values, word[:, FIRSTS]
+    term_share = term_clicks / (np.bincount(same_term, term_clicks) + 1)[same_term]
+    height = term_expected / (np.bincount(same_term, term_expected) + 0.5)[same_term]
+    chance, commonness = term_clicks / (word_firsts + 1), np.log1p(word_firsts)
+    averaged = (
+        np.sqrt(chance),
+        commonness,
+        np.sqrt(height),
+        term[:, SHOWN] > 0,
+        term_share,
+        term_clicks > 0,
+        term_clicks,
+    )
+    added = np.log1p(100 * chance), np.log1p(term[:, CLICKS]), np.log1p(term_clicks), term_expected
+    sums = totals_of(terms.owner, [*averaged, *added], size)
+    mean_chance, mean_commonness, mean_height, shown, mean_share, with_clicks, mean_clicks = sums[:7] / np.maximum(
+        terms.lengths, 1
+    )
+    all_clicks, evidence, log_clicks, log_firsts, expected = sums[6:]
     result = {
-        "term_best_chance": np.sqrt(largest(terms.owner, chance, size)),
-        "term_mean_chance": terms.sum(np.sqrt(chance)) / count,
-        "term_evidence": terms.sum(np.log1p(100 * chance)) / 4,
-        "word_firsts": terms.sum(np.log1p(word_firsts)) / count,
-        "rarest_word_firsts": -largest(terms.owner, -np.log1p(word_firsts), size, -15),
-        "term_height": terms.sum(np.sqrt(height)) / count,
+        "term_best_chance": largest(terms.owner, averaged[0], size),
+        "term_mean_chance": mean_chance,
+        "term_evidence": evidence / 4,
+        "word_firsts": mean_commonness,
+        "rarest_word_firsts": -largest(terms.owner, -commonness, size, -15),
+        "term_height": mean_height,
         "term_best_height": largest(terms.owner, height, size),
-        "terms_shown": terms.sum(term[:, SHOWN] > 0) / count,
-        "term_click_lift": np.log((terms.sum(term_clicks) + 0.5) / (terms.sum(term[:, EXPECTED]) + 0.5)),
+        "terms_shown": shown,
+        "term_click_lift": np.log((all_clicks + 0.5) / (expected + 0.5)),
         "doc_usual_height": (doc[:, EXPECTED] + 0.1) / (doc[:, SHOWN] + 1),
-        "query_searches": np.log1p(query[:, SHOWN])[docs.owner],
-        "query_entropy": entropy[docs.owner],
-        "query_clicks_elsewhere": elsewhere[docs.owner],
+        "query_searches": of_query[0],
+        "query_entropy": of_query[2],
+        "query_clicks_elsewhere": of_query[3],
         "pair_click_share": share,
-        "query_firsts": np.log1p(query[:, FIRSTS])[docs.owner],
-        "pair_first_share": pair[:, FIRSTS] / (docs.sum(pair[:, FIRSTS]) + 0.5)[docs.owner],
-        "term_clicks": terms.sum(np.log1p(term[:, CLICKS])),
-        "term_firsts": terms.sum(np.log1p(term_clicks)),
-        "term_mean_share": terms.sum(term_share) / np.maximum(terms.lengths, 1),
-        "term_share_of_doc": terms.sum(term_clicks) / (doc[:, FIRSTS] + 1) / np.maximum(terms.lengths, 1),
+        "query_firsts": of_query[1],
+        "pair_first_share": pair_firsts / of_query[4],
+        "term_clicks": log_clicks,
+        "term_firsts": log_firsts,
+        "term_mean_share": mean_share,
+        "term_share_of_doc": mean_clicks / (doc[:, FIRSTS] + 1),
         "term_click_share": largest(terms.owner, term_share, size),
-        "terms_with_clicks": terms.sum(term_clicks > 0) / np.maximum(terms.lengths, 1),
+        "terms_with_clicks": with_clicks,
     }
-    for name, counter in (("doc", doc), ("pair", pair)):
+    both = np.array([doc.T, pair.T])
+    logs, rates = np.log1p(both), np.log((both[:, CLICKS] + 0.5) / (both[:, SHOWN] + 5))
+    lifts = logs - logs[:, EXPECTED, None]
+    for at, name in enumerate(("doc", "pair")):
         result |= {
-            f"{name}_shown": np.log1p(counter[:, SHOWN]),
-            f"{name}_clicks": np.log1p(counter[:, CLICKS]),
-            f"{name}_firsts": np.log1p(counter[:, FIRSTS]),
-            f"{name}_first_lift": np.log((counter[:, FIRSTS] + 1) / (counter[:, EXPECTED] + 1)),
-            f"{name}_click_rate": np.log((counter[:, CLICKS] + 0.5) / (counter[:, SHOWN] + 5)),
-            f"{name}_click_lift": np.log((counter[:, CLICKS] + 1) / (counter[:, EXPECTED] + 1)),
+            f"{name}_shown": logs[at, SHOWN],
+            f"{name}_clicks": logs[at, CLICKS],
+            f"{name}_firsts": logs[at, FIRSTS],
+            f"{name}_first_lift": lifts[at, FIRSTS],
+            f"{name}_click_rate": rates[at],
+            f"{name}_click_lift": lifts[at, CLICKS],
         }
     return result
 

@@ -64,9 +64,7 @@ class Featurizer:
         """Return the lists with these features, in this order. `totals` answers `click_stats.lookups(requests)`."""
         context, space = RequestContext(self.indexed, requests), self.indexed.catalogue.space
         columns = selected(self.columns(context, totals), names)
-        features = np.empty((len(columns), context.size), np.float32)
-        for row, values in zip(features, columns, strict=True):
-            row[:] = values
+        features = np.concatenate(columns, dtype=np.float32).reshape(len(columns), context.size)
         return {
             "features": features.T.astype(np.float16, order="C"),
             **context.docs.having(context.candidate_rows.astype(np.int32)).dump("docs"),

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from slatewise.features.ranking.history import HISTORY_RESULTS, Timeline
+from slatewise.features.ranking.history import HISTORY_RESULTS
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext
-from slatewise.infra.arrays import Arrays, Ragged, largest, total, unit
+from slatewise.infra.arrays import (
+    Arrays,
+    Ragged,
+    dots,
+    indices,
+    largest,
+    offsets_of,
+    totals,
+    unit,
+)
 from slatewise.infra.text import QUERY_TERMS, bits_set
 
 PROFILE_CLICKS = 32
+_OF_TRAITS = ("traits_clicked", "traits_clicked_in_session", "traits_click_rate", "traits_lift", "traits_best_lift")
 
 
 class Matching:
@@ -29,95 +39,100 @@ class Matching:
 
     def _terms(self, context: RequestContext) -> Arrays:
         space, query = context.catalogue.space, context.requests.terms
-        terms = context.catalogue.terms.take(context.candidate_rows)
-        idf = context.catalogue.term_idf.take(context.candidate_rows).values
-        request = context.asked[terms.owner]
-        query_place = np.full(len(idf), -1)
-        for place, column in enumerate(query.padded(int(query.lengths.max(initial=0))).T):
-            query_place[column[request] == terms.values] = place
-        matched = query_place >= 0
-        query_idf = space.idf[space.words(query.values)]
-        query_weight = query.sum(query_idf)[context.asked]
-        weight, match_weight = terms.sum(idf) + 1e-3, terms.sum(idf * matched)
-        matches, query_length = terms.sum(matched), query.lengths[context.asked]
-        hit = np.flatnonzero(matched)
-        in_order = matched & (query_place == np.roll(query_place, 1) + 1) & (query_place > 0)
+        at, size, asked = context.catalogue.terms.at(context.candidate_rows), context.size, context.asked
+        terms, idf = at.having(context.catalogue.terms.values[at.values]), context.catalogue.term_idf.values[at.values]
+        request = asked[terms.owner]
+        # Each match: a document's term, and the place of the same term in the query.
+        hit, query_place = (context.query_terms.take(request, axis=0) == terms.values[:, None]).nonzero()
+        owner, hit_idf, hit_request, unmatched = terms.owner[hit], idf[hit], request[hit], np.ones(len(idf), np.float32)
+        doc_place, unmatched[hit] = hit - terms.offsets[owner], 0
+        in_order = doc_place > 0
+        in_order[:1] = False
+        in_order[1:] &= (hit[1:] - hit[:-1] == 1) & (query_place[1:] - query_place[:-1] == 1)
         # A word that few of the list's documents match tells them apart, however common elsewhere.
-        word = request[hit] * QUERY_TERMS + query_place[hit]
-        list_idf = np.log((context.docs.lengths[request[hit]] + 1) / np.bincount(word)[word])
-        unmatched = np.flatnonzero(~matched)
-        strength = context.docs.having(match_weight / (query_weight + 1e-3))
-        grid = strength.padded(int(context.docs.lengths.max(initial=1)) + 1)
-        below = np.maximum.accumulate(grid[:, ::-1], axis=1)[:, ::-1][context.asked, context.docs.place + 1]
-        above = np.maximum.accumulate(np.roll(grid, 1, axis=1), axis=1)[context.asked, context.docs.place]
+        word = hit_request * QUERY_TERMS + query_place
+        list_idf = np.log((context.docs.lengths[hit_request] + 1) / np.bincount(word)[word])
+        query_length, doc_length = query.lengths[asked], terms.lengths
+        ends = doc_place == doc_length[owner] - 1, query_place == query_length[owner] - 1
+        match_weight, in_list, in_order, first_of_doc, first_of_query, last_of_doc, last_of_query = totals(
+            owner, [hit_idf, list_idf, in_order, doc_place == 0, query_place == 0, *ends], size
+        )
+        query_weight, weight = query.sum(space.idf[space.words(query.values)])[asked], terms.sum(idf) + 1e-3
+        matches, strength = np.bincount(owner, minlength=size), match_weight / (query_weight + 1e-3)
+        doc_missed, query_missed, has_match = doc_length - matches, query_length - matches, matches > 0
+        grid, place = context.docs.having(strength).padded(context.docs.longest + 1), context.docs.place
+        below = np.maximum.accumulate(grid[:, ::-1], axis=1)[asked, -2 - place]
+        above = np.maximum.accumulate(grid, axis=1)[asked, place - 1] * (place > 0)
+        all_matched = (matches == query_length) & has_match
         features = {
             # The engine had reasons of its own to put a document above a better match.
-            "better_match_below": below - strength.values,
-            "better_match_above": above - strength.values,
-            "doc_terms_missed": np.minimum(terms.lengths - matches, 4),
-            "one_doc_term_missed": (terms.lengths - matches == 1) & (matches > 0),
-            "query_all_matched": (matches == query_length) & (matches > 0),
-            "one_word_doc": terms.lengths == 1,
-            "match_in_list_weight": total(terms.owner[hit], list_idf, context.size),
-            "most_telling_match": largest(terms.owner[hit], list_idf, context.size),
+            "better_match_below": below - strength,
+            "better_match_above": above - strength,
+            "doc_terms_missed": np.minimum(doc_missed, 4),
+            "one_doc_term_missed": (doc_missed == 1) & has_match,
+            "query_all_matched": all_matched,
+            "one_word_doc": doc_length == 1,
+            "match_in_list_weight": in_list,
+            "most_telling_match": largest(owner, list_idf, size),
             "unmatched_weight": np.log1p(np.maximum(weight - match_weight, 0)),
-            "rarest_unmatched": largest(terms.owner[unmatched], idf[unmatched], context.size),
-            "last_doc_term_matched": terms.sum(matched & (terms.place == terms.lengths[terms.owner] - 1)),
+            "rarest_unmatched": largest(terms.owner, idf * unmatched, size),
+            "last_doc_term_matched": last_of_doc,
             "query_length": np.log1p(query_length),
             "query_weight": np.log1p(query_weight),
-            "doc_length": np.log1p(terms.lengths),
+            "doc_length": np.log1p(doc_length),
             "doc_weight": np.log1p(weight),
             "terms_matched": matches,
-            "terms_in_order": terms.sum(in_order & (terms.place > 0)),
+            "terms_in_order": in_order,
             "match_weight": np.log1p(match_weight),
-            "query_covered": match_weight / (query_weight + 1e-3),
+            "query_covered": strength,
             "doc_covered": match_weight / weight,
-            "query_terms_missed": np.log1p(query_length - matches),
-            "exact_match": (matches == query_length) & (matches == terms.lengths) & (matches > 0),
-            "first_doc_term_matched": terms.sum(matched & (terms.place == 0)),
-            "first_query_term_matched": terms.sum(query_place == 0),
-            "last_query_term_matched": terms.sum(matched & (query_place == query.lengths[request] - 1)),
-            "rarest_match": largest(terms.owner[hit], idf[hit], context.size),
+            "query_terms_missed": np.log1p(query_missed),
+            "exact_match": all_matched & (matches == doc_length),
+            "first_doc_term_matched": first_of_doc,
+            "first_query_term_matched": first_of_query,
+            "last_query_term_matched": last_of_query,
+            "rarest_match": largest(owner, hit_idf, size),
         }
+        user, window = context.requests.user[request], context.whole_history.take(request, axis=1)
         for name, timeline in (("typed", self.typed), ("clicked", self.clicked_terms)):
-            start, session, stop = context.counts(timeline, request, terms.values, context.history_start)
-            known = np.flatnonzero(stop > start)
-            owner, other = terms.owner[known], ~matched[known]
-            ever = idf[known] * np.log1p((stop - start)[known])
-            lately = idf[known] * (stop > session)[known]
+            start, session, stop = timeline.before(user, terms.values, window)
+            known = indices(stop > start)
+            known_idf, other, stop = idf[known], unmatched[known], stop[known]
+            ever, lately = known_idf * np.log1p(stop - start[known]), known_idf * (stop > session[known])
+            sums = totals(terms.owner[known], [ever, lately, ever * other, lately * other], size)
+            shares, others = sums[:2] / weight, np.log1p(sums[2:])
             features |= {
-                f"{name}_terms": total(owner, ever, context.size) / weight,
-                f"{name}_other_terms": np.log1p(total(owner, ever * other, context.size)),
-                f"{name}_session_terms": total(owner, lately, context.size) / weight,
-                f"{name}_session_other_terms": np.log1p(total(owner, lately * other, context.size)),
+                f"{name}_terms": shares[0],
+                f"{name}_other_terms": others[0],
+                f"{name}_session_terms": shares[1],
+                f"{name}_session_other_terms": others[1],
             }
         return features
 
     def _traits(self, context: RequestContext) -> Arrays:
-        traits = context.candidate_traits
+        if not len((traits := context.candidate_traits).values):
+            return dict.fromkeys(_OF_TRAITS, np.zeros(context.size))
         request = context.asked[traits.owner]
-
-        def count(timeline: Timeline) -> list[np.ndarray]:
-            start, session, stop = context.counts(timeline, request, traits.values, context.lists_start)
-            return [stop - start, stop - session]
-
-        (clicked, lately), (seen, _) = count(self.clicked_traits), count(self.seen_traits)
-        rate = ((traits.sum(clicked) + 0.1) / (traits.sum(seen) + 1))[traits.owner]
-        usual = (np.bincount(request, clicked) + 0.1)[request] / (np.bincount(request, seen) + 1)[request]
-        lift = np.log((clicked + 2 * usual) / ((seen + 2) * usual))
-        length = np.maximum(traits.lengths, 1)
+        user, window = context.requests.user[request], context.latest_lists.take(request, axis=1)
+        start, session, stop = self.clicked_traits.before(user, traits.values, window)
+        first_seen, last_seen = self.seen_traits.before(user, traits.values, window[::2])
+        clicked, seen = stop - start, last_seen - first_seen
+        usual = ((np.bincount(request, clicked) + 0.1) / (np.bincount(request, seen) + 1))[request]
+        lift = np.log((clicked / usual + 2) / (seen + 2))
+        sums = totals(traits.owner, [np.log1p(clicked), np.log1p(stop - session), lift, clicked, seen], context.size)
+        means = sums[:2] / np.maximum(traits.lengths, 1)
         return {
-            "traits_clicked": traits.sum(np.log1p(clicked)) / length,
-            "traits_clicked_in_session": traits.sum(np.log1p(lately)) / length,
-            "traits_click_rate": traits.sum(rate) / length,
-            "traits_lift": traits.sum(lift),
+            "traits_clicked": means[0],
+            "traits_clicked_in_session": means[1],
+            "traits_click_rate": (sums[3] + 0.1) / (sums[4] + 1) * (traits.lengths > 0),
+            "traits_lift": sums[2],
             "traits_best_lift": largest(traits.owner, lift, context.size),
         }
 
 
 def _sub_words(context: RequestContext) -> Arrays:
-    query, document = context.requests.signature, context.catalogue.signatures[context.candidate_rows]
-    both = bits_set(query[context.asked] & document)
+    query, document = context.requests.signature, context.catalogue.signatures.take(context.candidate_rows, axis=0)
+    both = bits_set(query.take(context.asked, axis=0) & document)
     return {
         "query_trigrams_covered": both / np.maximum(bits_set(query), 1)[context.asked],
         "doc_trigrams_covered": both / np.maximum(bits_set(document), 1),
@@ -128,30 +143,23 @@ def _profile_features(context: RequestContext) -> Arrays:
     """Compare each candidate with the query's vector, and with means of the user's recently clicked documents."""
     history, catalogue, count = context.history, context.catalogue, len(context.requests)
     request, click, ago = context.latest_clicks(PROFILE_CLICKS)
-    rows = np.zeros((count, int(ago.max(initial=0)) + 1), np.int64)
-    rows[request, ago] = context.indexed.click_rows[click]
-    weights = np.zeros((count, 3, rows.shape[1]), np.float32)
-    weights[request, 0, ago] = 1
-    weights[request, 1, ago] = 0.7**ago * (history.click_time[click] >= context.session_start[request])
-    weights[request, 2, ago] = context.shared_terms(request, history.click_search[click])
-    profiles = unit(weights @ catalogue.vectors[rows])
-    probes = {
-        "query": context.query_vectors,
-        "taste": profiles[:, 0],
-        "intent": profiles[:, 1],
-        "topic": profiles[:, 2],
-    }
-    features = {
-        f"{name}_cosine": np.einsum("ij,ij->i", probe[context.asked], context.candidate_vectors)
-        for name, probe in probes.items()
-    }
-    clicks = weights[:, 0].sum(axis=1, keepdims=True)
-    usual = (weights[:, :1] @ catalogue.numbers[rows])[:, 0] / (clicks + 1)
+    latest, search = Ragged(click, offsets_of(np.bincount(request, minlength=count))), history.click_search[click]
+    in_session = 0.7**ago * (history.click_time[click] >= context.session_start[request])
+    weights = np.array([np.ones(len(ago)), in_session, context.shared_terms(request, search)], np.float32)
+    rows = latest.having(context.indexed.click_rows[click]).padded(latest.longest)
+    weights = latest.having(weights.T).padded(latest.longest).transpose(0, 2, 1)
+    profiles = unit(weights @ catalogue.vectors.take(rows, axis=0))
+    probes = np.concatenate([context.query_vectors[:, None], profiles], axis=1)
+    cosines = (dots(probes[:, at].take(context.asked, axis=0), context.candidate_vectors) for at in range(4))
+    features = dict(zip(("query_cosine", "taste_cosine", "intent_cosine", "topic_cosine"), cosines, strict=True))
+    if not catalogue.numbers.shape[1]:
+        return features
+    usual = (weights[:, :1] @ catalogue.numbers.take(rows, axis=0))[:, 0] / (latest.lengths[:, None] + 1)
     for column, values in enumerate(context.candidate_numbers.T):
         if known_from := catalogue.space.attributes.known_from.get(str(column)):
             known = context.requests.time >= known_from
             values, usual[:, column] = values * known[context.asked], usual[:, column] * known
         features[f"number_{column}"] = values
-        features[f"number_{column}_fit"] = values * usual[context.asked, column]
-        features[f"number_{column}_gap"] = np.abs(values - usual[context.asked, column])
+        features[f"number_{column}_fit"] = values * (own := usual[:, column][context.asked])
+        features[f"number_{column}_gap"] = np.abs(values - own)
     return features

@@ -8,14 +8,14 @@ from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Ragged
 
 COMPARED = 32  # results further down a list count as unlike any other
-_LISTS_AT_ONCE = 1024
+_LISTS_AT_ONCE = 256
 
 
 def word_overlap(rows: Array, catalogue: Catalogue) -> Array:
     """Return (lists, C, C): the cosine of every two documents' sets of words, from (lists, C) catalogue rows."""
-    bits = np.moveaxis(catalogue.word_bits[rows], 2, 0)
-    shared = sum(np.bitwise_count(part[:, :, None] & part[:, None]).astype(np.float32) for part in bits)
-    sizes = np.sqrt(np.maximum(np.diagonal(shared, axis1=1, axis2=2), 1))
+    bits = np.ascontiguousarray(catalogue.word_bits.take(rows, axis=0).transpose(2, 0, 1))
+    shared = np.bitwise_count(bits[..., None] & bits[:, :, None]).sum(axis=0, dtype=np.float32)
+    sizes = np.sqrt(np.maximum(shared.diagonal(axis1=1, axis2=2), 1))
     return np.asarray(shared / (sizes[:, :, None] * sizes[:, None]))
 
 

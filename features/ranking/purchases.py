@@ -35,8 +35,8 @@ def credited(history: History) -> Purchases:
         )
     )
     clicks = np.flatnonzero(in_search & (len(user) > 0))
-    timeline = Timeline(h, h.click_user[clicks], h.click_doc[clicks], h.click_time[clicks])
-    start, stop = timeline.before(user, doc, h.tick(time - WINDOW), h.tick(time + 1))
+    timeline = Timeline(h, h.click_user[clicks], h.click_doc[clicks], h.click_ticks[clicks])
+    start, stop = timeline.before(user, doc, h.tick(np.array([time - WINDOW, time + 1])))
     late, click = timeline.latest(start, stop, 1)
     # A shop may log one order both ways.
     again = np.isin(clicks[click], own)

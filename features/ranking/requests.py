@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
 from typing import Any, cast
 
 import numpy as np
@@ -12,11 +11,24 @@ import numpy as np
 from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, NUMBER, VALUE, entries_of, level
 from slatewise.features.ranking.history import HISTORY_LISTS, HISTORY_SEARCHES, History, Timeline
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, Ragged, mix, offsets_of, pairs_among, spans
+from slatewise.infra.arrays import (
+    Array,
+    Arrays,
+    Ragged,
+    indices,
+    lazy,
+    mix,
+    offsets_of,
+    or_zero,
+    pairs_among,
+    spans,
+)
 from slatewise.infra.search_columns import REQUEST_COLUMNS, SearchColumn
 from slatewise.infra.text import key_rows, keys_of, query_terms, signatures
 
+COUNTED_TERMS = 6
 _COLUMN = "columns."
+_WINDOWS = np.array([[HISTORY_SEARCHES], [HISTORY_LISTS]])
 
 
 def encode_column(column: SearchColumn, values: Sequence[Any]) -> Array | Ragged:
@@ -69,8 +81,24 @@ class Requests:
     def single(cls, query: str, results: Iterable[str], time: int, **columns: Any) -> Requests:
         return cls.of([query], [results], np.array([time]), columns={name: [value] for name, value in columns.items()})
 
+    @classmethod
+    def joined(cls, parts: Sequence[Requests]) -> Requests:
+        """Put single requests end to end, each as that of a user of its own."""
+        if len(parts) == 1:
+            return parts[0]
+        flat: list[dict[str, Any]] = [part._flat() for part in parts]
+        join: Any = {Ragged: Ragged.joined, np.ndarray: np.concatenate}
+        found = {name: join[type(values)]([each[name] for each in flat]) for name, values in flat[0].items()}
+        return cls._from_flat(found | {"user": np.arange(len(parts))})
+
     def __len__(self) -> int:
         return len(self.time)
+
+    @lazy
+    def counted_terms(self) -> tuple[Ragged, Ragged]:
+        """Each request's terms that have counters, and for each candidate the indices of its request's among them."""
+        typed = self.terms.head(COUNTED_TERMS)
+        return typed, typed.at(self.docs.owner)
 
     @property
     def market(self) -> Array:
@@ -90,7 +118,7 @@ class Requests:
         return pairs_among(given, self.docs.values, self.docs.owner) >= 0
 
     def _flat(self) -> dict[str, Array | Ragged]:
-        own = {name: values for name, values in vars(self).items() if name != "columns"}
+        own = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "columns"}
         return own | {_COLUMN + name: values for name, values in self.columns.items()}
 
     @classmethod
@@ -121,18 +149,18 @@ class HistoryIndex:
     def of_searches(self, keys: Ragged) -> Timeline:
         """Return a timeline of these keys, given as one row for each search."""
         h = self.history
-        return Timeline(h, h.user[keys.owner], keys.values, h.time[keys.owner])
+        return Timeline(h, h.user[keys.owner], keys.values, h.search_ticks[keys.owner])
 
     def of_clicks(self, keys: Ragged) -> Timeline:
         """Return a timeline of these keys, given as one row for each click."""
         h = self.history
-        return Timeline(h, h.click_user[keys.owner], keys.values, h.click_time[keys.owner])
+        return Timeline(h, h.click_user[keys.owner], keys.values, h.click_ticks[keys.owner])
 
-    @cached_property
+    @lazy
     def clicks(self) -> Timeline:
         """A timeline of all of each user's clicks, under key 0."""
         h = self.history
-        return Timeline(h, h.click_user, np.zeros_like(h.click_doc), h.click_time)
+        return Timeline(h, h.click_user, np.zeros(len(h.click_doc), np.int64), h.click_ticks)
 
 
 class RequestContext:
@@ -149,39 +177,43 @@ class RequestContext:
         self.first, self.stop = history.searches_before(requests.user, requests.cutoff)
         self.session_start = history.session_start(requests.user, requests.time, requests.cutoff)
         self.now = history.tick(requests.cutoff)
-        self.history_start = self._since(HISTORY_SEARCHES)
-        self.lists_start = self._since(HISTORY_LISTS)
-        self.session = np.maximum(history.tick(self.session_start), self.lists_start)
+        oldest = np.maximum(self.first, self.stop - _WINDOWS)
+        history_start, lists_start = np.where(self.stop > self.first, history.tick(history.times[oldest]), self.now)
+        session = np.maximum(history.tick(self.session_start), lists_start)
+        # For each request: the ticks at which a window of its history starts, its session starts, and both end.
+        self.whole_history = np.array([history_start, session, self.now])
+        self.latest_lists = np.array([lists_start, session, self.now])
+        self._latest_clicks: dict[int, tuple[Array, Array, Array]] = {}
 
-    def _since(self, searches: int) -> Array:
-        """Return the tick of the oldest among each request's last `searches` searches."""
-        oldest = np.append(self.history.time, 0)[np.maximum(self.first, self.stop - searches)]
-        return np.where(self.stop > self.first, self.history.tick(oldest), self.now)
+    def counts(self, timeline: Timeline, request: Array, key: Array, window: Array) -> Array:
+        """Return running counts of a key's events at the window's start, at the session's, and at the cutoff."""
+        return timeline.before(self.requests.user[request], key, window.take(request, axis=1))
 
-    def counts(self, timeline: Timeline, request: Array, key: Array, since: Array) -> list[Array]:
-        """Return running counts of a key's events at `since`, at the session's start, and at the cutoff."""
-        ticks = (since[request], self.session[request], self.now[request])
-        return timeline.before(self.requests.user[request], key, *ticks)
-
-    @cached_property
-    def click_counts(self) -> list[Array]:
-        every = np.arange(len(self.requests))
-        return self.counts(self.indexed.clicks, every, np.zeros_like(every), self.history_start)
+    @lazy
+    def click_counts(self) -> Array:
+        user = self.requests.user
+        return self.indexed.clicks.before(user, np.zeros(len(user), np.int64), self.whole_history)
 
     def latest_clicks(self, most: int) -> tuple[Array, Array, Array]:
         """Return the user's latest `most` clicks before each request, as (request, click, how many clicks ago)."""
-        start, _, stop = self.click_counts
-        request, at = spans(np.maximum(start, stop - most), stop)
-        return request, self.indexed.clicks.order[at], stop[request] - 1 - at
+        if most not in self._latest_clicks:
+            start, stop = self.click_counts[0], self.click_counts[2]
+            request, at = spans(np.maximum(start, stop - most), stop)
+            self._latest_clicks[most] = request, self.indexed.clicks.order[at], (stop - 1)[request] - at
+        return self._latest_clicks[most]
 
     def shared_terms(self, request: Array, search: Array) -> Array:
         """Count the words that each request's query shares with an earlier search's."""
-        ours = self.requests.terms.take(request)
-        theirs = self.history.terms.take(search[ours.owner])
-        same = theirs.values == ours.values[theirs.owner]
-        return np.bincount(ours.owner[theirs.owner[same]], minlength=len(request))
+        theirs, ours = self.history.terms.take(search), self.query_terms
+        same = (ours.take(request[theirs.owner], axis=0) == theirs.values[:, None]).nonzero()[0]
+        return np.bincount(theirs.owner[same], minlength=len(request))
 
-    @cached_property
+    @lazy
+    def query_terms(self) -> Array:
+        """Each request's terms, padded with 0, which is no term's key."""
+        return self.requests.terms.padded(self.requests.terms.longest)
+
+    @lazy
     def candidate_entries(self) -> tuple[Array, Array]:
         """The entries that are about a candidate, as (candidate, entry)."""
         entries = self.requests.attributes
@@ -191,26 +223,26 @@ class RequestContext:
         kept = (candidate >= 0) & (entries.values[:, DOC] != 0)
         return candidate[kept], entries.values[kept]
 
-    @cached_property
+    @lazy
     def _past(self) -> tuple[Array, Array]:
         candidate, entries = self.candidate_entries
         return candidate[past := entries[:, IS_PAST] > 0], entries[past]
 
-    @cached_property
+    @lazy
     def candidate_numbers(self) -> Array:
         """Each candidate's numeric attributes from the catalogue, as they were at the request's time."""
         space, numbers, (candidate, past) = (
             self.catalogue.space,
-            self.catalogue.numbers[self.candidate_rows],
+            self.catalogue.numbers.take(self.candidate_rows, axis=0),
             self._past,
         )
-        for column in np.flatnonzero(np.isin(space.number_keys, past[:, NAME])) if len(past) else ():
+        for column in indices(np.isin(space.number_keys, past[:, NAME])) if len(past) else ():
             at = past[:, NAME] == space.number_keys[column]
             was = level(past[at, NUMBER].view(np.float64), space.number_quantiles[column])
-            numbers[candidate[at], column] = np.nan_to_num(was)
+            numbers[candidate[at], column] = or_zero(was)
         return numbers
 
-    @cached_property
+    @lazy
     def candidate_traits(self) -> Ragged:
         """Each candidate's categories from the catalogue, as they were at the request's time."""
         traits, (candidate, past) = self.catalogue.traits.take(self.candidate_rows), self._past
@@ -223,10 +255,10 @@ class RequestContext:
         values = np.append(traits.values[kept], past[were, VALUE])[np.argsort(owner, kind="stable")]
         return Ragged(values, offsets_of(np.bincount(owner, minlength=self.size)))
 
-    @cached_property
+    @lazy
     def candidate_vectors(self) -> Array:
-        return self.catalogue.vectors[self.candidate_rows]
+        return self.catalogue.vectors.take(self.candidate_rows, axis=0)
 
-    @cached_property
+    @lazy
     def query_vectors(self) -> Array:
         return self.catalogue.space.embed(self.requests.terms)

@@ -10,7 +10,19 @@ from slatewise.features.ranking.history import Timeline
 from slatewise.features.ranking.refinding import recency
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext
 from slatewise.features.ranking.views import HISTORY_VIEWS
-from slatewise.infra.arrays import Array, Arrays, largest, spans, total, unit
+from slatewise.infra.arrays import (
+    Array,
+    Arrays,
+    Ragged,
+    dots,
+    ending,
+    largest,
+    offsets_of,
+    spans,
+    total,
+    unit,
+    weighted_sum,
+)
 from slatewise.infra.clock import SECOND, SESSION_GAP
 from slatewise.infra.text import key_of
 
@@ -24,21 +36,23 @@ class Viewing:
     def __init__(self, indexed: HistoryIndex) -> None:
         history = indexed.history
         self.views, self.stamps = history.views, history.stamp(history.views.user, history.views.time)
-        self.by_doc = Timeline(history, self.views.user, self.views.doc, self.views.time)
+        self.by_doc = Timeline(history, self.views.user, self.views.doc, history.tick(self.views.time))
         self.rows = indexed.catalogue.rows(self.views.doc)
 
     def __call__(self, context: RequestContext, clicks: Arrays, actions: Sequence[str]) -> Arrays:
         """Return the features, with a count for each of these actions. `clicks` are those of `Refinding`."""
         h, r, views, asked, size = context.history, context.requests, self.views, context.asked, context.size
-        stop = np.searchsorted(self.stamps, h.stamp(r.user, r.cutoff))
-        first = np.maximum(np.searchsorted(views.user, r.user), stop - HISTORY_VIEWS)
-        oldest = np.where(stop > first, h.tick(np.append(views.time, 0)[first]), context.now)
-        since, until = self.by_doc.before(r.user[asked], context.docs.values, oldest[asked], context.now[asked])
+        stop = self.stamps.searchsorted(h.stamp(r.user, r.cutoff))
+        first = np.maximum(views.user.searchsorted(r.user), stop - HISTORY_VIEWS)
+        oldest = np.where(stop > first, h.tick(ending(views.time)[first]), context.now)
+        since, until = self.by_doc.before(
+            r.user[asked], context.docs.values, np.array([oldest[asked], context.now[asked]])
+        )
         candidate, view = self.by_doc.latest(since, until, RECENT_VIEWS)
         request = asked[candidate]
         age = r.time[request] - views.time[view]
-        last_search = np.where(context.stop > context.first, np.append(h.time, 0)[context.stop - 1], 0)
-        ended = np.where(view + 1 < stop[request], np.append(views.time, 0)[view + 1], r.time[request])
+        last_search = np.where(context.stop > context.first, h.times[context.stop - 1], 0)
+        ended = np.where(view + 1 < stop[request], ending(views.time)[view + 1], r.time[request])
         counted = {
             "own_views": np.ones(len(view)),
             "own_recent_views": age < SESSION_GAP,
@@ -49,7 +63,7 @@ class Viewing:
         }
         features = {name: np.log1p(total(candidate, weights, size)) for name, weights in counted.items()}
         fresh = largest(candidate, recency(age), size)
-        latest = np.where(stop > first, recency(np.maximum(r.time - np.append(views.time, 0)[stop - 1], 0)), 0)
+        latest = np.where(stop > first, recency(np.maximum(r.time - ending(views.time)[stop - 1], 0)), 0)
         touched, viewed = np.maximum(fresh, clicks["own_click_recency"]), np.expm1(features["own_views"])
         return features | {
             "own_view_share": viewed / (context.docs.sum(viewed) + 0.5)[asked],
@@ -66,10 +80,13 @@ class Viewing:
     def _likeness(self, context: RequestContext, first: Array, stop: Array) -> Array:
         """Return each candidate's cosine with the mean of the documents that the user last viewed."""
         request, view = spans(np.maximum(first, stop - PROFILE_VIEWS), stop)
-        profiles = np.zeros((len(first), context.catalogue.vectors.shape[1]), np.float32)
         weights = 0.9 ** (stop[request] - view).astype(np.float32)
-        np.add.at(profiles, request, weights[:, None] * context.catalogue.vectors[self.rows[view]])
-        return np.asarray(np.einsum("ij,ij->i", unit(profiles)[context.asked], context.candidate_vectors))
+        profiles = weighted_sum(
+            Ragged(self.rows[view], offsets_of(np.bincount(request, minlength=len(first)))),
+            context.catalogue.vectors,
+            weights,
+        )
+        return np.asarray(dots(unit(profiles)[context.asked], context.candidate_vectors))
 
 
 def _around_last_touch(context: RequestContext, touched: Array) -> Arrays:

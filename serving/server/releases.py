@@ -35,7 +35,7 @@ class Loaded:
     def of(cls, folder: Path) -> Loaded:
         """Load an export, and answer a request with it, so that a release that cannot serve never takes over."""
         scorer = Scorer(folder)
-        scorer.answer(scorer.asked("", ["a", "b"], scorer.facts["until"], None, [], [], {}), Counters(0, 1))
+        scorer.answers([scorer.asked("", ["a", "b"], scorer.facts["until"], None, [], [], {})], Counters(0, 1))
         scorer.recommend("")
         forgotten = ForgottenUsers(scorer.facts["forgotten"]["key"], frozenset(scorer.facts["forgotten"]["hashes"]))
         return cls(scorer, States(folder / STATES) if scorer.facts["has_states"] else None, forgotten)

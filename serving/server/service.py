@@ -11,8 +11,9 @@ from typing import Any
 from slatewise.infra.clock import SECOND
 from slatewise.infra.errors import BadInput
 from slatewise.serving import explain
-from slatewise.serving.scorer import Asked, as_given
+from slatewise.serving.scorer import Asked, Ranked, as_given
 from slatewise.serving.server import events
+from slatewise.serving.server.batching import Batcher
 from slatewise.serving.server.journal import UNREACHABLE, Journal
 from slatewise.serving.server.messages import Counted, EventRow, Refusal, Reranked, RerankRequest
 from slatewise.serving.server.metrics import Metrics, log, log_fault
@@ -31,6 +32,9 @@ class Service:
         self.today = Today(source.load(), most_bytes, journal)
         self.metrics.window_events.set_function(lambda: len(self.today.window))
         self.metrics.waiting_events.set_function(lambda: journal.waiting if journal else 0)
+        self._in_batch = Batcher[Asked, Ranked](
+            lambda asked: self.today.loaded.scorer.answers(asked, self.today.counters)
+        )
         self._announce()
 
     @property
@@ -50,7 +54,6 @@ class Service:
     async def _state(self, user: str, started: float) -> bytes | None:
         users = [user] * bool(user)
         if not self.journal:
-            await asyncio.sleep(0)  # the requests that came with this one start their clocks
             return next(iter(await self.today.states(users)), None)
         if not self.journal.is_up:
             raise ConnectionError
@@ -88,12 +91,10 @@ class Service:
         user = "" if user in self.today.forgotten else user
         try:
             state = await self._state(user, started)
-            if perf_counter() - started > self.deadline:
-                return self._fallback(request, "deadline")
             scorer, asked = self.today.loaded.scorer, self._asked(request, plain, user, state, time)
             if not request.explain:
-                ranked: Any = scorer.answer(asked, self.today.counters)
-                return Reranked(ranked.doc_ids, ranked.scores, scorer.release, request.request_id)
+                ranked: Any = await self._in_batch(asked, len(asked.results), started + self.deadline)
+                return Reranked(ranked.doc_ids, ranked.scores, self.release, request.request_id)
             found: Any = scorer.reasons(asked, self.today.counters)
             doc_ids, scores = ([each[name] for each in found] for name in ("doc_id", "score"))
             return Reranked(doc_ids, scores, scorer.release, request.request_id, explanation=found)

@@ -18,7 +18,7 @@ from tests.support import featurize, requests_of, search
 
 @pytest.fixture
 def agree(tmp_path):
-    def agree(module, example, others, dynamic=True):
+    def agree(module, example, others, dynamic=2):
         (tmp_path / "it.onnx").write_bytes(to_onnx(module.eval(), example, dynamic))
         for inputs in others:
             np.testing.assert_allclose(onnx_network(tmp_path / "it.onnx")(inputs), runner(module)(inputs), atol=1e-4)
@@ -37,7 +37,7 @@ def test_the_ranker_with_any_length_of_history_and_of_list(agree):
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
 def test_each_form_of_the_slate_model(agree, form):
-    agree(scrambled(**form), lists(0, 1), [lists(seed, 1) for seed in range(1, 5)], dynamic=False)
+    agree(scrambled(**form), lists(0, 1), [lists(seed, seed) for seed in range(1, 5)], dynamic=1)
 
 
 @pytest.mark.parametrize("encoder", ["dnn", "ngram", "bilstm"])
