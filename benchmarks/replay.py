@@ -57,9 +57,7 @@ def main(config: Path, start: datetime, work: Path) -> None:
     for name, values in found.items():
         leads = [ours - theirs for ours, theirs in zip(found["server"], values, strict=True)]
         margin = 1.96 * stdev(leads) / len(leads) ** 0.5
-        print(
-            f"{name:<11} MAP {mean(values):.4f} on {len(values):,}; the server leads by {mean(leads):+.4f} ± {margin:.4f}"
-        )
+        print(f"{name}: MAP {mean(values):.4f} of {len(values):,}; server leads by {mean(leads):+.4f} ± {margin:.4f}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import runpy
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 import slatewise
-from examples.slates import slate_or_boosts
 from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.text import query_key
 from slatewise.serving.rules import apply_slate
 from slatewise.serving.scorer import Scorer
+
+slate_or_boosts = runpy.run_path(str(Path(__file__).parents[1] / "examples/slates.py"))["slate_or_boosts"]
 
 
 def by_tables(project: slatewise.Project, searches: Iterable[dict[str, Any]]) -> list[list[str]]:

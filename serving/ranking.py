@@ -74,7 +74,8 @@ class RankingChoices:
     purchase_value: float = 0
     arrived: list[float] = field(default_factory=list)  # the share of purchases that come within each hour of a search
     holds_new: bool = False  # whether a result that it knows nothing of is kept near its place
-    of_server: dict[str, Any] = field(default_factory=dict)  # `ranker` and `blend`, where today's clicks are known
+    linear: list[float] = field(default_factory=list)  # each feature's weight in the signal of that name
+    of_server: dict[str, Any] = field(default_factory=dict)  # the choices that differ where today's clicks are known
 
     def dump(self) -> dict[str, Any]:
         return asdict(self)
@@ -112,6 +113,8 @@ class Ranking:
             return network_scores(lists, self.catalogue, self.networks("ranker"))
         if name in TREES:
             return self.networks(name)({"features": lists["features"]}).ravel()
+        if name == "linear":
+            return lists["features"].astype(np.float32) @ np.array(self.choices.linear, np.float32)
         if name == "propensity":
             return np.log(model.propensity).take(Ragged.load(lists, "docs").place, mode="clip")
         if name == "logged":

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from slatewise.evaluation.counterfactual import Estimator
 from slatewise.features.ranking import batches
+from slatewise.features.ranking.spark.training_rows import SMALL_LOG
 from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.serving import signals
 from slatewise.serving.ranking import Ranking
-from slatewise.training.click_model import conditional_logit
+from slatewise.training.click_model import BLEND_SPREAD, conditional_logit
 
 LEAST_CLEAR = 2  # standard errors
+LINEAR_SPREAD = 0.1  # the prior deviation of each weight
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,36 @@ class Validation:
         )
 
 
-def fit_blend(lists: Arrays, ranking: Ranking, trained: bool) -> tuple[dict[str, float], Array]:
-    """Return the weight of each signal in the personal ranker's score, and that score."""
+def fit_linear(lists: Arrays, ranking: Ranking) -> list[float]:
+    """Return the weights of a linear ranker. Held near zero, they learn more from a small log than a network can."""
+    docs, features = Ragged.load(lists, "docs"), lists["features"].astype(np.float64)
+    offset, gains = np.log(ranking.choices.click_model.of_slots(lists["slots"])), batches.GAINS[lists["labels"]]
+    return list(
+        conditional_logit(docs, features, offset, gains, np.zeros(features.shape[1]), LINEAR_SPREAD)[0].tolist()
+    )
+
+
+def fit_blend(lists: Arrays, ranking: Ranking, trained: bool, linear: float = 0) -> tuple[dict[str, float], Array]:
+    """Return the weight of each signal in the personal ranker's score, and that score.
+
+    `linear` is the share that the linear ranker is expected to have. The smaller the log, the larger that is, and the
+    less its few held-out lists may move the weights.
+    """
     docs, model = Ragged.load(lists, "docs"), ranking.choices.click_model
-    names = [*("network", "trees") * trained, "logged", "corrected_click_rate", "own_clicks"]
+    names = [
+        *("network", "trees") * trained,
+        *["linear"] * bool(linear),
+        "logged",
+        "corrected_click_rate",
+        "own_clicks",
+    ]
     parts = np.column_stack([ranking.signal(lists, name) for name in names])
-    prior = np.array([{"network": 0.7, "trees": 0.3}.get(name, 0) for name in names])
+    expected = {"network": 0.7 * (1 - linear), "trees": 0.3 * (1 - linear), "linear": linear}
+    prior = np.array([expected.get(name, 0) for name in names])
     offset = np.log(model.of_slots(lists["slots"]))
-    weights, _ = conditional_logit(docs, parts, offset, batches.GAINS[lists["labels"]], prior)
+    weights, _ = conditional_logit(
+        docs, parts, offset, batches.GAINS[lists["labels"]], prior, BLEND_SPREAD * (1 - linear)
+    )
     return dict(zip(names, weights.tolist(), strict=True)), parts @ weights
 
 
@@ -77,3 +102,25 @@ def choose_ranker(
     return max(clear, key=lambda name: gains[name][0], default="logged"), {
         name: gain for name, (gain, _) in gains.items()
     }
+
+
+def choose_for_server(held_out: Arrays, ranking: Ranking, trained: bool, earlier: Arrays | None) -> dict[str, Any]:
+    """Return the choices for lists that know every click before them. `earlier` are a small log's training lists."""
+
+    def having(**choices: Any) -> Ranking:
+        return replace(ranking, choices=replace(ranking.choices, **choices))
+
+    share = 1 - (len(earlier["docs_lengths"]) / SMALL_LOG) ** 2 if earlier else 0
+    found: dict[str, Any] = {"linear": fit_linear(earlier, ranking)} if earlier else {}
+    found["blend"] = fit_blend(held_out, having(**found), trained, share)[0]
+    validation = Validation.of(held_out, ranking := having(**found))
+    chosen = choose_ranker(held_out, ranking, validation, trained)[0]
+    if earlier:
+        if chosen == "logged":  # the simple orders learn nothing, so all lists may judge them
+            chosen = choose_ranker(earlier, ranking, Validation.of(earlier, ranking), False)[0]
+        found["linear"] = fit_linear(batches.join([earlier, held_out]), ranking)
+    if chosen in signals.RIVALS and trained:  # the blend holds such orders, so one must beat it clearly
+        worth = validation.estimator.worth
+        lead, error = validation.gain(ranking.signal(held_out, chosen) + worth, validation.estimator.scores + worth)
+        chosen = chosen if lead > LEAST_CLEAR * error else "personal"
+    return found | {"ranker": chosen}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +22,7 @@ from slatewise.serving import ranking, signals
 from slatewise.serving.click_model import ClickModel
 from slatewise.serving.ranking import RankingChoices
 from slatewise.training import sales
-from slatewise.training.choices import Validation, choose_ranker, fit_blend
+from slatewise.training.choices import Validation, choose_for_server, choose_ranker, fit_blend
 from slatewise.training.click_model import Clicks, with_list_effects
 from slatewise.training.loop import Schedule
 from slatewise.training.trainer import Collate, Trainer, TrainingRun
@@ -125,13 +124,6 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
     return choices
 
 
-def _for_server(lists: Arrays, stages: ranking.Ranking, trained: bool) -> dict[str, Any]:
-    """Return the ranker and the blend that do best on lists that know every click before them."""
-    stages = replace(stages, choices=replace(stages.choices, blend=fit_blend(lists, stages, trained)[0]))
-    chosen, _ = choose_ranker(lists, stages, Validation.of(lists, stages), trained)
-    return {"ranker": chosen, "blend": stages.choices.blend}
-
-
 def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoices:
     """Fit the blend and the click model on the held-out lists, and choose there what the release ranks by."""
     loaded, notes, catalogue = trainer.model(judged=True)(), trainer.plan.notes, trainer.model().files().catalogue
@@ -160,7 +152,9 @@ def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoi
         notes["ranker"] = f"The personal ranker {cause}, so {instead}."
 
     if len(fresh := trainer.rows("lists", "fresh")) >= LEAST_TO_VALIDATE:
-        of_server = _for_server(sample(fresh, MOST_TO_VALIDATE), stages, trained)
+        small = trainer.rows("lists", "fresh_train")
+        earlier = sample(small, MOST_TO_VALIDATE) if trained and len(small) else None
+        of_server = choose_for_server(sample(fresh, MOST_TO_VALIDATE), stages, trained, earlier)
         stages = replace(stages, choices=replace(stages.choices, of_server=of_server))
 
     network, engine = loaded.module("ranker"), signals.logged(lists)

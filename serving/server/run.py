@@ -46,6 +46,7 @@ def serve_on(bound: socket.socket, app: Any) -> None:
         timeout_keep_alive=75,
     )
     gc.freeze()  # a collection that visits all that has been loaded would stall a request
+    bound.listen(config.backlog)
     log.info("Listening on http://%s:%d", *bound.getsockname()[:2])
     uvicorn.Server(config).run([bound])
 

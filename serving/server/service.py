@@ -55,10 +55,11 @@ class Service:
         users = [user] * bool(user)
         if not self.journal:
             return next(iter(await self.today.states(users)), None)
-        if not self.journal.is_up:
-            raise ConnectionError
         async with asyncio.timeout(started + self.deadline - perf_counter()):
-            await self.today.catch_up()
+            if self.journal.is_up:
+                await self.today.catch_up()
+            if not self.journal.is_up:
+                raise ConnectionError
             return next(iter(await self.today.states(users)), None)
 
     def _asked(
@@ -121,11 +122,7 @@ class Service:
             if self.journal:
                 self.journal.hold(new)
             await asyncio.sleep(0)
-        if self.journal and self.journal.is_up:
-            try:
-                await self.journal.flush()
-            except UNREACHABLE as error:
-                self.today.lost_redis(error)
+        await self.today.share()
         for outcome, count in outcomes.items():
             self.metrics.events.labels(outcome).inc(count)
         return Counted(**outcomes)

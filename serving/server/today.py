@@ -40,6 +40,8 @@ class Today:
         self.window, self.counters = Window(most_bytes), Counters(loaded.scorer.facts["until"])
         self._coming: Counters | None = None  # while they are being made for another release
         self._erased_in_redis = ForgottenUsers()
+        self._reading = asyncio.Lock()
+        self._next_read: asyncio.Task[None] | None = None  # one that has not yet begun
 
     def lost_redis(self, error: Exception) -> None:
         assert self.journal
@@ -76,22 +78,34 @@ class Today:
             counters.count(counted)
         return outcomes + Counter(repeated=len(encoded) - outcomes.total()), new
 
-    async def catch_up(self) -> None:
-        """Take in the events that other copies were sent."""
+    async def _read_journal(self) -> None:
         assert self.journal
-        while page := await self.journal.unread():
-            await self.take_in([event for _, event in page])
-            self.journal.mark_read(page[-1][0])
-            if len(page) < PAGE:
-                return
+        async with self._reading:
+            self._next_read = None
+            try:
+                while page := await self.journal.unread():
+                    await self.take_in([event for _, event in page])
+                    self.journal.mark_read(page[-1][0])
+                    if len(page) < PAGE:
+                        break
+                self.journal.is_up = True
+            except UNREACHABLE as error:
+                self.lost_redis(error)
+
+    async def catch_up(self) -> None:
+        """Take in all that other copies have been sent so far. Callers that come together share one read."""
+        self._next_read = self._next_read or asyncio.create_task(self._read_journal())
+        await asyncio.shield(self._next_read)
 
     async def keep_up(self) -> None:
         """Hand Redis the events that it missed, take in those that we did, and note whether it answers."""
-        assert self.journal
+        await self.catch_up()
+        await self.share()
+
+    async def share(self) -> None:
         try:
-            await self.catch_up()
-            self.journal.is_up = True
-            await self.journal.flush()
+            if self.journal and self.journal.is_up:
+                await self.journal.flush()
         except UNREACHABLE as error:
             self.lost_redis(error)
 

@@ -1,9 +1,8 @@
 import json
 import os
-import shutil
-import socket
 import subprocess
 import sys
+import tomllib
 from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +14,9 @@ import pytest
 import redis
 from sklearn.datasets import load_svmlight_file
 
+import slatewise
 from benchmarks.quality import request_of
+from benchmarks.served import by_tables
 from slatewise.exports import redis as redis_export
 from slatewise.infra import settings
 from slatewise.infra.delta import Table
@@ -42,15 +43,6 @@ def example(name, *arguments):
         check=True,
         env=os.environ | {"SLATEWISE_MARKET": MARKET},
     ).stdout.split()
-
-
-@pytest.fixture(scope="module")
-def exported(first_night, tmp_path_factory):
-    """A release, its scorer, and the day after it ingested."""
-    site = first_night.copy(tmp_path_factory.mktemp("exported") / "lake")
-    site.ok("export", "scorer", "--out", site.lake.with_name("scorer"))
-    site.ok("ingest")
-    return site
 
 
 def test_the_exported_scorer_orders_as_rerank_and_recommend_do(exported, tmp_path):
@@ -98,14 +90,31 @@ def test_the_exported_scorer_orders_as_rerank_and_recommend_do(exported, tmp_pat
     assert sum(row["doc_ids"] != request["results"] for row, request in zip(served, requests, strict=True)) > 100
 
 
-def test_the_scorer_holds_no_rare_query_and_refuses_another_releases_profile(exported, shop):
-    folder = exported.lake.with_name("scorer")
+def test_the_scorer_holds_no_rare_query_and_no_users_id(exported):
+    files = [file.read_bytes() for file in exported.lake.with_name("scorer").rglob("*.*")]
     assert b"zebra" in next((exported.lake / "models").rglob("knowledge.safetensors")).read_bytes()
-    assert not any(b"zebra" in file.read_bytes() for file in folder.rglob("*.*"))
-    with pytest.raises(ValueError, match="This profile is from release"):
-        Scorer(folder).rerank(
-            "bass", ["d0", "d1"], "2026-07-01T00:00:00Z", shop.rows("published/user_profiles")[0]["state"]
-        )
+    assert not any(b"zebra" in content or b"shopper-" in content for content in files)
+
+
+def test_the_scorer_takes_a_later_releases_state_and_counts_nothing_in_it_twice(exported, shop):
+    scorer, results = Scorer(exported.lake.with_name("scorer")), [f"d{n}" for n in range(0, 300, 15)]
+    search = next(row for row in shop.rows("clean/searches") if row["time"].day == 30 and row["user_id"])
+    old, new = (
+        next(row["state"] for row in site.rows("published/user_profiles") if row["user_id"] == search["user_id"])
+        for site in (exported, shop)
+    )
+
+    def ranked(state, *session):
+        return scorer.ranked("bass", results, "2026-07-01T09:00:00Z", state, session)
+
+    assert ranked(new, search) == ranked(new) != ranked(old) != ranked(old, search)
+    assert ranked(new, search | {"time": "2026-07-01T08:59:00Z"}) != ranked(new)
+
+
+def test_the_exported_requirements_are_the_projects_own(exported):
+    declared = tomllib.loads((EXAMPLES.parent / "pyproject.toml").read_text())["project"]["dependencies"]
+    lines = (exported.lake.with_name("scorer") / "requirements.txt").read_text().splitlines()
+    assert {line for line in lines if not line.startswith("#")} < set(declared)
 
 
 def test_the_scorer_reads_what_a_caller_gives_as_ingest_would(exported):
@@ -144,20 +153,6 @@ def test_trec_and_letor_files_are_read_by_other_libraries_and_give_our_figures(e
     assert sorted(labels) == sorted(qrel.relevance for qrel in qrels)
 
 
-@pytest.fixture
-def redis_url(tmp_path):
-    if not shutil.which("redis-server"):
-        pytest.skip("needs redis-server")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with subprocess.Popen(
-        ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], cwd=tmp_path, stdout=subprocess.PIPE
-    ) as server:
-        next(line for line in server.stdout if b"Ready to accept" in line)
-        yield f"redis://127.0.0.1:{port}"
-        server.terminate()
-
-
 def lookups(site):
     """A personal slate, a shared one and none, each with results of which some are in no slate."""
     slates = {
@@ -173,9 +168,27 @@ def lookups(site):
         yield [who, typed.upper(), *results], apply_slate(results, slate)
 
 
-def test_redis_serves_slates_and_follows_a_rollback(own_shop, redis_url, tmp_path):
+def boosted(site):
+    """A query that has no slate, and the order that its boosts give."""
+    search = {"user_id": "shopper-1", "query": "red kettle  bass", "market": MARKET}
+    search["results"] = ["new", *(row["doc_id"] for row in site.rows("published/boosts") if row["word"] == "bass")][:30]
+    search["results"] = list(dict.fromkeys(search["results"]))
+    (order,) = by_tables(slatewise.open(site.config, settings={"lake": str(site.lake)}), [search])
+    assert order != search["results"]
+    return [search["user_id"], search["query"], *search["results"]], order
+
+
+def test_the_boosts_in_sql_give_the_order_that_they_do_in_python(shop, spark):
+    spark, ((user, query, *results), expected) = spark.newSession(), boosted(shop)
+    spark.conf.set("spark.sql.legacy.parameterSubstitution.constantsOnly", "true")
+    spark.sql(f"CREATE TEMPORARY VIEW boosts AS SELECT * FROM delta.`{shop.lake}/published/boosts`")
+    parameters = {"user": user, "query": " ".join(query.split()), "results": results, "market": MARKET}
+    assert [row[0] for row in spark.sql((EXAMPLES / "apply_boosts.sql").read_text(), parameters).collect()] == expected
+
+
+def test_redis_serves_slates_and_boosts_and_follows_a_rollback(own_shop, redis_url, tmp_path):
     own_shop.ok("export", "redis", "--out", tmp_path / "out", "--url", redis_url)
-    for arguments, expected in lookups(own_shop):
+    for arguments, expected in [*list(lookups(own_shop))[:2], boosted(own_shop)]:
         assert example("serve_redis.py", redis_url, *arguments) == expected
     own_shop.ok("rollback")
     own_shop.ok("export", "redis", "--out", tmp_path / "out")

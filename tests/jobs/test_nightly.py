@@ -1,3 +1,4 @@
+import re
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
@@ -19,7 +20,7 @@ from tests.conftest import SHOP
 from tests.support import Site, write_lines
 
 
-def test_all_seven_tables_hold_the_live_release_with_a_comment_on_every_column(shop):
+def test_all_tables_hold_the_live_release_with_a_comment_on_every_column(shop):
     old, live = sorted(shop.rows("published/releases"), key=lambda row: row["date"])
     assert (old["status"], live["status"]) == ("superseded", "live")
     for name in TABLES:
@@ -43,7 +44,7 @@ def test_all_three_models_are_trained_and_the_shops_tastes_are_found(first_night
 
 def test_a_release_keeps_each_paths_gain_with_its_interval(first_night):
     figures = first_night.status()["releases"][0]["figures"]
-    for path in ("scorer", "tables"):
+    for path in ("server", "scorer", "tables"):
         for name in (f"gain_{goal}_{path}" for goal in ("clicks", "purchases", "revenue")):
             assert figures[f"{name}_low"] < figures[name] < figures[f"{name}_high"]
     assert {"map_live", "map_as_published", "map_logged", "entity_mrr"} < figures.keys()
@@ -75,6 +76,28 @@ def test_on_an_unseen_day_each_path_truly_gains_and_keeps_pins_sorts_rules_and_n
     before, after = (np.nonzero(each[kettles])[1].mean() for each in buried)
     assert after > before + 1
     assert serve is by_tables or (np.diff(buried[1][kettles].astype(int)) >= 0).all()
+
+
+def test_the_boosts_alone_truly_gain_on_queries_that_have_no_slate(project):
+    visits = SHOP.visits(np.arange(SHOP.searches * 5 // 6 + 50, SHOP.searches))
+    asked = pa.table(SHOP.log(visits, engine := SHOP.engine(visits))).to_pylist()
+    served = as_numbers(by_tables(project, [row | {"query": row["query"] + " please"} for row in asked]))
+    assert totals(SHOP, visits, served)["purchases"] > 1.03 * totals(SHOP, visits, engine)["purchases"]
+
+
+def test_explain_gives_the_order_of_rerank_with_reasons(first_night, tmp_path):
+    asked = {
+        "request_id": "r",
+        "user_id": "shopper-1",
+        "time": "2026-06-30T00:00:00Z",
+        "query": "bass",
+        "market": "south",
+    }
+    rows = [asked | {"results": [f"d{n}" for n in range(0, 300, 25)]}, asked | {"request_id": "one", "results": ["d1"]}]
+    order = first_night.ask("rerank", rows, tmp_path)[0]["doc_ids"]
+    text = first_night.ok("explain", "--input", tmp_path / "asked.jsonl")
+    assert re.findall(r"\[(d\d+)\]", text) == [*order, "d1"] and re.search(r"up from \d+\n +\+\d\.\d\d  \w", text)
+    assert "other signals" not in text
 
 
 def test_a_rule_that_matches_nothing_is_named(first_night):
@@ -127,12 +150,15 @@ def test_a_query_that_few_people_typed_is_in_no_shared_output(shop):
     )
     assert shared and "zebra socks" in rare and not rare & {row["query"] for row in shared}
     assert ("shopper-0", "zebra socks") in {(row["user_id"], row["query"]) for row in shop.rows("published/slates")}
+    words = {row["word"] for row in shop.rows("published/boosts")}
+    assert "bass" in words and "zebra" not in words
     for report in (shop.lake / "reports").rglob("*.*"):
         assert "zebra" not in report.read_text() and "shopper-" not in report.read_text()
 
 
-def test_show_explains_a_user_a_query_and_an_entity(shop):
-    assert "affinity" in shop.ok("show", "user", "shopper-1")
+def test_show_describes_a_user_a_query_and_an_entity(shop):
+    scores = re.findall(r"score (\S+)", shop.ok("show", "user", "shopper-1").split("\n\n")[1])
+    assert len(scores) == 5 and scores == sorted(scores, key=float, reverse=True)
     assert "music bass [music-bass]" in shop.ok("show", "query", "  BASS")
     assert "Neighbours" in shop.ok("show", "entity", "music-bass")
     assert shop.run("show", "user", "nobody").code == 2

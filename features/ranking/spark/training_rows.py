@@ -28,6 +28,7 @@ STALE_SHARE, SCORER_SHARE = 0.2, 0.5
 ROW_LISTS = 16
 LONGEST_LIST = 100
 MOST_FOR_PATHS = 20_000  # held-out searches that come again as `fresh` and as `stale`
+SMALL_LOG = 5000  # lists, under which the server blends in a linear ranker
 
 
 def part_of(plan: Plan) -> Column:
@@ -48,7 +49,8 @@ def targets(searches: DataFrame, plan: Plan, earliest: int, settings: Settings) 
     and not under rare queries. Some come twice, the second time with an earlier cutoff, as a published slate has.
 
     At a full retrain, those that choices are made on also come as the part `fresh`, knowing all before them as the
-    server does, and as `stale`, knowing only last night as the boosts do.
+    server does, and as `stale`, knowing only last night as the boosts do. In a small log, the train period comes
+    again as `fresh_train`.
     """
     unlearned, seed = (F.col("time") >= plan.since) | F.col("day").isin(plan.late), settings.seed
     chosen = searches.where(unlearned & activity.rankable() & activity.sampled(plan.sample, seed))
@@ -63,6 +65,7 @@ def targets(searches: DataFrame, plan: Plan, earliest: int, settings: Settings) 
     part, time = F.col("part"), F.col("time")
     is_delayed = (part == "train") & activity.sampled(STALE_SHARE, seed + 1)
     share = 0 if plan.warm_from else MOST_FOR_PATHS / max(0.1 * plan.lists * plan.sample, 1)
+    is_small = F.lit(not plan.warm_from and plan.lists < SMALL_LOG)
     for_paths = part.isin("stacking", "validation") & activity.sampled(share, seed + 3)
 
     def copy(name: Column, cutoff: Column, as_scorer: Column) -> Column:
@@ -76,6 +79,7 @@ def targets(searches: DataFrame, plan: Plan, earliest: int, settings: Settings) 
     copies = F.array(
         copy(part, time, F.col("as_scorer")),
         F.when(is_delayed, copy(part, time - F.pmod(F.xxhash64("search_key"), F.lit(longest)), F.col("as_scorer"))),
+        F.when((part == "train") & is_small, copy(F.lit("fresh_train"), time, F.lit(False))),
         F.when(for_paths, copy(F.lit("fresh"), time, F.lit(False))),
         F.when(for_paths, copy(F.lit("stale"), F.coalesce("night", F.lit(plan.stacking_from)), F.lit(False))),
     )
