@@ -249,8 +249,9 @@ def as_published(
     slate = F.array_intersect(F.coalesce("own", "shared"), "doc_ids")
     covered = F.coalesce(F.size(slate), F.lit(0)) >= COVERED * F.size("doc_ids")
     uses_boosts = ~covered & F.isnotnull("boosted")
+    # On validation, systems with and without boosts are compared, so a search must be in one slice under both.
     kind = (
-        F.when(uses_boosts, FOUND["boosts"])
+        F.when(uses_boosts | (~covered & F.array_contains("slices", "validation")), FOUND["boosts"])
         .when(F.col("own").isNotNull(), FOUND["personal"])
         .when(F.col("shared").isNotNull(), FOUND["shared"])
         .otherwise("no slate")

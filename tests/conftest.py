@@ -57,3 +57,11 @@ def shop(first_night):
 def own_shop(shop, tmp_path):
     yield shop.copy(tmp_path / "lake")
     shutil.rmtree(tmp_path / "lake")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Send all tests of a site to one worker, so that its nights are run once."""
+    for item in items:
+        site = next((name for name in ("first_night", "two_days") if name in item.fixturenames), item.path.stem)
+        item.add_marker(pytest.mark.xdist_group(site))
