@@ -20,4 +20,4 @@ if __name__ == "__main__":
         started = time.perf_counter()
         scorer.rerank(" ".join(profile["top_terms"][:2]), docs[at : at + 50], datetime.now(UTC), profile["state"])
         times.append(1000 * (time.perf_counter() - started))
-    print("median {:.1f} ms, 99th percentile {:.1f} ms".format(*np.quantile(times[1:], [0.5, 0.99])))
+    print("median {:.2f} ms, 99th percentile {:.2f} ms".format(*np.quantile(times[1:], [0.5, 0.99])))

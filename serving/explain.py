@@ -129,11 +129,13 @@ def effects(ranking: Ranking, lists: Arrays) -> dict[Group, Array]:
     return dict(zip(groups, (forward + backward[::-1]) / 2, strict=True)) | {_GROUPS[0]: scores[0, 0]}
 
 
-def _worded(group: Group, ranking: Ranking, lists: Arrays) -> list[str]:
+def _worded(group: Group, effect: Array, ranking: Ranking, lists: Arrays) -> list[str]:
+    """Word a group for each result. It says more or less only where the lead feature and the effect agree."""
     if group.lead not in ranking.choices.features:
         return [group.about] * len(lists["docs"])
     lead = ranking.feature(lists, group.lead)
-    return [[group.about, group.more, group.less][side] for side in np.sign(lead - lead.mean()).astype(int).tolist()]
+    sides = np.sign(effect).astype(int) * ((lead - lead.mean()) * effect > 0)
+    return [[group.about, group.more, group.less][side] for side in sides.tolist()]
 
 
 def explained(ranking: Ranking, request: Requests, lists: Arrays, doc_ids: Sequence[str]) -> list[dict[str, Any]]:
@@ -144,7 +146,7 @@ def explained(ranking: Ranking, request: Requests, lists: Arrays, doc_ids: Seque
     docs, personal = request.docs, ranking.personal(lists)
     slate = ranking.slate(lists, personal)
     arranged = ranking.served(request, lists, slate)
-    worded = [(_worded(group, ranking, lists), effect) for group, effect in effects(ranking, lists).items()]
+    worded = [(_worded(group, effect, ranking, lists), effect) for group, effect in effects(ranking, lists).items()]
     worded.append((["how it goes with the results above it"] * len(personal), slate - personal))
     ranks, wanted, found = docs.ranks(arranged.scores), docs.ranks(slate), []
     for was in np.argsort(ranks).tolist():

@@ -7,7 +7,7 @@ import mmap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,22 +90,15 @@ class Scorer:
         graded = enumerate((self.facts["cart_actions"], self.facts["purchase_actions"]), CART)
         self.grades = {plain(name): grade for grade, names in graded for name in names}
         # Each file is read when it is first needed, by when a later export may have taken its name.
-        self._files = {name: _mapped(self.folder / name) for name in self.facts["files"]}
-        self._networks: dict[str, Network] = {}
+        self._files = files = {name: _mapped(self.folder / name) for name in self.facts["files"]}
+        # It does not refer to `self`, so a scorer is freed as soon as it is dropped.
+        self._network = cache(lambda name: onnx_network(files[f"{name}.onnx"][:]))
 
     def __reduce__(self) -> tuple[type[Scorer], tuple[Path]]:
         return Scorer, (self.folder,)
 
-    def _read(self, name: str) -> bytes:
-        return self._files[name][:]
-
     def _arrays(self, name: str) -> Arrays:
-        return load(self._read(f"{name}.safetensors"))
-
-    def _network(self, name: str) -> Network:
-        if name not in self._networks:
-            self._networks[name] = onnx_network(self._read(f"{name}.onnx"))
-        return self._networks[name]
+        return load(self._files[f"{name}.safetensors"][:])
 
     @cached_property
     def _ranking(self) -> tuple[Ranking, Ranking, Snapshot]:

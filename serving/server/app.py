@@ -20,7 +20,7 @@ from starlette.routing import Route
 from slatewise.serving.server import messages
 from slatewise.serving.server.journal import UNREACHABLE
 from slatewise.serving.server.messages import Health, Problem, Recommended, Refusal
-from slatewise.serving.server.metrics import log, log_fault
+from slatewise.serving.server.metrics import log_fault
 from slatewise.serving.server.service import Service
 
 Handler = Callable[[Request], Awaitable[Any]]
@@ -102,8 +102,6 @@ def application(service: Service, token: str | None) -> Starlette:
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         if service.journal:
             await service.today.keep_up()
-            if not service.journal.is_up:
-                log.warning("Redis does not answer, so lists keep the engine's order until it does.")
         tasks = [asyncio.create_task(follow()) for follow in (service.follow_redis, service.follow_releases)]
         yield
         for task in tasks:

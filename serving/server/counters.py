@@ -40,17 +40,17 @@ class Counters:
         """Add to these counters, whose keys must all differ."""
         while len(keys):
             bucket, rows, found = self._find(keys)
-            self._totals[rows[found]] += totals[found]
+            self._totals[rows[found]] = np.maximum(self._totals[rows[found]] + totals[found], 0)
             keys, totals, bucket = keys[~found], totals[~found], bucket[~found]
             held = self._totals.reshape(self._buckets, -1).take(bucket, axis=0).reshape(-1, WAYS, click_stats.TOTALS)
             rows = WAYS * bucket + (held @ np.ones(click_stats.TOTALS, np.float32)).argmin(axis=1)
             self._keys.put(rows, keys)
             placed = self._keys.take(rows) == keys  # of several that want one row, the others try again
-            self._totals[rows[placed]] = totals[placed]
+            self._totals[rows[placed]] = np.maximum(totals[placed], 0)
             keys, totals = keys[~placed], totals[~placed]
 
-    def count(self, events: Sequence[tuple[Event, Increment]]) -> None:
-        """Count what these events add, leaving out all that the release has learned from."""
+    def count(self, events: Sequence[tuple[Event, Increment]], sign: int = 1) -> None:
+        """Count what these events add, or with a `sign` of -1 take it back, but for what the release has learned."""
         events = [each for each in events if max([each[0].time, *(c.time for c in each[0].clicks)]) >= self.since]
         if not events:
             return
@@ -73,4 +73,4 @@ class Counters:
         found = click_stats.events(replace(history, user=np.arange(len(searches)), views=views), self.since, first)
         if len(found["key"]):
             summed = click_stats.add_up(found["key"], found["add"])
-            self.add(summed["key"], (summed["add"] / 64).astype(np.float32))
+            self.add(summed["key"], (sign * summed["add"] / 64).astype(np.float32))

@@ -13,7 +13,7 @@ from slatewise.infra.clock import HOUR
 from slatewise.infra.text import plain
 from slatewise.serving import arguments
 from slatewise.serving.scorer import Scorer
-from slatewise.serving.server.messages import ClickRow, EventRow, Refusal
+from slatewise.serving.server.messages import ClickRow, EventRow, Refusal, check_per_result
 
 AHEAD = HOUR  # an event from further in the future would be counted again after its night
 
@@ -44,6 +44,14 @@ class Event(Struct, array_like=True):
 encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Event).decode
 
 
+def decodes(encoded: bytes) -> bool:
+    """Return whether these bytes are an event, which something else that wrote to the stream may not have left."""
+    try:
+        return len((event := decode(encoded)).clicks) == 1 or event.kind == "searches"
+    except ValueError:
+        return False
+
+
 def now() -> int:
     return time.time_ns() // 1000
 
@@ -62,7 +70,8 @@ def user_of(given: Any, scorer: Scorer) -> str:
 
 def event_of(row: EventRow, plain_row: Mapping[str, Any], scorer: Scorer, field: str) -> Event | None:
     """Return a row's event, or None if it says nothing of a document. `field` names the row in a refusal."""
-    kind: Any = "searches" if row.results is not None else "views" if row.search_id is row.query is None else "clicks"
+    kind: Any = "clicks" if arguments.identifier(row.search_id) or row.query is not None else "views"
+    kind = "searches" if row.results or (row.results is not None and row.doc_id is None) else kind
     if kind != "searches" and row.doc_id is row.entity_id is None:
         raise Refusal(f"Object has neither `results` nor `doc_id` - at `{field}`")
 
@@ -84,14 +93,12 @@ def event_of(row: EventRow, plain_row: Mapping[str, Any], scorer: Scorer, field:
     else:
         clicks = [click(row, when, field)]
         is_used = kind == "views" or not action or plain(action) in (*scorer.grades, *scorer.facts["click_actions"])
-        if not is_used or not clicks[0].doc_id:
+        if not is_used or row.clicked is False or not clicks[0].doc_id:
             return None
     results, of_results = list(map(arguments.identifier, row.results or ())), scorer.facts["result_attributes"]
-    try:
-        given = {name: plain_row.get(name) for name in of_results if results}
-        attributes = list(arguments.attributes(given, of_results, results))
-    except (TypeError, ValueError) as error:
-        raise Refusal(f"{str(error).removesuffix('.')} - at `{field}`") from None
+    check_per_result(plain_row, of_results := of_results * bool(results), field)
+    entries = arguments.attributes({name: plain_row.get(name) for name in of_results}, of_results, results)
+    attributes = [(name, doc, value.encode(errors="replace").decode()) for name, doc, value in entries]
     return Event(
         kind,
         user_of(row.user_id, scorer),

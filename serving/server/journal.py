@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -15,6 +16,7 @@ from slatewise.infra.errors import BadInput
 
 MOST_EVENTS, MOST_WAITING_BYTES, PAGE = 1_000_000, 32 << 20, 32
 PATIENCE = 1.0  # seconds, for one reply
+REFUSED = redis.ResponseError
 UNREACHABLE = (redis.RedisError, OSError)
 
 
@@ -26,9 +28,13 @@ class Journal:
             self._redis: Any = redis.asyncio.Redis.from_url(
                 url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE, retry=Retry(NoBackoff(), 1), protocol=2
             )
-        except ValueError as error:
-            raise BadInput(f"--redis: {error}") from None
+            self._redis.connection_pool.make_connection()  # which checks the URL's options, and does not connect
+        except (ValueError, TypeError):  # the message may quote the password
+            raise BadInput(
+                "--redis must be like redis://USER:PASSWORD@HOST:6379/0, with percent-encoded marks."
+            ) from None
         self._prefix, self._stream, self._read_up_to = prefix, f"{prefix}:events", (0, 0)
+        self._copy = secrets.token_bytes(8)
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = 0
         self.is_up = False
@@ -49,16 +55,19 @@ class Journal:
         while sending := list(islice(self._waiting, PAGE)):
             pipeline = self._redis.pipeline(transaction=False)
             for event in sending:
-                pipeline.xadd(self._stream, {"e": event}, maxlen=MOST_EVENTS)
+                pipeline.xadd(self._stream, {"e": event, "by": self._copy}, maxlen=MOST_EVENTS)
             await pipeline.execute()
             for event in sending:
                 if self._waiting and self._waiting[0] is event:
                     self._waiting_bytes -= len(self._waiting.popleft())
 
     async def unread(self) -> list[tuple[tuple[int, int], bytes]]:
-        """Return the next page of events, each with its place in the stream."""
+        """Return the next page of events, each with its place in the stream. This copy's own are empty."""
         found = await self._redis.xrange(self._stream, "({}-{}".format(*self._read_up_to), "+", PAGE)
-        return [((int(ms), int(n)), fields[b"e"]) for name, fields in found for ms, n in [name.split(b"-")]]
+        events = (
+            (name.split(b"-"), fields.get(b"e", b"") * (fields.get(b"by") != self._copy)) for name, fields in found
+        )
+        return [((int(ms), int(n)), event) for (ms, n), event in events]
 
     def mark_read(self, place: tuple[int, int]) -> None:
         self._read_up_to = max(self._read_up_to, place)
@@ -73,7 +82,7 @@ class Journal:
         self._waiting = deque(event for event in self._waiting if not is_gone(event))
         self._waiting_bytes, start = sum(map(len, self._waiting)), "-"
         while page := await self._redis.xrange(self._stream, start, "+", PAGE):
-            if gone := [name for name, fields in page if is_gone(fields[b"e"])]:
+            if gone := [name for name, fields in page if is_gone(fields.get(b"e", b""))]:
                 await self._redis.xdel(self._stream, *gone)
             start = f"({page[-1][0].decode()}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -83,6 +84,7 @@ class EventRow(Struct):
     clicks: Annotated[list[Id | ClickRow], Meta(max_length=MOST_RESULTS)] | None = None
     doc_id: Id | None = None
     entity_id: Id | None = None
+    clicked: bool | None = None  # a row that says false is no click
     dwell_seconds: Amount = None
     action: Id | None = None
     value: Amount = None
@@ -92,7 +94,7 @@ Events = Annotated[list[EventRow], Meta(max_length=MOST_EVENTS)]
 
 
 class Counted(Struct):
-    """What became of the events. An ignored one is a forgotten user's or a crawler's, or is no click on a document."""
+    """What became of the events. An ignored one is a forgotten user's, a crawler's, days old, or no click."""
 
     searches: int = 0
     clicks: int = 0
@@ -122,9 +124,17 @@ def read(body: bytes, kind: Any) -> tuple[Any, Any]:
     """Return a JSON body both as `kind` and as it came."""
     try:
         plain = msgspec.json.decode(body)
-        return msgspec.convert(plain, kind), plain
+        return msgspec.convert(plain, kind, strict=False), plain
     except (ValueError, RecursionError) as error:
         raise Refusal(str(error)) from None
+
+
+def check_per_result(plain: Mapping[str, Any], names: Iterable[str], field: str) -> None:
+    """Refuse a result attribute that is neither blank nor a list with a value for each result."""
+    for name in names:
+        values = plain.get(name)
+        if values not in (None, []) and not (isinstance(values, list) and len(values) == len(plain["results"])):
+            raise Refusal(f"Expected an array with a value for each result - at `{field}.{name}`")
 
 
 def openapi() -> dict[str, Any]:

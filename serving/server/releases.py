@@ -69,7 +69,10 @@ class Folder:
     def load(self) -> Loaded:
         if not (before := self.stamp()):
             raise BadInput(f"{self.path} holds no scorer. Run `slatewise export scorer --out {self.path}`.")
-        loaded = Loaded.of(self.path.resolve())
+        try:
+            loaded = Loaded.of(self.path.resolve())
+        except Exception as error:  # each format's library has errors of its own
+            raise BadInput(f"{self.path} is not a whole export ({str(error)[:200]}). Export it again.") from None
         if self.stamp() != before:
             raise BadInput(f"{self.path} was exported again while it was being read.")
         return loaded

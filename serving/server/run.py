@@ -44,6 +44,7 @@ def serve_on(bound: socket.socket, app: Any) -> None:
         server_header=False,
         ws="none",
         timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
     )
     gc.freeze()  # a collection that visits all that has been loaded would stall a request
     bound.listen(config.backlog)
@@ -61,6 +62,4 @@ def run(
         raise BadInput(f"{TOKEN} is too short to be a secret. Give it at least {SHORTEST_TOKEN} characters.")
     with _bound(host, port, token) as bound:
         service = Service(source, deadline_ms / 1000, events_mb << 20, Journal(redis, prefix) if redis else None)
-        if not service.today.loaded.states and not redis:
-            raise BadInput("This export has no users' states. Give --redis, or export it again without --no-states.")
         serve_on(bound, application(service, token))

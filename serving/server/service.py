@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -15,10 +16,9 @@ from slatewise.serving.scorer import Asked, Ranked, as_given
 from slatewise.serving.server import events
 from slatewise.serving.server.batching import Batcher
 from slatewise.serving.server.journal import UNREACHABLE, Journal
-from slatewise.serving.server.messages import Counted, EventRow, Refusal, Reranked, RerankRequest
+from slatewise.serving.server.messages import Counted, EventRow, Refusal, Reranked, RerankRequest, check_per_result
 from slatewise.serving.server.metrics import Metrics, log, log_fault
-from slatewise.serving.server.releases import Source
-from slatewise.serving.server.sessions import CLOCK_SKEW
+from slatewise.serving.server.releases import Loaded, Source
 from slatewise.serving.server.today import Today, slices
 
 POLL, REDIS_POLL, RETRY = 1.0, 0.1, 15.0  # seconds
@@ -29,7 +29,7 @@ class Service:
         """Load the release that `source` has now. `deadline` is in seconds, and `most_bytes` bounds the events."""
         self.source, self.deadline, self.journal, self.metrics = source, deadline, journal, Metrics()
         self._stamp = source.stamp()
-        self.today = Today(source.load(), most_bytes, journal)
+        self.today = Today(self._load(), most_bytes, journal)
         self.metrics.window_events.set_function(lambda: len(self.today.window))
         self.metrics.waiting_events.set_function(lambda: journal.waiting if journal else 0)
         self._in_batch = Batcher[Asked, Ranked](
@@ -40,6 +40,11 @@ class Service:
     @property
     def release(self) -> str:
         return self.today.loaded.scorer.release
+
+    def _load(self) -> Loaded:
+        if not (loaded := self.source.load()).states and not self.journal:
+            raise BadInput("This export has no users' states. Give --redis, or export it again without --no-states.")
+        return loaded
 
     def _announce(self) -> None:
         self.metrics.release.clear()
@@ -71,18 +76,15 @@ class Service:
         if time is None:  # the clock that stamped the user's last event may be a little ahead of ours
             clicks = (click for search in session.searches for click in search["clicks"])
             latest = max((each["time"] for each in (*session.searches, *clicks, *session.views)), default=0)
-            time = min(max(now := events.now(), latest + SECOND), now + CLOCK_SKEW)
+            time = min(max(now := events.now(), latest + SECOND), now + events.AHEAD)
         columns = {name: plain[name] for name in scorer.columns if name in plain}
         return scorer.asked(request.query, request.results, time, state, session.searches, session.views, columns)
 
     def _check(self, request: RerankRequest, plain: Mapping[str, Any]) -> None:
         if request.explain and len(request.results) > explain.LONGEST_LIST:
             raise Refusal(f"At most {explain.LONGEST_LIST} results can be explained - at `$.results`")
-        for name in self.today.loaded.scorer.facts["result_attributes"]:
-            if (values := plain.get(name)) not in (None, []) and not (
-                isinstance(values, list) and len(values) == len(request.results)
-            ):
-                raise Refusal(f"Expected an array with a value for each result - at `$.{name}`")
+        flagged = ["pinned"] * any(isinstance(each, bool) for each in request.pinned or ())
+        check_per_result(plain, [*self.today.loaded.scorer.facts["result_attributes"], *flagged], "$")
 
     async def rerank(self, request: RerankRequest, plain: Mapping[str, Any], started: float) -> Reranked:
         """Order one list. `plain` is the request as it came, with the site's own columns."""
@@ -115,6 +117,9 @@ class Service:
             read = (events.event_of(rows[at], plain[at], scorer, f"$[{at}]") for at in some)
             encoded += [events.encode(event) for event in read if event]
             await asyncio.sleep(0)
+        if self.journal and self.journal.is_up:  # a click's search may have gone to another copy
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.today.catch_up(), self.deadline)
         outcomes = Counter(ignored=len(rows) - len(encoded))
         for part in slices(encoded):
             found, new = await self.today.take_in(part)
@@ -142,7 +147,7 @@ class Service:
             await today.take_over(today.loaded, forgotten)
         await today.erase_in_redis()
         if (stamp := await asyncio.to_thread(self.source.stamp)) not in (None, self._stamp):
-            loaded = await asyncio.to_thread(self.source.load)
+            loaded = await asyncio.to_thread(self._load)
             # An export from before `forget` must not bring anyone back.
             await today.take_over(loaded, max(loaded.forgotten, today.forgotten, key=lambda each: len(each.hashes)))
             self._stamp = stamp

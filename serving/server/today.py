@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
 from safetensors.numpy import load
 
 from slatewise.features.ranking.click_stats import FIRST_AGAIN
 from slatewise.infra.clock import DAY
 from slatewise.serving.server.counters import Counters
-from slatewise.serving.server.events import Event, decode
-from slatewise.serving.server.journal import PAGE, UNREACHABLE, Journal
+from slatewise.serving.server.events import Event, decode, decodes
+from slatewise.serving.server.journal import PAGE, REFUSED, UNREACHABLE, Journal
 from slatewise.serving.server.metrics import log
 from slatewise.serving.server.releases import ForgottenUsers, Loaded
+from slatewise.serving.server.sessions import Increment
 from slatewise.serving.server.window import Window, identity
 
 SLICE = 16  # events between two turns of the event loop
@@ -40,14 +42,16 @@ class Today:
         self.window, self.counters = Window(most_bytes), Counters(loaded.scorer.facts["until"])
         self._coming: Counters | None = None  # while they are being made for another release
         self._erased_in_redis = ForgottenUsers()
+        self._ignored_searches: deque[str] = deque(maxlen=1000)
+        self._is_refused = self._was_down = False
         self._reading = asyncio.Lock()
         self._next_read: asyncio.Task[None] | None = None  # one that has not yet begun
 
     def lost_redis(self, error: Exception) -> None:
         assert self.journal
-        if self.journal.is_up:
-            log.warning("Redis does not answer (%s), so lists keep the engine's order.", type(error).__name__)
-        self.journal.is_up = False
+        if not self._was_down:  # its message may quote a command, and so an event
+            log.warning("Redis cannot be read (%s), so lists keep the engine's order.", type(error).__name__)
+        self.journal.is_up, self._was_down = False, True
 
     async def states(self, users: Sequence[str]) -> list[bytes | None]:
         if self.loaded.states:
@@ -63,20 +67,47 @@ class Today:
         except UNREACHABLE as error:
             self.lost_redis(error)
             states = {}
-        outcomes, counted, new = Counter[str](), [], []
+        outcomes, new = Counter[str](), []
+        counted: list[tuple[Event, Increment]] = []
+        taken_back: list[tuple[Event, Increment]] = []
+
+        def keep(key: bytes, event: Event) -> Increment | None:
+            event.user = self.window.user_of(event)
+            if self._is_ignored(event):
+                return None
+            counted.append((event, self.window.add(key, event, _clicked_before(states.get(event.user), event.time))))
+            return counted[-1][1]
+
         for key, (as_sent, event) in events.items():
-            event.user, limit = self.window.user_of(event), self.loaded.scorer.facts["max_daily_searches"]
-            if event.user in self.forgotten or self.window.is_crawlers(event, limit):
-                outcomes["ignored"] += 1
-            elif key not in self.window:
-                counted.append(
-                    (event, self.window.add(key, event, _clicked_before(states.get(event.user), event.time)))
-                )
-                outcomes[event.kind] += 1
+            if key in self.window:  # another post brought it while the states were being fetched
+                continue
+            early = {each: self.window.get(each) for each in self.window.early_clicks(event)}
+            for each in early:
+                self.window.remove(each)
+            taken_back += early.values()
+            if increment := keep(key, event):
+                outcomes[
+                    event.kind if increment.is_new or increment.clicks or event.kind == "views" else "repeated"
+                ] += 1
                 new.append(as_sent)
+            else:
+                outcomes["ignored"] += 1
+            for each, (click, _) in early.items():
+                keep(each, replace(click))
         for counters in filter(None, (self.counters, self._coming)):
             counters.count(counted)
+            counters.count(taken_back, -1)
         return outcomes + Counter(repeated=len(encoded) - outcomes.total()), new
+
+    def _is_ignored(self, event: Event) -> bool:
+        """Say whether an event is a forgotten user's or a crawler's, by its user or its search, or far too old."""
+        if event.user in self.forgotten or self.window.is_crawlers(
+            event, self.loaded.scorer.facts["max_daily_searches"]
+        ):
+            self._ignored_searches.append(event.search_id)
+            return True
+        is_theirs = not event.user and event.search_id and event.search_id in self._ignored_searches
+        return bool(is_theirs or event.time < self.counters.since - KEPT_FOR_ROLLBACK)
 
     async def _read_journal(self) -> None:
         assert self.journal
@@ -84,11 +115,13 @@ class Today:
             self._next_read = None
             try:
                 while page := await self.journal.unread():
-                    await self.take_in([event for _, event in page])
+                    await self.take_in([event for _, event in page if decodes(event)])
                     self.journal.mark_read(page[-1][0])
                     if len(page) < PAGE:
                         break
-                self.journal.is_up = True
+                if self._was_down:
+                    log.info("Redis answers again.")
+                self.journal.is_up, self._was_down = True, False
             except UNREACHABLE as error:
                 self.lost_redis(error)
 
@@ -103,9 +136,15 @@ class Today:
         await self.share()
 
     async def share(self) -> None:
+        if not self.journal or not self.journal.is_up:
+            return
         try:
-            if self.journal and self.journal.is_up:
-                await self.journal.flush()
+            await self.journal.flush()
+            self._is_refused = False
+        except REFUSED as error:  # as when it is full, or a replica; it can still be read
+            if not self._is_refused:
+                log.warning("Redis takes no events (%s), so this copy holds them.", type(error).__name__)
+            self._is_refused = True
         except UNREACHABLE as error:
             self.lost_redis(error)
 
@@ -116,12 +155,16 @@ class Today:
             return
 
         def is_gone(encoded: bytes) -> bool:
+            if not decodes(encoded):
+                return False
             if is_theirs := (event := decode(encoded)).user in forgotten:
                 searches.update(filter(None, [event.search_id]))
             return is_theirs or (not event.user and event.search_id in searches)
 
         try:
             await self.journal.erase(is_gone)
+            if searches:  # a click may have come before its search
+                await self.journal.erase(is_gone)
             self._erased_in_redis = forgotten
         except UNREACHABLE as error:
             self.lost_redis(error)

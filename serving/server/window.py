@@ -7,6 +7,7 @@ from collections.abc import Collection
 from hashlib import blake2b
 
 import msgspec
+from msgspec.structs import replace
 
 from slatewise.infra.clock import DAY
 from slatewise.serving.server.events import Event, decode
@@ -14,7 +15,6 @@ from slatewise.serving.server.sessions import Increment, Session
 
 SESSION_EVENTS = 128  # of one user
 OVERHEAD = 700  # bytes that Python spends on an event, beside its content
-_VIEWS_PER_SEARCH = 10  # in the limit for a crawler
 _increment = msgspec.msgpack.Decoder(Increment).decode
 
 
@@ -27,8 +27,8 @@ def _indexes(event: Event) -> list[str]:
     return [f"{kind} {name}" for kind, name in (("user", event.user), ("search", event.search_id)) if name]
 
 
-def _tally(event: Event) -> str:
-    return f"{event.kind} {event.time // DAY} {event.user}"
+def _tally(event: Event, kind: str | None = None) -> str:
+    return f"{kind or event.kind} {event.time // DAY} {event.user}"
 
 
 class Window:
@@ -65,14 +65,21 @@ class Window:
             return event.user
         return next((each.user for each in reversed(self._under(f"search {event.search_id}")) if each.user), "")
 
+    def early_clicks(self, search: Event) -> list[bytes]:
+        """Return the clicks that name this search and came before it, and so were counted with no query."""
+        keys = self._index.get(f"search {search.search_id}", []) if search.kind == "searches" else []
+        return list(keys) if all(self.get(key)[0].kind == "clicks" for key in keys) else []
+
     def is_crawlers(self, event: Event, most_searches: int) -> bool:
-        most = most_searches * (_VIEWS_PER_SEARCH if event.kind == "views" else 1)
-        return bool(event.user) and self._daily[_tally(event)] >= most
+        limits = {"searches": most_searches, "clicks": 10 * most_searches, "views": 10 * most_searches}
+        return bool(event.user) and any(self._daily[_tally(event, kind)] >= most for kind, most in limits.items())
 
     def add(self, key: bytes, event: Event, clicked_before: Collection[int]) -> Increment:
         """Keep an event, and return what it adds to the counts."""
         names = _indexes(event)
-        increment = Session(self._under(names[0]) if names else ()).add(event, clicked_before)
+        related = dict.fromkeys(each for name in reversed(names) for each in self._index.get(name, ()))
+        increment = Session(decode(self._events[each][0]) for each in related).add(event, clicked_before)
+        event = replace(event, query=increment.query)  # a click may name only its search
         # Copied, since the encoder's buffers have room to spare.
         stored = bytes(memoryview(msgspec.msgpack.encode(event))), bytes(memoryview(msgspec.msgpack.encode(increment)))
         self._events[key] = stored

@@ -109,6 +109,8 @@ def test_lists_that_come_together_are_each_ranked_as_if_alone(idle):
         ("/rerank", ASKED | {"colour": "a" * 600_000}, 413, "bytes"),
         ("/rerank", b"{", 400, "truncated"),
         ("/rerank", b"[" * 100_000, 400, "recursion"),
+        ("/rerank", ASKED | {"pinned": [True]}, 400, "$.pinned"),
+        ("/events", [ASKED | {"discount": 5}], 400, "$[0].discount"),
         ("/events", {"time": 1}, 400, "`array`"),
         ("/events", [*crowd(JULY_1, 1), {"doc_id": "a"}], 400, "`time` - at `$[1]`"),
         ("/events", [*crowd(JULY_1, 1), {"doc_id": "a", "time": "2999-01-01"}], 400, "$[1].time"),
@@ -159,7 +161,15 @@ def test_the_node_client_gets_the_servers_order_and_reports_what_it_showed(folde
 def test_copies_share_events_through_redis_and_outlive_it(folder, redis_port, tmp_path):
     options = "--redis", f"redis://127.0.0.1:{redis_port}"
     with redis_server(redis_port, tmp_path) as store, serving(folder, *options) as one:
-        before = scores(one)
+        before, client = scores(one), redis.Redis(port=redis_port)
+        client.xadd("slatewise:events", {"e": "junk"})
+        client.config_set("maxmemory", 1)  # so it takes no events for a while
+        assert (
+            one.ok("/events", [ASKED | {"time": JUNE_30 - 60, "user_id": None}])["searches"]
+            and scores(one) == before.expected
+        )
+        client.config_set("maxmemory", 0)
+        until(lambda: client.xlen("slatewise:events") == 2)
         with serving(folder, *options) as other:
             other.ok("/events", crowd(JULY_1))
             assert scores(other) == scores(one).expected != before
@@ -174,7 +184,7 @@ def test_copies_share_events_through_redis_and_outlive_it(folder, redis_port, tm
                 and one.metric("slatewise_fallbacks_total") == 1
             )
             with redis_server(redis_port, tmp_path):
-                until(lambda: restarted.metric("slatewise_window_events") == 80)
+                until(lambda: restarted.metric("slatewise_window_events") == 81)
                 assert scores(restarted) == scores(one).expected
 
 

@@ -34,3 +34,8 @@ def test_the_effects_add_up_to_the_score_of_a_model_that_is_not_linear():
     scores, effects = ranking.personal(LISTS), explain.effects(ranking, LISTS)
     np.testing.assert_allclose(sum(effects.values()), scores - scores.mean(), atol=1e-4)
     assert len(effects) > 4 and "other signals" not in {group.about for group in effects}
+
+
+def test_a_reason_never_contradicts_its_sign():
+    last = explain.explained(ranking_by(own_clicks=-5), REQUEST, LISTS, ["d0", "d1", "d4", "d5"])[-1]
+    assert (last["doc_id"], last["reasons"][0]["text"]) == ("d5", "the user's own clicks")

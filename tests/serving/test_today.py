@@ -1,7 +1,12 @@
 """The server's counts and sessions, against the nightly code on the same events."""
 
+import asyncio
+from collections import Counter
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from slatewise.features.ranking import click_stats
 from slatewise.features.ranking.history import History
@@ -9,6 +14,8 @@ from slatewise.infra.clock import SECOND
 from slatewise.infra.text import key_of
 from slatewise.serving.server.counters import Counters
 from slatewise.serving.server.events import Click, Event, encode
+from slatewise.serving.server.releases import Loaded
+from slatewise.serving.server.today import Today
 from slatewise.serving.server.window import OVERHEAD, Window, identity
 from tests.support import search
 
@@ -62,8 +69,27 @@ def test_a_click_is_no_first_one_if_the_users_state_holds_it():
     assert first.any() and not again.any()
 
 
-def test_a_click_that_names_only_its_search_is_that_searchs_users():
-    assert counting([SHOWN])[0].user_of(event("clicks", 15, None, "", "b", user="", search_id="s")) == "ann"
+def taking_in(*events, forgotten=()):
+    facts = {"until": 0, "max_daily_searches": 1000}
+    today = Today(Loaded(SimpleNamespace(facts=facts), None, forgotten), 1 << 20, None)
+    return today, sum((asyncio.run(today.take_in([encode(each)]))[0] for each in events), Counter())
+
+
+@pytest.mark.parametrize("click_first", [False, True])
+@pytest.mark.parametrize(("searcher", "clicker"), [("ann", "ann"), ("ann", ""), ("", "ann")])
+def test_a_click_that_names_only_its_search_joins_it_in_either_order(click_first, searcher, clicker):
+    events = [replace(SHOWN, user=searcher), replace(CLICKED, user=clicker)]
+    today, _ = taking_in(*events[:: -1 if click_first else 1])
+    whole = click_stats.add_up(*map(click_stats.events(History.of(LOGGED[:1])).get, ("key", "add")))
+    np.testing.assert_array_equal(today.counters(whole["key"]), whole["add"] / 64)
+    assert today.counters._totals.sum() == whole["add"].sum() / 64
+    assert [(each["query"], len(each["clicks"])) for each in today.window.session("ann").searches] == [("red hat", 1)]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_click_with_no_user_goes_with_its_forgotten_users_search(step):
+    today, outcomes = taking_in(*[SHOWN, replace(CLICKED, user="")][::step], forgotten={"ann"})
+    assert outcomes["ignored"] and not len(today.window) and not today.counters._totals.any()
 
 
 def test_the_window_keeps_only_its_latest_events_and_nothing_of_the_others():
