@@ -44,7 +44,8 @@ def _evaluation(run: Context, plan: Plan) -> Evaluation:
         found.ranking, found.examples = ranking.evaluate(pipeline, plan, candidate, rankers.NIGHTLY, rival, documents)
         plan.facts.served = found.ranking.published_kinds
         if withheld := [kind for kind, served in plan.facts.served.items() if not served]:
-            kinds = " or ".join(kind + " slates" * (kind != "boosts") for kind in withheld)
+            slates = " or ".join(kind for kind in withheld if kind != "boosts")
+            kinds = " or ".join([f"{slates} slates"] * bool(slates) + ["boosts"] * ("boosts" in withheld))
             what = f"The {kinds} hold only your rules" if run.settings.rules else f"No {kinds} are published"
             plan.notes["slates"] = f"{what}: they did worse than the engine's own order."
             score.withhold(run, plan, staged, withheld)

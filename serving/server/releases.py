@@ -41,7 +41,7 @@ class Loaded:
         return cls(scorer, States(folder / STATES) if scorer.facts["has_states"] else None, forgotten)
 
 
-class Source(Protocol):
+class ReleaseSource(Protocol):
     """Where releases come from. Its methods may block."""
 
     def stamp(self) -> Hashable:

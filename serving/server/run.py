@@ -15,7 +15,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.serving.server.app import application
 from slatewise.serving.server.journal import Journal
 from slatewise.serving.server.metrics import log
-from slatewise.serving.server.releases import Source
+from slatewise.serving.server.releases import ReleaseSource
 from slatewise.serving.server.service import Service
 
 TOKEN, SHORTEST_TOKEN = "SLATEWISE_TOKEN", 16
@@ -53,7 +53,7 @@ def serve_on(bound: socket.socket, app: Any) -> None:
 
 
 def run(
-    source: Source, host: str, port: int, redis: str | None, prefix: str, deadline_ms: float, events_mb: int
+    source: ReleaseSource, host: str, port: int, redis: str | None, prefix: str, deadline_ms: float, events_mb: int
 ) -> None:
     """Serve until a signal comes."""
     logging.basicConfig(format="%(asctime)s %(message)s")

@@ -18,14 +18,14 @@ from slatewise.serving.server.batching import Batcher
 from slatewise.serving.server.journal import UNREACHABLE, Journal
 from slatewise.serving.server.messages import Counted, EventRow, Refusal, Reranked, RerankRequest, check_per_result
 from slatewise.serving.server.metrics import Metrics, log, log_fault
-from slatewise.serving.server.releases import Loaded, Source
+from slatewise.serving.server.releases import Loaded, ReleaseSource
 from slatewise.serving.server.today import Today, slices
 
 POLL, REDIS_POLL, RETRY = 1.0, 0.1, 15.0  # seconds
 
 
 class Service:
-    def __init__(self, source: Source, deadline: float, most_bytes: int, journal: Journal | None) -> None:
+    def __init__(self, source: ReleaseSource, deadline: float, most_bytes: int, journal: Journal | None) -> None:
         """Load the release that `source` has now. `deadline` is in seconds, and `most_bytes` bounds the events."""
         self.source, self.deadline, self.journal, self.metrics = source, deadline, journal, Metrics()
         self._stamp = source.stamp()
