@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 # As arrays, since NumPy takes as long to convert a Python number as to do the sum.
 GOLDEN, _31, _29, _ONE = (np.array(number) for number in (-0x61C8864680B583EB, 31, 29, 1))
-_FEW_ROWS = 512  # up to which a sparse matrix takes longer to build than it saves
+_FEW_ROWS = 400  # up to which a sparse matrix takes longer to build than it saves
 
 
 class lazy(Generic[Value]):
@@ -259,10 +259,10 @@ def pairs_among(keys: Ragged, others: Array, owner: Array) -> Array:
 
 def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
     """Return, for each row of `rows`, the weighted sum of the rows of `table` that it indexes."""
-    if len(rows.values) <= _FEW_ROWS and len(rows) <= _FEW_ROWS // 4:
-        shares = np.zeros((len(rows), len(rows.values)), weights.dtype)
-        shares[rows.owner, np.arange(len(weights))] = weights
-        return np.asarray(shares @ table.take(rows.values, axis=0))
+    if len(rows.values) <= _FEW_ROWS:
+        sums, some = np.zeros((len(rows), table.shape[1]), np.result_type(table, weights)), indices(rows.lengths)
+        sums[some] = np.add.reduceat(table.take(rows.values, axis=0) * weights[:, None], rows.offsets[some])
+        return sums
     from scipy.sparse import csr_matrix  # ingest uses this module, and should not wait for SciPy
 
     return np.asarray(csr_matrix((weights, rows.values, rows.offsets), (len(rows), len(table))) @ table)

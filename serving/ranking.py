@@ -11,7 +11,7 @@ import numpy as np
 from slatewise.features.ranking import batches, overlap
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue
-from slatewise.infra.arrays import Array, Arrays, Ragged
+from slatewise.infra.arrays import Array, Arrays, Ragged, dots, lazy
 from slatewise.infra.clock import HOUR
 from slatewise.serving import signals
 from slatewise.serving.click_model import ClickModel
@@ -104,7 +104,11 @@ class Ranking:
         return replace(self, choices=replace(self.choices, **self.choices.of_server))
 
     def feature(self, lists: Arrays, name: str) -> Array:
-        return lists["features"][:, self.choices.features.index(name)].astype(np.float64)
+        return lists["features"][:, self._columns[name]].astype(np.float64)
+
+    @lazy
+    def _columns(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.choices.features)}
 
     def signal(self, lists: Arrays, name: str) -> Array:
         """Return one of the scores that a blend is made of, or a simple rival's."""
@@ -114,7 +118,7 @@ class Ranking:
         if name in TREES:
             return self.networks(name)({"features": lists["features"]}).ravel()
         if name == "linear":
-            return lists["features"].astype(np.float32) @ np.array(self.choices.linear, np.float32)
+            return dots(lists["features"].astype(np.float32), np.array(self.choices.linear, np.float32))
         if name == "propensity":
             return np.log(model.propensity).take(Ragged.load(lists, "docs").place, mode="clip")
         if name == "logged":

@@ -42,12 +42,13 @@ def _clicks_over_expected(lists: Arrays, feature: Feature, bias: float) -> Array
     """
     docs = Ragged.load(lists, "docs")
     known = docs.sum(feature("pair_shown"))[docs.owner] > 0
-    clicks, shown, lift = (
-        np.where(known, feature(f"pair_{name}"), feature(f"doc_{name}")) for name in ("clicks", "shown", "click_lift")
-    )
-    exposure = bias * 2 * np.maximum(np.expm1(clicks - lift), 0) + (1 - bias) * np.expm1(shown)
-    usual = (docs.sum(np.expm1(clicks)) + 0.2) / (docs.sum(exposure) + 1)
-    return np.log((np.expm1(clicks) + PRIOR_CLICKS) / (usual[docs.owner] * exposure + PRIOR_CLICKS))
+    counters = ([feature(f"{key}_{name}") for name in ("clicks", "shown", "click_lift")] for key in ("pair", "doc"))
+    logs = np.where(known, *counters)
+    logs[2] = logs[0] - logs[2]
+    clicks, shown, expected = np.expm1(logs)
+    exposure = bias * 2 * np.maximum(expected, 0) + (1 - bias) * shown
+    usual = (docs.sum(clicks) + 0.2) / (docs.sum(exposure) + 1)
+    return np.log((clicks + PRIOR_CLICKS) / (usual[docs.owner] * exposure + PRIOR_CLICKS))
 
 
 def click_rate(lists: Arrays, feature: Feature, propensity: tuple[float, ...]) -> Array:

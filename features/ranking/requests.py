@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
-from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, NUMBER, VALUE, entries_of, level
+from slatewise.features.ranking.attributes import DOC, IS_PAST, NAME, NONE, NUMBER, VALUE, entries_of, level
 from slatewise.features.ranking.history import HISTORY_LISTS, HISTORY_SEARCHES, History, Timeline
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import (
@@ -28,11 +28,20 @@ from slatewise.infra.text import key_rows, keys_of, query_terms, signatures
 
 COUNTED_TERMS = 6
 _COLUMN = "columns."
+_NO_KEY, _ONE_EMPTY_ROW = np.zeros(1, np.int64), np.zeros(2, np.int64)
+_BLANK: dict[str, Array | Ragged] = {  # one request's column, where it is not given
+    "id": _NO_KEY,
+    "sort": _NO_KEY,
+    "ids": Ragged(_NO_KEY[:0], _ONE_EMPTY_ROW),
+    "attributes": Ragged(NONE, _ONE_EMPTY_ROW),
+}
 _WINDOWS = np.array([[HISTORY_SEARCHES], [HISTORY_LISTS]])
 
 
 def encode_column(column: SearchColumn, values: Sequence[Any]) -> Array | Ragged:
     """Return a search column as features read it: ids as keys, with 0 for none, and numbers with NaN for none."""
+    if len(values) == 1 and not values[0] and column.kind in _BLANK and values[0] != 0:
+        return _BLANK[column.kind]
     if column.kind == "ids":
         return key_rows(map(str, each or ()) for each in values)
     if column.kind == "attributes":  # each value is a list of (name, doc_id, value)
@@ -118,7 +127,7 @@ class Requests:
         return pairs_among(given, self.docs.values, self.docs.owner) >= 0
 
     def _flat(self) -> dict[str, Array | Ragged]:
-        own = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "columns"}
+        own = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "columns"}
         return own | {_COLUMN + name: values for name, values in self.columns.items()}
 
     @classmethod

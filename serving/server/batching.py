@@ -20,7 +20,7 @@ class _Waiting(NamedTuple, Generic[Item, Answer]):
 
 
 class Batcher(Generic[Item, Answer]):
-    """Calls `work` on all that came in one turn of the event loop. It never waits for more."""
+    """Calls `work` on all that has come since it last did. It never waits for more."""
 
     def __init__(self, work: Callable[[Sequence[Item]], Sequence[Answer]]) -> None:
         self._work = work
@@ -30,9 +30,14 @@ class Batcher(Generic[Item, Answer]):
         """Return the item's answer to come. It raises `TimeoutError` if its turn comes after the deadline."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._run)
+            self._run_soon()
         self._waiting.append(_Waiting(item, size, deadline, loop.create_future()))
         return self._waiting[-1].answer
+
+    def _run_soon(self) -> None:
+        """Let the loop take two more turns first, or the last batch's answers would be sent only after this one."""
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_soon, loop.call_soon, self._run)
 
     def _run(self) -> None:
         batch: list[_Waiting[Item, Answer]] = []
@@ -44,7 +49,7 @@ class Batcher(Generic[Item, Answer]):
                 (batch if size < MOST_SIZE else self._waiting).append(each)
                 size += each.size
         if self._waiting:
-            asyncio.get_running_loop().call_soon(self._run)
+            self._run_soon()
         self._answer(batch)
 
     def _answer(self, batch: list[_Waiting[Item, Answer]]) -> None:

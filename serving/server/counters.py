@@ -43,7 +43,7 @@ class Counters:
             self._totals[rows[found]] = np.maximum(self._totals[rows[found]] + totals[found], 0)
             keys, totals, bucket = keys[~found], totals[~found], bucket[~found]
             held = self._totals.reshape(self._buckets, -1).take(bucket, axis=0).reshape(-1, WAYS, click_stats.TOTALS)
-            rows = WAYS * bucket + (held @ np.ones(click_stats.TOTALS, np.float32)).argmin(axis=1)
+            rows = WAYS * bucket + held.sum(axis=2).argmin(axis=1)
             self._keys.put(rows, keys)
             placed = self._keys.take(rows) == keys  # of several that want one row, the others try again
             self._totals[rows[placed]] = np.maximum(totals[placed], 0)

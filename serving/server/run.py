@@ -47,6 +47,7 @@ def serve_on(bound: socket.socket, app: Any) -> None:
         timeout_graceful_shutdown=5,
     )
     gc.freeze()  # a collection that visits all that has been loaded would stall a request
+    gc.set_threshold(20_000)
     bound.listen(config.backlog)
     log.info("Listening on http://%s:%d", *bound.getsockname()[:2])
     uvicorn.Server(config).run([bound])
