@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 # As arrays, since NumPy takes as long to convert a Python number as to do the sum.
 GOLDEN, _31, _29, _ONE = (np.array(number) for number in (-0x61C8864680B583EB, 31, 29, 1))
-_FEW_ROWS = 400  # up to which a sparse matrix takes longer to build than it saves
+_SMALL_PRODUCT = 250_000  # multiplications, up to which a sparse matrix saves nothing, and BLAS wakes no threads
 
 
 class lazy(Generic[Value]):
@@ -259,10 +259,10 @@ def pairs_among(keys: Ragged, others: Array, owner: Array) -> Array:
 
 def weighted_sum(rows: Ragged, table: Array, weights: Array) -> Array:
     """Return, for each row of `rows`, the weighted sum of the rows of `table` that it indexes."""
-    if len(rows.values) <= _FEW_ROWS:
-        sums, some = np.zeros((len(rows), table.shape[1]), np.result_type(table, weights)), indices(rows.lengths)
-        sums[some] = np.add.reduceat(table.take(rows.values, axis=0) * weights[:, None], rows.offsets[some])
-        return sums
+    if len(rows) * len(weights) * table.shape[1] <= _SMALL_PRODUCT:
+        shares = np.zeros((len(rows), len(weights)), weights.dtype)
+        shares[rows.owner, np.arange(len(weights))] = weights
+        return np.asarray(shares @ table.take(rows.values, axis=0))
     from scipy.sparse import csr_matrix  # ingest uses this module, and should not wait for SciPy
 
     return np.asarray(csr_matrix((weights, rows.values, rows.offsets), (len(rows), len(table))) @ table)
