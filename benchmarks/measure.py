@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 
@@ -49,3 +50,9 @@ def slatewise(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Run:
 
 def options(config: Path, lake: Path) -> list[object]:
     return ["--config", config, "--set", f"lake={lake}"]
+
+
+def difference(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """Return the mean of paired differences, with its 95% interval."""
+    mean, reach = np.mean(ours - theirs), 1.96 * np.std(ours - theirs, ddof=1) / len(ours) ** 0.5
+    return f"{mean:+.4f} [{mean - reach:+.4f}, {mean + reach:+.4f}]"

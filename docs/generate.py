@@ -19,7 +19,17 @@ SECTIONS: dict[str, tuple[type[s.Section], type[s.Section]]] = {
     "`[[rules]]`": (s.RuleSettings, s.Section),
     **{
         f"`[{each.__name__.lower().removesuffix('settings')}]`": (each, s.Section)
-        for each in (s.Traffic, s.Vectors, s.Train, s.MatcherSettings, s.Panel, s.Slate, s.Storage)
+        for each in (
+            s.Text,
+            s.Traffic,
+            s.Vectors,
+            s.SequenceSettings,
+            s.Train,
+            s.MatcherSettings,
+            s.Panel,
+            s.Slate,
+            s.Storage,
+        )
     },
 }
 

@@ -27,9 +27,11 @@ from slatewise.infra.frames import map_columns
 from slatewise.infra.plan import Plan
 from slatewise.scoring.entity_tables import QUERIES_AT_ONCE
 from slatewise.scoring.release import Model
+from slatewise.serving.panels import group
 
-DEPTH = 10
-METRICS = ("mrr", "hit_at_1", "hit_at_10", "recall_at_10")
+PANEL, DEPTH = 10, 30
+HITS = (1, PANEL, 20, DEPTH)  # the paper calls these hit rates P@M
+METRICS = ("mrr", *(f"hit_at_{depth}" for depth in HITS), "recall_at_10", "concept_coverage")
 
 
 def _best(scores: csr_matrix, prior: np.ndarray) -> list[list[int]]:
@@ -39,6 +41,11 @@ def _best(scores: csr_matrix, prior: np.ndarray) -> list[list[int]]:
         top.indices[a:b][np.argsort(-top.data[a:b], kind="stable")].tolist()
         for a, b in zip(top.indptr, top.indptr[1:], strict=False)
     ]
+
+
+def _coverage(concepts: list[list[str]]) -> float:
+    """Return the share of a panel's entities that are shown under a concept."""
+    return sum(map(bool, group(concepts))) / max(len(concepts), 1)
 
 
 @dataclass(frozen=True)
@@ -57,9 +64,9 @@ class Systems:
         words = signals["name_words"] + signals["led_words"] + 0.3 * signals["about"]
         shipped = loaded.shipped.panels_from(recall)  # the same recall, which has not seen these clicks
         found = {
-            "shipped panel": [[item.entity for item in panel] for panel in shipped(queries, DEPTH)],
+            "shipped panel": [[item.entity for item in panel] for panel in shipped(queries, PANEL)],
             "shipped matcher": shipped.index.search(shipped.vectors(texts), DEPTH)[1].tolist(),
-            "panel": [[item.entity for item in panel] for panel in panels(queries, DEPTH)],
+            "panel": [[item.entity for item in panel] for panel in panels(queries, PANEL, DEPTH - PANEL)],
             "matcher alone": panels.index.search(panels.vectors(texts), DEPTH)[1].tolist(),
             "popularity": [recall.popular[:DEPTH].tolist()] * len(queries),
             "past clicks": _best(signals["own_clicks"], 0 * prior),
@@ -72,10 +79,15 @@ class Systems:
         }
         ids = loaded.files.entities.ids
         named = {system: [[ids[at] for at in row if at >= 0] for row in rows] for system, rows in found.items()}
+        concepts = loaded.files.entities.concepts
+        coverage = [
+            _coverage([concepts[at] for at in row[:PANEL] if at >= 0]) for rows in found.values() for row in rows
+        ]
         if self.live:
+            coverage += [0] * len(queries)
             ids = self.live.files().entities.ids
             named["live release"] = [
-                [ids[item.entity] for item in panel] for panel in self.live().panels(queries, DEPTH)
+                [ids[item.entity] for item in panel] for panel in self.live().panels(queries, PANEL)
             ]
         known, linked = np.diff(recall.past_queries(queries).indptr), np.diff(signals["linked"].indptr)
         slices = [
@@ -86,6 +98,7 @@ class Systems:
             "query": queries * len(named),
             "slices": slices * len(named),
             "system": [system for system in named for _ in queries],
+            "concept_coverage": coverage,
             "entity_ids": [row for rows in named.values() for row in rows],
         }
 
@@ -99,17 +112,20 @@ def _measure(clicks: DataFrame, systems: Systems, live_until: int) -> EntityResu
         searches.select("query").distinct().repartition(clicks.sparkSession.sparkContext.defaultParallelism, "query")
     )
     found = map_columns(
-        queries, systems, "query string, slices array<string>, system string, entity_ids array<string>", QUERIES_AT_ONCE
+        queries,
+        systems,
+        "query string, slices array<string>, system string, concept_coverage double, entity_ids array<string>",
+        QUERIES_AT_ONCE,
     )
     ranks = F.filter(
         F.transform("clicked", lambda entity: F.array_position("entity_ids", entity)), lambda rank: rank > 0
     )
+    in_panel = F.filter(ranks, lambda rank: rank <= PANEL)
     rows = searches.join(found, "query", "inner").withColumns(
         {
-            "mrr": F.coalesce(1 / F.array_min(ranks), F.lit(0)),
-            "hit_at_1": F.array_contains(ranks, 1),
-            "hit_at_10": F.size(ranks) > 0,
-            "recall_at_10": F.size(ranks) / F.size("clicked"),
+            "mrr": F.coalesce(1 / F.array_min(in_panel), F.lit(0)),
+            **{f"hit_at_{depth}": F.coalesce(F.array_min(ranks) <= depth, F.lit(False)) for depth in HITS},
+            "recall_at_10": F.size(in_panel) / F.size("clicked"),
             "slices": (
                 F.when(F.col("searched") >= live_until, F.array_append("slices", "since live")).otherwise(
                     F.col("slices")

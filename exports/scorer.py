@@ -22,7 +22,7 @@ from slatewise.features.ranking.requests import Requests
 from slatewise.infra.arrays import Arrays
 from slatewise.infra.plan import Plan
 from slatewise.infra.store import pack
-from slatewise.scoring.release import INDEX, RULES, Model
+from slatewise.scoring.release import INDEX, ITEMS, RULES, Model
 from slatewise.serving import panels, ranking, signals
 from slatewise.serving.scorer import FACTS
 
@@ -101,6 +101,9 @@ def _ranking_files(model: Model) -> dict[str, bytes]:
     }
     for name in (*["trees"] * ("trees" in choices.blend), *choices.sales):
         files[f"{name}.onnx"] = _trees_to_onnx((folder / f"{name}.txt").read().decode())
+    if choices.ranks_by_items:
+        example = {"steps": np.ones((2, 3, loaded.items.vectors.shape[1])), "lengths": np.array([3, 2])}
+        files |= {ITEMS: model.weights(ITEMS).read(), "sequence.onnx": to_onnx(loaded.module("sequence"), example)}
     if size := choices.slate_head:
         files["slate.onnx"] = to_onnx(
             loaded.module("slate"),
@@ -118,6 +121,9 @@ def _entity_files(model: Model) -> dict[str, bytes]:
         INDEX: model.weights(INDEX).read(),
         "matcher.onnx": to_onnx(loaded.module("matcher"), Texts(["two words"]).encoder_inputs(loaded.panels.buckets)),
     }
+    if loaded.statistics.encodings:
+        optional = (model.files.place / name for name in (artefacts.ENCODER, artefacts.MEANING_INDEX))
+        files |= {file.name: file.read() for file in optional if file.exists()}
     if loaded.panels.ranker:
         recalled, cosines = loaded.panels.candidates(["two words"], 10)
         files["panel.onnx"] = to_onnx(

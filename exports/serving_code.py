@@ -13,6 +13,7 @@ numpy>=2.0,<3
 onnxruntime>=1.20
 safetensors>=0.5
 scipy>=1.15
+tokenizers>=0.21
 # The server as well
 click>=8.2
 msgspec>=0.19

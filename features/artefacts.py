@@ -11,15 +11,18 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from slatewise.features.entities.linking import Linker
+from slatewise.features.entities.meanings import Meanings
 from slatewise.features.entities.statistics import Entities, EntityStatistics
 from slatewise.features.lexicon import Index, Texts
 from slatewise.features.ranking.vector_space import Catalogue, VectorSpace
+from slatewise.features.sentence_encoder import SentenceEncoder
 from slatewise.infra.arrays import Array
 from slatewise.infra.frames import exempt_from_gc
 from slatewise.infra.store import Place
 
 SPACE, NAMES, CATALOGUE, DOC_IDS = "space.safetensors", "names.json", "catalogue.safetensors", "doc_ids.json"
 ENTITIES, ENTITY_STATISTICS = "entities.safetensors", "knowledge.safetensors"
+ENCODER, MEANING_INDEX = "encoder.safetensors", "meanings.faiss"
 EDGES = "features/edges.safetensors"  # in the lake, since only training reads it
 TAGGED = 3
 
@@ -99,6 +102,17 @@ class LoadedArtefacts:
     @cached_property
     def statistics(self) -> EntityStatistics:
         return EntityStatistics.load(self.entities, (self.place / ENTITY_STATISTICS).read_arrays())
+
+    @cached_property
+    def encoder(self) -> SentenceEncoder:
+        return SentenceEncoder((self.place / ENCODER).read_arrays())
+
+    @cached_property
+    def meanings(self) -> Meanings | None:
+        if not self.statistics.encodings:
+            return None
+        file = self.place / MEANING_INDEX
+        return Meanings.load(self.encoder, self.statistics, file.read() if file.exists() else None)
 
     @cached_property
     def _linker(self) -> Linker:

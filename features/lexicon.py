@@ -15,7 +15,8 @@ from slatewise.infra.arrays import Array, IdMap, Ragged, mix, offsets_of
 from slatewise.infra.text import keys_of, tokens
 
 LETTERS = 12
-PREFIX = 8
+PREFIX, ROOT = 8, 6
+QUERY_WORDS = 48
 
 
 def _code_points(text: str) -> Array:
@@ -29,7 +30,7 @@ def _trigram_keys(points: Array) -> Array:
 class Texts:
     """Tokenised texts. Each word is kept as its number in `vocabulary`, so that a whole catalogue stays small."""
 
-    def __init__(self, texts: Iterable[str], most_words: int = 16) -> None:
+    def __init__(self, texts: Iterable[str], most_words: int = QUERY_WORDS) -> None:
         number: defaultdict[str, int] = defaultdict(count().__next__)
         numbers, lengths = array("i"), array("i")
         for text in texts:
@@ -97,6 +98,14 @@ class Texts:
     def stems(self) -> Ragged:
         """The key of each word's longest prefix, to look up among `prefixes`."""
         return self.numbers.having(self._prefixes.values[self._prefixes.offsets[1:] - 1][self.numbers.values])
+
+    @cached_property
+    def roots(self) -> Ragged:
+        """The key of each word's first letters, less a last `s`, so that most inflections of a word meet."""
+        roots = (
+            word.removesuffix("s")[:ROOT] if len(word) > 3 and word.isalpha() else word for word in self.vocabulary
+        )
+        return self.numbers.having(keys_of(roots)[self.numbers.values])
 
     def pieces(self, buckets: int) -> Array:
         """Return the embedding rows (1 + vocabulary, 1 + LETTERS) of each word and its trigrams, padded with 0."""

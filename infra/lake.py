@@ -18,12 +18,15 @@ from slatewise.infra.store import Place
 FORMAT = 3
 # Nothing in a lake is ever deleted unless it has one of these names, or is in the folder of a release.
 CLEAN = ("searches", "clicks", "views", "rejected", "documents", "entities", "relations", "users", "past_values")
-FEATURES = ("lists", "wide", "compared", "heads", "document_entities", "pairs", "queries", "matches", "panels")
+FEATURES = (
+    *("lists", "wide", "compared", "heads", "sequences"),
+    *("document_entities", "pairs", "queries", "matches", "panels"),
+)
 FEATURE_FILES = ("crowd.json", "plain_days.json", "edges.safetensors")
 OWN_TABLES = (
     "events",
     *(f"clean/{name}" for name in CLEAN),
-    *(f"features/{name}" for name in ("crowd", *FEATURES)),
+    *(f"features/{name}" for name in ("crowd", "encodings", *FEATURES)),
     *(f"published/{name}" for name in TABLES),
 )
 _RELEASE = re.compile(r"\d{4}-\d\d-\d\d-[0-9a-f]{8}")

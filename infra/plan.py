@@ -60,6 +60,9 @@ class Facts(BaseModel):
     """The findings of a night's jobs, kept for the later jobs, the next night and the report."""
 
     documents: int = 0  # a digest of the document catalogue; 0 where there is none
+    encoder: str | None = None  # the identity of the text encoder
+    entities: str | None = None  # a digest of the entities that it encoded
+    encoded: dict[str, int] = {}  # by kind, the texts that this night had to encode
     features: list[str] = []  # the columns of the ranker's training rows
     requests: RequestFormat = RequestFormat()
     left_out: list[str] = []  # the catalogue's attributes that track the log's own totals

@@ -270,6 +270,26 @@ class Vectors(Section):
     max_ids: int = option(200_000, "Cap on the documents that get a learned vector.", gt=0)
 
 
+class Text(Section):
+    encoder: str = option(
+        ..., "A Sentence Transformers model: its name on the Hugging Face hub, or a folder.", min_length=1
+    )
+    fetch_seconds: int = option(300, "How long its first download and conversion may take before the job fails.", gt=0)
+
+    @field_validator("encoder")
+    @classmethod
+    def _name_or_folder(cls, given: str, info: ValidationInfo) -> str:
+        path = _beside_settings(given, info)
+        if "://" in path:
+            raise ValueError("a URL cannot be read. Give the model's name, or copy it to a folder")
+        return path if given.startswith((".", "/", "~")) or os.path.isdir(path) else given
+
+
+class SequenceSettings(Section):
+    encoder: Literal["gru", "transformer"] = option("gru", "What reads a user's latest clicks and views.")
+    dim: int = option(64, "Width of the next-item model's own vectors.", gt=1, multiple_of=2)
+
+
 class Train(Section):
     processes: int = option(1, "Training processes. More than one runs under TorchDistributor.", gt=0)
     device: Literal["auto", "cpu", "gpu"] = option(
@@ -338,8 +358,10 @@ class Settings(Section):
     entities: CatalogueSource | None = option(None, "The entity catalogue.")
     relations: CatalogueSource | None = option(None, "Edges between entities.")
     users: Documents | None = option(None, "A table of users: `user_id`, and the columns named in `attributes`.")
+    text: Text | None = option(None, "A pretrained text encoder. Without it, nothing is downloaded.")
     traffic: Traffic = Traffic()
     vectors: Vectors = Vectors()
+    sequence: SequenceSettings = SequenceSettings()
     train: Train = Train()
     matcher: MatcherSettings = MatcherSettings()
     panel: Panel = Panel()
@@ -399,7 +421,7 @@ def assignments(typed: Sequence[str]) -> dict[str, Any]:
 
 def _override(tree: Any, key: str, value: Any) -> None:
     *parents, last = key.split(".", 1) if key.startswith("spark.") else key.split(".")
-    if last in _PATHS:
+    if last in _PATHS or (key == "text.encoder" and (str(value).startswith(".") or os.path.isdir(str(value)))):
         value = given_path(str(value))
     try:
         for parent in parents:

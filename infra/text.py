@@ -14,7 +14,7 @@ import numpy as np
 
 from slatewise.infra.arrays import Array, Ragged
 
-QUERY_TERMS = 12
+QUERY_TERMS = 32
 SIGNATURE_BITS = 256
 
 STOP_WORDS = frozenset(

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 Batch = dict[str, Tensor]
 Arrays = Mapping[str, np.ndarray]
+FIRST_SQUARES = 1e-3  # what Adagrad's sums start from
 
 
 class TrainableModel(nn.Module):
@@ -22,6 +23,16 @@ class TrainableModel(nn.Module):
     def validation_score(self, batch: Batch) -> Tensor:
         """Return the score that validation maximises, for each example."""
         return -self.loss(batch)
+
+
+class Table(nn.Embedding):
+    """A sparse embedding that keeps each row's sum of squared gradients, so that a later night's steps are as small."""
+
+    squares: Tensor
+
+    def __init__(self, rows: int, dim: int) -> None:
+        super().__init__(rows, dim, sparse=True, _weight=torch.zeros(rows, dim))
+        self.register_buffer("squares", torch.full((rows,), FIRST_SQUARES))
 
 
 def tensors(arrays: Arrays, device: torch.device) -> Batch:

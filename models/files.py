@@ -14,6 +14,7 @@ from slatewise.models.base import TrainableModel
 from slatewise.models.boosts import Boosts, BoostsConfig
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
 from slatewise.models.matcher import Matcher, MatcherConfig, PanelConfig, PanelRanker
+from slatewise.models.next_item import NextItem, NextItemConfig
 from slatewise.models.seq2slate import Seq2Slate, SlateConfig
 
 # Each network's class and configuration class, by the name under which it is stored.
@@ -22,6 +23,7 @@ _KINDS: dict[str, tuple[Any, Any]] = {
     "Matcher": (Matcher, MatcherConfig),
     "PanelRanker": (PanelRanker, PanelConfig),
     "Seq2Slate": (Seq2Slate, SlateConfig),
+    "NextItem": (NextItem, NextItemConfig),
     "Boosts": (Boosts, BoostsConfig),
 }
 

@@ -67,3 +67,12 @@ def run(gru: Any, items: Tensor, grid: Tensor) -> Tensor:
     gates = nn.functional.linear(items.index_select(0, order), gru.weight_ih_l0, gru.bias_ih_l0)
     sizes = [size for size in (grid > 0).sum(0).tolist() if size]
     return blank.index_copy(0, order, _Recurrence.apply(gates, gru.weight_hh_l0, gru.bias_hh_l0, sizes))
+
+
+def run_padded(gru: Any, steps: Tensor, lengths: Tensor) -> Tensor:
+    """Return the state after each of `steps` (sequences, steps, width). The longest sequence must come first."""
+    if steps.is_cuda or torch.jit.is_tracing():
+        return gru(steps.transpose(0, 1))[0].transpose(0, 1)
+    count, longest, _ = steps.shape
+    grid = torch.arange(1, count * longest + 1).view(count, longest) * (torch.arange(longest) < lengths[:, None])
+    return run(gru, nn.functional.pad(steps.flatten(0, 1), (0, 0, 1, 0)), grid)[1:].view(count, longest, -1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -10,20 +10,21 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from slatewise.features.activity import CleanLog
 from slatewise.features.ranking import batches
 from slatewise.features.ranking.history import History
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.spark.request_batches import BatchFunction, RequestBatch
 from slatewise.features.ranking.spark.slate_requests import slate_requests
-from slatewise.features.ranking.vector_space import BLANK_DOCUMENT
 from slatewise.infra.arrays import Array, Ragged, largest, offsets_of
 from slatewise.infra.clock import DAY
-from slatewise.infra.frames import column_or_nulls
+from slatewise.infra.frames import column_or_nulls, map_columns
 from slatewise.infra.schemas import TABLES
 from slatewise.infra.store import pack
-from slatewise.scoring import boosts, slates
+from slatewise.scoring import boosts, published_vectors, slates
 from slatewise.scoring.candidates import Candidates, as_lists
-from slatewise.scoring.release import Model, runner
+from slatewise.scoring.release import RANKING_CHOICES, Model
+from slatewise.serving.ranking import RankingChoices
 
 TOP_TERMS = 8
 SCHEMA = ", ".join(
@@ -87,14 +88,7 @@ def _top_terms(history: History, users: Array, model: Model) -> list[list[str]]:
 
 def _profiles(candidates: Candidates, rows: Array) -> dict[str, object]:
     history, users, loaded = candidates.batch.history, candidates.batch.requests.user[rows], candidates.release
-    lists, ranker = batches.take(candidates.lists, rows), loaded.module("ranker")
-    # Between sessions the short-term interest is blank; what is published is that of the last one.
-    long, short = (
-        runner(ranker, ranker.profile)(batches.inputs(lists | {"in_session": in_session}, loaded.files.catalogue))[
-            :, which
-        ]
-        for which, in_session in ((1, np.zeros(len(rows), bool)), (0, lists["steps_seen"] > 0))
-    )
+    long, short = published_vectors.of(loaded).profiles(candidates.batch, batches.take(candidates.lists, rows), rows)
     views, kept = history.views, history.truncated()
     size = int(max(each.max(initial=0) for each in (users, history.user, views.user))) + 1
     opens = (np.diff(history.session, prepend=0) != 0) | (np.diff(history.user, prepend=-1) != 0)
@@ -132,18 +126,20 @@ def profiles_and_slates(model: Model, ranker: str, batch: RequestBatch) -> Itera
     yield {name: values.filter(pa.array(is_slate)) for name, values in columns.items()}
 
 
-def document_vectors(documents: DataFrame, model: Model) -> DataFrame:
+def document_vectors(documents: DataFrame, log: CleanLog, model: Model) -> DataFrame:
     """Return (doc_id, vector) for the catalogue, and for the ids outside it that have a learned vector."""
 
-    def embed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        space, ranker = model.files().space, model().module("ranker")
-        for batch in batches:
-            arrays = space.featurize([BLANK_DOCUMENT | row for row in batch.to_pylist()])
-            inputs = {"vectors": arrays["vectors"].astype(np.float32), "ids": space.embedded(arrays["keys"])}
-            vectors = runner(ranker, lambda given: ranker.documents(**given))(inputs)
-            yield pa.record_batch([batch["doc_id"], vectors_column(vectors)], ["doc_id", "vector"])
+    def embed(batch: pa.RecordBatch) -> dict[str, object]:
+        vectors = published_vectors.of(model()).documents(batch.to_pylist())
+        is_kept = np.asarray(batch["is_listed"].is_valid()) | vectors.any(axis=1)
+        return {"doc_id": batch["doc_id"].filter(is_kept), "vector": vectors_column(vectors[is_kept])}
 
-    spark = documents.sparkSession
-    embedded = spark.createDataFrame(pa.table({"doc_id": pa.array(model.files().names["embedded"], pa.string())}))
-    every = documents.join(embedded, "doc_id", "full").repartition(spark.sparkContext.defaultParallelism, "doc_id")
-    return every.mapInArrow(embed, "doc_id string, vector array<float>")
+    spark, every = documents.sparkSession, documents.withColumn("is_listed", F.lit(True))
+    if RankingChoices.load((model.files.place / RANKING_CHOICES).read_json()).vectors == "sequence":
+        others = log.clicks.select("doc_id").where("doc_id is not null")
+        others = (others if log.views is None else others.union(log.views.select("doc_id"))).distinct()
+        every = every.select("doc_id", "is_listed")
+    else:
+        others = spark.createDataFrame(pa.table({"doc_id": pa.array(model.files().names["embedded"], pa.string())}))
+    every = every.join(others, "doc_id", "full").repartition(spark.sparkContext.defaultParallelism, "doc_id")
+    return map_columns(every, embed, "doc_id string, vector array<float>")

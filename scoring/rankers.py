@@ -6,14 +6,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from slatewise.infra.arrays import Array
 from slatewise.models.variants import PAPER_VARIANTS
+from slatewise.scoring import published_vectors
 from slatewise.scoring.candidates import Candidates
-from slatewise.scoring.release import TOPICS, runner
+from slatewise.scoring.release import TOPICS
 from slatewise.serving import ranking, signals
 from slatewise.serving.rules import Rules
 
@@ -129,6 +130,15 @@ class NetworkAlone(Learned):
         return candidates.scored_by(candidates.release.network("ranker"))
 
 
+class WithoutItems(Learned):
+    """The personal ranker's blend as it was fitted without the next-item model and the item graph."""
+
+    def score(self, candidates: Candidates) -> Array:
+        choices = candidates.ranking.choices
+        plain = replace(choices, blend=choices.blend_without_items or choices.blend)
+        return replace(candidates.ranking, choices=plain).blend(candidates.lists)
+
+
 class Personal(Ranker):
     """The personal ranker as validation chose it, which for a small log may be a simpler order."""
 
@@ -151,10 +161,8 @@ class DotProduct(Ranker):
     """The dot product of the published profile and document vectors, beside the engine's position."""
 
     def score(self, candidates: Candidates) -> Array:
-        network, weight = candidates.release.module("ranker"), candidates.ranking.choices.position_weight
-        return np.asarray(
-            candidates.scored_by(runner(network, network.affinity)) + weight * signals.logged(candidates.lists)
-        )
+        lists, weight = candidates.lists, candidates.ranking.choices.position_weight
+        return np.asarray(published_vectors.of(candidates.release).dots(lists) + weight * signals.logged(lists))
 
 
 RANKERS = {
@@ -172,6 +180,7 @@ RANKERS = {
         TreeBaseline("sltb_ptm", "SLTB+PTM", nightly=False),
         *(PaperNetwork(name, variant.label, nightly=False) for name, variant in PAPER_VARIANTS.items()),
         NetworkAlone("network", "personal ranker, network alone", nightly=False),
+        WithoutItems("without_items", "personal ranker, without other people's histories", nightly=False),
         Personal("personal", "personal ranker"),
         PersonalSlate("slate", "Slatewise, scorer"),
         DotProduct("dot", "dot product + logged", nightly=False),

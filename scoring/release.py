@@ -12,6 +12,7 @@ from slatewise.features.artefacts import Artefacts, ReleaseCache
 from slatewise.features.entities.batches import EntityBatches
 from slatewise.features.entities.recall import Recall
 from slatewise.features.lexicon import Texts
+from slatewise.features.ranking.items import Items
 from slatewise.features.ranking.sltb import Sltb
 from slatewise.infra.arrays import Array, Arrays
 from slatewise.infra.frames import exempt_from_gc
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 RANKING_CHOICES, RULES, INDEX = "recipe.json", "rules.safetensors", "entities.faiss"
 SHARED_CLICK_STATS, BOOSTS = "shared_crowd", "boosts.safetensors"
 TOPICS, WIDE_FEATURES = "compare/topics.safetensors", "compare/features.json"
-NETWORKS = ("ranker", "slate", "matcher", "panel", "boosts")
+ITEMS = "items.safetensors"
+NETWORKS = ("ranker", "sequence", "slate", "matcher", "panel", "boosts")
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,11 @@ class LoadedRelease:
     @property
     def ranking(self) -> Ranking:
         """The release's ranking stages. They are not cached, since they refer back to this object."""
-        return Ranking(self._choices, self.files.catalogue, self.network, self.rules)
+        return Ranking(self._choices, self.files.catalogue, self.network, self.rules, lambda: self.items)
+
+    @cached_property
+    def items(self) -> Items:
+        return Items.load(self.model.weights(ITEMS).read_arrays())
 
     @cached_property
     def boosts(self) -> Any:
@@ -217,4 +223,4 @@ class LoadedRelease:
 
     @cached_property
     def panels(self) -> Panels:
-        return exempt_from_gc(self.panels_from(Recall(self.statistics)))
+        return exempt_from_gc(self.panels_from(Recall(self.statistics, self.files.meanings)))

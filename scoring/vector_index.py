@@ -33,8 +33,11 @@ def _tune(index: Any, inverted: Any, recall: Callable[[], float]) -> None:
         inverted.nprobe = min(inverted.nlist, int(inverted.nprobe * 1.3) + 1)
 
 
-def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, Any]]:
-    """Return the index, and what was measured of it. Its ids are row numbers."""
+def build(vectors: Array, exact_below: int, seed: int, halved: bool = False) -> tuple[Any, dict[str, Any]]:
+    """Return the index, and what was measured of it. Its ids are row numbers.
+
+    `halved` keeps a large one in half precision, which loses nothing of vectors that were stored so.
+    """
     count, dim = vectors.shape
     random = np.random.default_rng(seed)
     probes = vectors[random.integers(count, size=2 * PROBES)]
@@ -47,7 +50,8 @@ def build(vectors: Array, exact_below: int, seed: int) -> tuple[Any, dict[str, A
     else:
         cells = int(min(4 * np.sqrt(count), count // 40))
         # Codes of four bits are scanned several times as fast; the best of them are then scored exactly.
-        stored = f"PQ{dim}x4fs,RFlat" if count > CODED_ABOVE else "Flat"
+        exact = "SQfp16" if halved else "Flat"
+        stored = f"PQ{dim}x4fs,Refine({exact})" if count > CODED_ABOVE else exact
         index = faiss.index_factory(dim, f"IVF{cells},{stored}", faiss.METRIC_INNER_PRODUCT)
         inverted: Any = faiss.extract_index_ivf(index)
         inverted.cp.niter, inverted.cp.max_points_per_centroid, inverted.cp.seed = 8, 40, seed

@@ -34,9 +34,10 @@ class Group(NamedTuple):
 
 
 _TASTE = Group(
-    r"(typed|clicked)_.*terms|traits_.*|(taste|intent|topic|view)_cosine|number_\d+_.*",
+    r"(typed|clicked)_.*terms|traits_.*|(taste|intent|topic|view)_cosine|meaning_taste|number_\d+_.*",
     "how it fits what the user has typed and chosen",
 )
+_OTHERS = Group("", "what people with a history like the user's went on to choose")
 _GROUPS = (
     Group(r"position|height|shuffled|places_to_end|pinned|context: .*", POSITION),
     Group(
@@ -85,6 +86,13 @@ _GROUPS = (
         "people click it, for where it is shown",
         "people click other results more",
     ),
+    Group(
+        r"meaning_match.*",
+        "how near its meaning is to the query's",
+        "meaning_match",
+        "its meaning is near the query's",
+        "other results are nearer the query in meaning",
+    ),
     Group(r"number_\d+", "its numbers in the catalogue"),
     Group(
         r"[a-z_]*(match|missed|covered|query_cosine|in_order)[a-z_]*|doc_length|doc_weight|one_word_doc",
@@ -115,14 +123,17 @@ def effects(ranking: Ranking, lists: Arrays) -> dict[Group, Array]:
     own, size = lists["features"].astype(np.float32), len(lists["docs"])
     varies, groups = np.ptp(own, axis=0) > 0, _groups(ranking.choices.features)
     groups = {group: columns for group, columns in groups.items() if group == _TASTE or varies[columns].any()}
+    groups |= {_OTHERS: []} if ranking.choices.ranks_by_items else {}
     steps = np.tri(len(groups) + 1, len(groups), -1, dtype=bool)
     switched_on = np.vstack([steps, steps[:, ::-1]])  # (variants, groups)
     features = np.repeat(own[None], len(switched_on), axis=0)
     for is_on, columns in zip(switched_on.T, groups.values(), strict=True):
-        features[np.ix_(~is_on, np.arange(size), columns)] = own[:, columns].mean(axis=0)
+        features[np.ix_(~is_on, np.arange(size), np.array(columns, int))] = own[:, columns].mean(axis=0)
     variants = batches.take(lists, np.zeros(len(switched_on), np.int64))
     has_vectors = np.repeat(switched_on[:, list(groups).index(_TASTE)], size)
     variants |= {name: variants[name] * has_vectors for name in ("docs", "ids")}
+    if _OTHERS in groups:
+        variants["interactions"] = variants["interactions"] * switched_on[:, -1:]
     scores = ranking.personal(variants | {"features": features.reshape(-1, own.shape[1])}).reshape(2, -1, size)
     scores = scores - scores.mean(axis=2, keepdims=True)
     forward, backward = np.diff(scores, axis=1)

@@ -64,9 +64,10 @@ class Panels:
         entities = recalled.entities
         return recalled, np.einsum("ij,ij->i", vectors[entities.owner], self.index.reconstruct_batch(entities.values))
 
-    def __call__(self, queries: Sequence[str], top: int) -> list[list[Item]]:
-        """Return the best `top` entities for each query. `queries` are query keys."""
+    def __call__(self, queries: Sequence[str], top: int, beyond: int = 0) -> list[list[Item]]:
+        """Return the best `top` entities for each query key, and up to `beyond` more of those recalled for that."""
         recalled, cosines = self.candidates(queries, max(top, self.slots, LEAST_RECALLED))
+        top += beyond
         entities = recalled.entities
         inputs = padded(entities, recalled.features, cosines)
         scores = falling(entities, self.ranker(inputs)[inputs["mask"]] if self.ranker else recalled.evidence)

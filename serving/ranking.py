@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from slatewise.features.ranking import batches, overlap
+from slatewise.features.ranking.items import Items
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.infra.arrays import Array, Arrays, Ragged, dots, lazy
@@ -19,6 +20,8 @@ from slatewise.serving.rules import Arranged, Rules
 
 Network = Callable[[Arrays], Array]
 TREES = ("trees", "conversion", "value")  # the models that are not networks
+# The signals of the next-item model, and those of the item graph. Validation keeps or drops each pair whole.
+SEQUENCE, HOPS = ("sequence", "popularity"), ("one_hop", "two_hops")
 NEW_IMPRESSIONS = 30  # a result that the catalogue lacks is new until it has been shown this often
 
 
@@ -65,6 +68,8 @@ class RankingChoices:
     blend: dict[str, float] = field(default_factory=dict)  # the weight of each signal in the personal ranker's score
     click_model: ClickModel = field(default_factory=ClickModel)
     position_weight: float = 1  # of ln(position), against a dot product of the published vectors
+    vectors: str = "ranker"  # the model whose vectors are published: that, or `sequence`
+    blend_without_items: dict[str, float] = field(default_factory=dict)  # as fitted without `SEQUENCE` and `HOPS`
     slate_head: int = 0  # 0 where the slate stage passes its input through
     objective: str = "clicks"  # or `purchases` or `revenue`
     sales: list[str] = field(
@@ -76,6 +81,11 @@ class RankingChoices:
     holds_new: bool = False  # whether a result that it knows nothing of is kept near its place
     linear: list[float] = field(default_factory=list)  # each feature's weight in the signal of that name
     of_server: dict[str, Any] = field(default_factory=dict)  # the choices that differ where today's clicks are known
+
+    @property
+    def ranks_by_items(self) -> bool:
+        """Whether any blend needs the next-item model or the item graph."""
+        return any(name in (*SEQUENCE, *HOPS) for name in (*self.blend, *self.of_server.get("blend", ())))
 
     def dump(self) -> dict[str, Any]:
         return asdict(self)
@@ -96,8 +106,9 @@ class Ranking:
 
     choices: RankingChoices
     catalogue: Catalogue
-    networks: Callable[[str], Network]  # `ranker`, `slate`, or one of `TREES`
+    networks: Callable[[str], Network]  # `ranker`, `sequence`, `slate`, or one of `TREES`
     rules: Rules = Rules()
+    items: Callable[[], Items] | None = None
 
     def knowing_today(self) -> Ranking:
         """Return the stages as they were chosen for counts of clicks that are up to the moment."""
@@ -117,6 +128,10 @@ class Ranking:
             return network_scores(lists, self.catalogue, self.networks("ranker"))
         if name in TREES:
             return self.networks(name)({"features": lists["features"]}).ravel()
+        if name == "popularity":
+            return self.feature(lists, "doc_firsts")
+        if self.items and name == "sequence":
+            return self.items().affinity(lists, self.networks(name))
         if name == "linear":
             return dots(lists["features"].astype(np.float32), np.array(self.choices.linear, np.float32))
         if name == "propensity":
@@ -125,10 +140,16 @@ class Ranking:
             return -self.feature(lists, "position")
         return signals.RIVALS[name](lists, lambda feature: self.feature(lists, feature), model.propensity)
 
+    def signals(self, lists: Arrays, names: Sequence[str]) -> list[Array]:
+        """Return these signals, of which both kinds of hop come from one walk."""
+        walked = dict(zip(HOPS, self.items().hops(lists), strict=True)) if self.items and {*HOPS} & {*names} else {}
+        return [walked[name] if name in walked else self.signal(lists, name) for name in names]
+
     def blend(self, lists: Arrays) -> Array:
         """Return the personal ranker's score: each candidate's log appeal, up to a constant for each list."""
-        parts = (weight * self.signal(lists, name) for name, weight in self.choices.blend.items() if weight)
-        return sum(parts, np.zeros(len(lists["docs"])))
+        weights = {name: weight for name, weight in self.choices.blend.items() if weight}
+        parts = zip(weights.values(), self.signals(lists, list(weights)), strict=True)
+        return sum((weight * signal for weight, signal in parts), np.zeros(len(lists["docs"])))
 
     def sales(self, lists: Arrays) -> Array:
         """Return the log of what a click on each candidate is expected to sell, up to a constant."""

@@ -15,14 +15,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from safetensors.numpy import load
 
+from slatewise.features.entities.meanings import Meanings
 from slatewise.features.entities.recall import Recall
 from slatewise.features.entities.statistics import Entities, EntityStatistics
 from slatewise.features.ranking.click_stats import Snapshot, lookups
 from slatewise.features.ranking.featurizer import Featurizer
 from slatewise.features.ranking.history import History
+from slatewise.features.ranking.items import Items
 from slatewise.features.ranking.requests import Requests
 from slatewise.features.ranking.vector_space import Catalogue, VectorSpace
 from slatewise.features.ranking.views import CART
+from slatewise.features.sentence_encoder import SentenceEncoder
 from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.infra.logged_values import chosen_sort
 from slatewise.infra.search_columns import REQUEST_COLUMNS
@@ -105,7 +108,8 @@ class Scorer:
         """The stages for last night's counts of clicks, those for today's as well, and last night's counts."""
         catalogue = Catalogue(VectorSpace.load(self._arrays("space")), self._arrays("catalogue"))
         choices, rules = RankingChoices.load(self.facts["recipe"]), Rules.load(self._arrays("rules"))
-        ranking = Ranking(choices, catalogue, self._network, rules)
+        items = Items.load(self._arrays("items")) if choices.ranks_by_items else None
+        ranking = Ranking(choices, catalogue, self._network, rules, (lambda: items) if items else None)
         return ranking, ranking.knowing_today(), Snapshot(self._arrays("click_stats"))
 
     def _history(self, user: Arrays, searches: Sequence[Logged], views: Sequence[Logged], now: int) -> History:
@@ -243,8 +247,13 @@ class Scorer:
             self.facts["panel"],
         )
         ranker = self._network("panel") if facts["ranked"] else None
+        meanings = None
+        if statistics.encodings:
+            meanings = Meanings.load(
+                SentenceEncoder(self._arrays("encoder")), statistics, self._files.get("meanings.faiss")
+            )
         return Panels(
-            Recall(statistics),
+            Recall(statistics, meanings),
             index,
             facts["buckets"],
             self._network("matcher"),

@@ -25,6 +25,7 @@ from slatewise.jobs.cli import main
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 MARCH = 1772323200
+SMALL_ENCODER = "sentence-transformers/paraphrase-MiniLM-L3-v2"
 
 
 @dataclass

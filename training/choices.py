@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from slatewise.features.ranking import batches
 from slatewise.features.ranking.spark.training_rows import SMALL_LOG
 from slatewise.infra.arrays import Array, Arrays, Ragged
 from slatewise.serving import signals
-from slatewise.serving.ranking import Ranking
+from slatewise.serving.ranking import HOPS, SEQUENCE, Ranking
 from slatewise.training.click_model import BLEND_SPREAD, conditional_logit
 
 LEAST_CLEAR = 2  # standard errors
+LEAST_ADDED = 0.004  # log likelihood for each list, that signals must add to be worth their time in serving
 LINEAR_SPREAD = 0.1  # the prior deviation of each weight
 
 
@@ -66,8 +68,14 @@ def fit_linear(lists: Arrays, ranking: Ranking) -> list[float]:
     )
 
 
-def fit_blend(lists: Arrays, ranking: Ranking, trained: bool, linear: float = 0) -> tuple[dict[str, float], Array]:
-    """Return the weight of each signal in the personal ranker's score, and that score.
+class Blend(NamedTuple):
+    weights: dict[str, float]
+    scores: Array
+    without_items: dict[str, float]
+
+
+def fit_blend(lists: Arrays, ranking: Ranking, trained: bool, linear: float = 0) -> Blend:
+    """Weigh the signals of the personal ranker's score. Those of the items are kept only where they clearly add to it.
 
     `linear` is the share that the linear ranker is expected to have. The smaller the log, the larger that is, and the
     less its few held-out lists may move the weights.
@@ -80,14 +88,26 @@ def fit_blend(lists: Arrays, ranking: Ranking, trained: bool, linear: float = 0)
         "corrected_click_rate",
         "own_clicks",
     ]
-    parts = np.column_stack([ranking.signal(lists, name) for name in names])
+    optional = [SEQUENCE, HOPS] if trained and ranking.items else []
+    every = [*names, *chain(*optional)]
+    parts = dict(zip(every, ranking.signals(lists, every), strict=True))
     expected = {"network": 0.7 * (1 - linear), "trees": 0.3 * (1 - linear), "linear": linear}
-    prior = np.array([expected.get(name, 0) for name in names])
-    offset = np.log(model.of_slots(lists["slots"]))
-    weights, _ = conditional_logit(
-        docs, parts, offset, batches.GAINS[lists["labels"]], prior, BLEND_SPREAD * (1 - linear)
-    )
-    return dict(zip(names, weights.tolist(), strict=True)), parts @ weights
+    offset, gains = np.log(model.of_slots(lists["slots"])), batches.GAINS[lists["labels"]]
+
+    def fitted(names: list[str]) -> tuple[dict[str, float], float]:
+        columns, prior = np.column_stack([parts[name] for name in names]), [expected.get(name, 0) for name in names]
+        weights, likelihood = conditional_logit(
+            docs, columns, offset, gains, np.array(prior), BLEND_SPREAD * (1 - linear)
+        )
+        return dict(zip(names, weights.tolist(), strict=True)), likelihood
+
+    blend, best = fitted(names)
+    without_items = blend
+    for more in optional:
+        wider, likelihood = fitted([*blend, *more])
+        if likelihood - best > LEAST_ADDED * max(len(docs), 1000):
+            blend, best = wider, likelihood
+    return Blend(blend, sum((weight * parts[name] for name, weight in blend.items()), 0 * offset), without_items)
 
 
 def choose_ranker(
@@ -112,7 +132,7 @@ def choose_for_server(held_out: Arrays, ranking: Ranking, trained: bool, earlier
 
     share = 1 - (len(earlier["docs_lengths"]) / SMALL_LOG) ** 2 if earlier else 0
     found: dict[str, Any] = {"linear": fit_linear(earlier, ranking)} if earlier else {}
-    found["blend"] = fit_blend(held_out, having(**found), trained, share)[0]
+    found["blend"] = fit_blend(held_out, having(**found), trained, share).weights
     validation = Validation.of(held_out, ranking := having(**found))
     chosen = choose_ranker(held_out, ranking, validation, trained)[0]
     if earlier:

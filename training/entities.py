@@ -126,7 +126,7 @@ def _rows(model: Model, replay: Replay, statistics: EntityStatistics, names: lis
     recalled_from = statistics.where((part < replay.cut) & (fold != replay.fold))
     # The matcher has learned from the train period, so its cosine is out of sample only on later clicks.
     out_of_sample = replay.cut == 1 and replay.fold is None
-    recall = Recall(recalled_from)
+    recall = Recall(recalled_from, model.files().meanings)
     finder = model().unranked_panels(recall, names) if out_of_sample else None
     for target in replay.parts:
         targets = statistics.where(
@@ -183,7 +183,10 @@ def train_entities(trainer: Trainer) -> None:
     write_index(trainer.spark, model, settings.matcher.exact_below, settings.seed)
     earlier, cores = trainer.inherited("panel.safetensors"), trainer.spark.sparkContext.defaultParallelism
     work = replays(len(model.files().statistics.queries), plan.entities, cores, bool(earlier))
-    edges, names = trainer.lake / EDGES, files.load(earlier.read()).config.names if earlier else feature_names()
+    edges, names = (
+        trainer.lake / EDGES,
+        files.load(earlier.read()).config.names if earlier else feature_names(model.files().meanings),
+    )
 
     def make_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         statistics_at = graphs(model.files().statistics, edges.read_arrays(), settings.seed)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
+from slatewise.models.base import FIRST_SQUARES, Table
 from slatewise.training import collective
 
 CLIP = 5.0
@@ -18,7 +19,8 @@ class Optimiser:
     """Updates a model's weights. A step touches only the table rows that it used, so its cost ignores table size."""
 
     def __init__(self, model: nn.Module, rate: float, table_rate: float, decay: float, averaged_steps: float) -> None:
-        self.tables = [m.weight for m in model.modules() if isinstance(m, nn.Embedding) and m.sparse]
+        sparse = [m for m in model.modules() if isinstance(m, nn.Embedding) and m.sparse]
+        self.tables = [m.weight for m in sparse]
         self.dense = [p for p in model.parameters() if all(p is not table for table in self.tables)]
         self.table_rate, self.averaged_steps = table_rate, averaged_steps
         # The dense weights become views of one vector: one update and one all-reduce a step.
@@ -27,7 +29,9 @@ class Optimiser:
             weight.data = part.view_as(weight)
         self.adam = torch.optim.AdamW([self.flat], rate, weight_decay=decay, fused=True)
         self.average, self.steps = self.flat.clone(), torch.zeros(())
-        self.squares = [table.new_full((len(table),), 1e-3) for table in self.tables]
+        self.squares = [
+            m.squares if isinstance(m, Table) else m.weight.new_full((len(m.weight),), FIRST_SQUARES) for m in sparse
+        ]
 
     @torch.no_grad()
     def step(self, losses: Tensor) -> tuple[float, int]:
@@ -79,5 +83,6 @@ class Optimiser:
     def load(self, saved: dict[str, Tensor]) -> None:
         saved = {name: value.to(self.flat.device) for name, value in saved.items()}
         self.adam.state[self.flat] = {k[5:]: v for k, v in saved.items() if k.startswith("adam.")}
-        self.squares = [saved[f"squares.{i}"] for i in range(len(self.tables))]
+        for i, squares in enumerate(self.squares):
+            squares.copy_(saved[f"squares.{i}"])
         self.average, self.steps = saved["average"], saved["steps"].cpu()

@@ -14,10 +14,10 @@ from slatewise.features.ranking.featurizer import feature_names as ranking_featu
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline, OddTraffic
 from slatewise.features.ranking.vector_space import Catalogue
 from slatewise.features.window import LogWindow
-from slatewise.infra import clock
+from slatewise.infra import clock, encoders
 from slatewise.infra.clock import DAY
 from slatewise.infra.ledger import Ledger
-from slatewise.infra.plan import Plan, digest
+from slatewise.infra.plan import Facts, Plan, digest
 from slatewise.infra.settings import Settings
 from slatewise.ingest import traffic
 
@@ -49,6 +49,8 @@ def initial_plan(ledger: Ledger, settings: Settings, until: int | None, forgotte
         }
     )
     shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate", "objective")]
+    chosen["text"] = encoders.identity(settings.text) if settings.text else None
+    shape += [chosen["sequence"], chosen["text"]]
     window = [counts for d, counts in ledger.days.items() if start <= d <= day]
     shape += [any(getattr(counts, name) for counts in window) for name in ("views", "purchases", "with_pins")]
     shape += [sorted(ledger.logged(kind)) for kind in ("context", "result_attributes")]
@@ -70,6 +72,7 @@ def initial_plan(ledger: Ledger, settings: Settings, until: int | None, forgotte
         },
         signature=digest(shape, features, settings.documents and settings.documents.all_attributes),
         space_date=day,
+        facts=Facts(encoder=chosen["text"]),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import torch
@@ -16,8 +16,9 @@ from slatewise.infra.plan import Plan, PositionBias
 from slatewise.infra.stream import Stream
 from slatewise.models import files, trees
 from slatewise.models.hrnn import PersonalRanker, RankerConfig
+from slatewise.scoring import published_vectors
 from slatewise.scoring.rankers import RANKERS
-from slatewise.scoring.release import RANKING_CHOICES, runner
+from slatewise.scoring.release import RANKING_CHOICES
 from slatewise.serving import ranking, signals
 from slatewise.serving.click_model import ClickModel
 from slatewise.serving.ranking import RankingChoices
@@ -25,16 +26,22 @@ from slatewise.training import sales
 from slatewise.training.choices import Validation, choose_for_server, choose_ranker, fit_blend
 from slatewise.training.click_model import Clicks, with_list_effects
 from slatewise.training.loop import Schedule
+from slatewise.training.sequence import train_sequence
 from slatewise.training.trainer import Collate, Trainer, TrainingRun
 
 LEAST_TO_TRAIN, LEAST_TO_VALIDATE = 200, 30
 MOST_FOR_TREES, MOST_TO_VALIDATE = 50_000, 20_000
 
 
-def with_targets(inputs: Arrays, click_model: ClickModel) -> Arrays:
-    """Replace labels and slots with what the loss needs: gains, and the log propensity of where each was shown."""
+def with_targets(inputs: Arrays, click_model: ClickModel, graded: bool = True) -> Arrays:
+    """Replace labels and slots with what the loss needs: gains, and the log propensity of where each was shown.
+
+    Unless they are `graded`, the gains are the HRNN paper's: 1 for a satisfied click, and else 0.
+    """
     examination = np.log(click_model.of_slots(inputs.pop("slots"))).astype(np.float32)
-    return inputs | {"gains": batches.gains(inputs.pop("labels")), "log_examination": examination}
+    labels = inputs.pop("labels")
+    gains = batches.gains(labels) if graded else (labels >= batches.SATISFIED).astype(np.float32)
+    return inputs | {"gains": gains, "log_examination": examination}
 
 
 def position_model(plan: Plan) -> ClickModel:
@@ -48,9 +55,12 @@ class RankerBatches:
 
     files: Artefacts
     click_model: ClickModel
+    graded: bool = True
 
     def __call__(self) -> Collate:
-        return lambda packs: with_targets(batches.inputs(batches.join(packs), self.files().catalogue), self.click_model)
+        return lambda packs: with_targets(
+            batches.inputs(batches.join(packs), self.files().catalogue), self.click_model, self.graded
+        )
 
 
 def sample(rows: Stream, most: int, names: tuple[str, ...] = ()) -> Arrays:
@@ -101,7 +111,7 @@ def training_runs(trainer: Trainer, name: str, variant: str, table: str = "lists
         trainer.rows(table, "stacking", "validation"),
         trainer.rows(table, "stacking", "validation", "test"),
     )
-    collate = RankerBatches(artefacts, position_model(trainer.plan))
+    collate = RankerBatches(artefacts, position_model(trainer.plan), variant == "personal")
     schedule = Schedule(trainer.settings.train.epochs, rate=4e-3, table_rate=0.02, weight_decay=0.05)
     return trainer.training_runs(name, network, streams, collate, (32, 256), schedule)
 
@@ -111,12 +121,14 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
     trainer.run([first, last])
     if earlier := trainer.inherited(RANKING_CHOICES):
         choices = RankingChoices.load(earlier.read_json())
+        if choices.ranks_by_items or choices.vectors == "sequence":
+            train_sequence(trainer)
         for kept in filter(None, (trainer.inherited(f"{name}.txt") for name in ranking.TREES)):
             (trainer.folder / kept.name).write(kept.read())
         if choices.objective != "clicks":
             trainer.plan.notes["objective"] = f"{choices.objective.capitalize()}, as at the last full retrain."
     else:
-        choices = _choose(trainer, first.train, first.validation or Stream(()))
+        choices = _choose(trainer, first.train, first.validation or Stream(()), train_sequence(trainer))
     trainer.plan.facts.position_weight, trainer.plan.facts.objective = float(choices.position_weight), choices.objective
     if choices.ranker == "logged" or "network" not in choices.blend:
         trainer.plan.facts.fell_back = True
@@ -124,7 +136,7 @@ def train_ranker(trainer: Trainer) -> RankingChoices:
     return choices
 
 
-def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoices:
+def _choose(trainer: Trainer, training: Stream, held_out: Stream, has_items: bool) -> RankingChoices:
     """Fit the blend and the click model on the held-out lists, and choose there what the release ranks by."""
     loaded, notes, catalogue = trainer.model(judged=True)(), trainer.plan.notes, trainer.model().files().catalogue
     choices = RankingChoices(trainer.plan.facts.features, click_model=position_model(trainer.plan), holds_new=True)
@@ -138,12 +150,15 @@ def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoi
     if trained := len(training) >= LEAST_TO_TRAIN:
         (trainer.folder / "trees.txt").write(fit_trees(training, held_out, trainer.settings.seed, choices.click_model))
     lists, stages = sample(held_out, MOST_TO_VALIDATE), ranking.Ranking(choices, catalogue, loaded.network)
+    stages = replace(stages, items=lambda: loaded.items) if has_items else stages
     learned = sample(training, MOST_TO_VALIDATE, ("docs", "docs_lengths", "labels", "slots")) if trained else None
-    blend, scores = fit_blend(lists, stages, trained)
+    blend, scores, without_items = fit_blend(lists, stages, trained)
     click_model = with_list_effects(
         choices.click_model, Clicks.of(lists, catalogue), scores, Clicks.of(learned or lists, catalogue)
     )
-    stages = replace(stages, choices=replace(choices, blend=blend, click_model=click_model))
+    stages = replace(
+        stages, choices=replace(choices, blend=blend, blend_without_items=without_items, click_model=click_model)
+    )
     validation = Validation.of(lists, stages)
     chosen, trainer.plan.facts.validation = choose_ranker(lists, stages, validation, trained)
     if chosen != "personal":
@@ -157,7 +172,10 @@ def _choose(trainer: Trainer, training: Stream, held_out: Stream) -> RankingChoi
         of_server = choose_for_server(sample(fresh, MOST_TO_VALIDATE), stages, trained, earlier)
         stages = replace(stages, choices=replace(stages.choices, of_server=of_server))
 
-    network, engine = loaded.module("ranker"), signals.logged(lists)
-    dot = ranking.network_scores(lists, catalogue, runner(network, network.affinity))
-    weight = max((3, 1, 0.5, 0.2, 0.1, 0), key=lambda weight: validation.gain(dot + weight * engine, engine)[0])
-    return replace(stages.choices, ranker=chosen, position_weight=weight)
+    engine = signals.logged(lists)
+    dots = {name: published_vectors.of(loaded, name).dots(lists) for name in ("ranker", *["sequence"] * has_items)}
+    vectors, weight = max(
+        product(dots, (3, 1, 0.5, 0.2, 0.1, 0.05, 0)),
+        key=lambda option: validation.gain(dots[option[0]] + option[1] * engine, engine)[0],
+    )
+    return replace(stages.choices, ranker=chosen, vectors=vectors, position_weight=weight)

@@ -23,7 +23,15 @@ _RANKING = {
     "worse": "#Worse",
     "p_improve": "P-Improve",
 }
-_ENTITIES = {"mrr": "MRR", "hit_at_1": "hit@1", "hit_at_10": "hit@10", "recall_at_10": "recall@10"}
+_ENTITIES = {
+    "mrr": "MRR",
+    "hit_at_1": "hit@1",
+    "hit_at_10": "hit@10",
+    "hit_at_20": "hit@20",
+    "hit_at_30": "hit@30",
+    "recall_at_10": "recall@10",
+    "concept_coverage": "under a concept",
+}
 Rows = list[list[str]]
 
 

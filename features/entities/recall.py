@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from slatewise.features.entities.linking import Linker
+from slatewise.features.entities.meanings import MeaningRecall, Meanings
 from slatewise.features.entities.spelling import Speller
 from slatewise.features.entities.statistics import (
     CLICK,
@@ -39,10 +40,12 @@ SOURCES = {
         "like_words",
         "like_words_lately",
         "about",
+        "full_text",
     ),
     "prefix": ("name_prefixes", "led_prefixes"),
     "spelling": ("name_grams", "like_grams", "like_grams_lately", "led_grams"),
     "results": ("own_results", "result_words", "like_results"),
+    "meaning": ("meaning", "like_meaning"),
     "session": ("own_followers",),
     "graph": ("graph",),
     "vector": ("vector",),
@@ -51,7 +54,8 @@ SOURCES = {
 _SPELLING = list(SOURCES).index("spelling")
 PER_SIGNAL = 8
 SIMILAR_QUERIES = 12
-NEAR_SPELLING = 0.3
+NEAR_SPELLING, NEAR_MEANING = 0.3, 0.4
+PER_FULL_TEXT = 16
 
 
 @dataclass(frozen=True)
@@ -91,8 +95,9 @@ def _best_alias(scores: csr_matrix, entity: Array, width: int) -> csr_matrix:
 class Recall:
     """Finds candidate entities for queries in the entity statistics, and computes their features."""
 
-    def __init__(self, statistics: EntityStatistics) -> None:
+    def __init__(self, statistics: EntityStatistics, meanings: Meanings | None = None) -> None:
         self.statistics, entities = statistics, statistics.entities
+        self.meaning = MeaningRecall(meanings, statistics) if meanings else None
         self.size = size = len(entities)
         past, aliases = Texts(statistics.queries), entities.aliases
         self.clicks, users, recent = (
@@ -207,6 +212,12 @@ class Recall:
         corrected = self.speller(texts)
         scores, query_features = self.signals(queries, corrected)
         count, most = len(queries), max(PER_SIGNAL, least)
+        if self.meaning:
+            # A slip is corrected for the encoder too. Otherwise it gets the query whole, with its stop words.
+            slipped = zip(queries, corrected.joined(" "), corrected.whole != texts.whole, strict=True)
+            vectors = self.meaning.encode([right if is_wrong else query for query, right, is_wrong in slipped])
+            query_features["likest_meaning"] = _row_best(like := self.meaning.like(vectors))
+            scores["like_meaning"] = like.power(8) @ self.led_to
         found = {
             name: top_of_rows(matrix, most if name in ("own_clicks", "led_words", "name_words") else PER_SIGNAL).tocoo()
             for name, matrix in scores.items()
@@ -215,13 +226,22 @@ class Recall:
         cells = {name: top.row.astype(np.int64) * self.size + top.col for name, top in found.items()}
         first = np.arange(count)[:, None] * self.size
         cells |= {"vector": (first + nearest)[nearest >= 0], "popular": (first + self.popular[:least]).ravel()}
-        listed = [(at, cells[name]) for at, signals in enumerate(SOURCES.values()) for name in signals]
+        if self.meaning:
+            cells["meaning"] = (first + (meant := self.meaning.nearest(vectors)))[meant >= 0]
+        # A ranker is given no candidates of a kind that it has not been trained on.
+        if full_text := self.statistics.entities.full_text if not names or "bm25" in names else None:
+            top = top_of_rows(full_text.search(corrected), PER_FULL_TEXT).tocoo()
+            cells["full_text"] = top.row.astype(np.int64) * self.size + top.col
+        listed = [(at, cells[name]) for at, signals in enumerate(SOURCES.values()) for name in signals if name in cells]
         unique, where = np.unique(np.concatenate([part for _, part in listed]), return_index=True)
         source = np.repeat([at for at, _ in listed], [len(part) for _, part in listed])[where]
         query, entity = np.divmod(unique, self.size)
         source[(corrected.whole != texts.whole)[query] & (source < _SPELLING)] = _SPELLING
 
+        entities = Ragged(entity, offsets_of(np.bincount(query, minlength=count)))
         features = {name: values[entity] for name, values in self.priors.items()}
+        features |= full_text.features(corrected, entities) if full_text else {}
+        features |= self.meaning.features(vectors, entities) if self.meaning else {}
         features |= {name: values[query] for name, values in query_features.items()}
         best = {}
         for name, matrix in scores.items():
@@ -231,10 +251,11 @@ class Recall:
         clicks, exposure = (_at(past @ matrix, query, entity) for matrix in (self.panel_clicks, self.exposure))
         features["panel_click_rate"] = np.where(exposure > 0, np.sqrt(clicks / (exposure + 5)), 0)
         exact = [name for kind in ("clicks", "words", "prefix", "results") for name in SOURCES[kind]]
-        understood = (sum(best[name] for name in exact) > 0) | (
+        understood = (sum(best[name] for name in exact if name in best) > 0) | (
             np.maximum(best["name_grams"], query_features["likest_grams"]) > NEAR_SPELLING
         )
-        entities = Ragged(entity, offsets_of(np.bincount(query, minlength=count)))
+        bm25, meaning = (features.get(name, np.zeros(len(entity))) for name in ("bm25", "meaning"))
+        understood |= largest(query, (bm25 > 0) | (meaning > NEAR_MEANING), count)
         table = np.stack(selected(features, names), axis=1).astype(np.float16)
         matched = sum(
             features[name] for name in ("alias", "name_words", "name_prefixes", "name_grams", "led_words", "like_grams")
@@ -251,7 +272,7 @@ class Recall:
             entities,
             table,
             list(names or features),
-            evidence,
+            evidence + 2 * bm25 + 3 * meaning,
             source,
             understood & (texts.words.lengths > 0),
             clicks,
@@ -259,12 +280,13 @@ class Recall:
         )
 
 
-def feature_names() -> list[str]:
+def feature_names(meanings: Meanings | None = None) -> list[str]:
     """Return the names of the features of a recalled entity, found by recalling for one blank query."""
     entities = Entities(["a"], [["a"]], [[]], [[]], [""])
     pairs = {name: np.zeros(1, np.int64) for name in PAIR_COLUMNS}
     statistics = EntityStatistics(entities, ["a"], np.ones(1, bool), pairs, np.full((1, 1), -1), np.zeros(1))
-    return Recall(statistics)(["a"], Texts(["a"]), np.full((1, 1), -1), 1).names
+    blank = Recall(statistics)(["a"], Texts(["a"]), np.full((1, 1), -1), 1).names
+    return [*blank, *(meanings.feature_names if meanings else ())]
 
 
 def _as_terms(keys: Array) -> Ragged:

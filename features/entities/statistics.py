@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
+from slatewise.features.entities.full_text import FullText
 from slatewise.features.lexicon import Texts
-from slatewise.infra.arrays import Array, Arrays
+from slatewise.infra.arrays import Array, Arrays, among
+from slatewise.infra.text import keys_of
 
 # The paper's four kinds of pair, then: the engine ranked the entity's document high; the panel showed it.
 KINDS = ("click", "document", "query", "tag", "result", "panel")
 CLICK, DOCUMENT, QUERY, TAG, RESULT, PANEL = range(len(KINDS))
 COMPACT_ABOVE = 100_000
+NAME_WORDS, MOST_WORDS, ALL_WORDS = 16, 1024, 20_000_000  # indexed of a name, of an entity, and of all entities
 PAIR_COLUMNS = ("query", "entity", "kind", "part", "weight", "users", "recent")
 
 
@@ -53,7 +56,7 @@ class Entities:
 
     @cached_property
     def aliases(self) -> Texts:
-        return Texts(name for names in self.names for name in names)
+        return Texts((name for names in self.names for name in names), NAME_WORDS)
 
     @cached_property
     def alias_entity(self) -> Array:
@@ -65,6 +68,14 @@ class Entities:
         """The start of each entity's description, with its concepts and tags."""
         parts = zip(self.descriptions, self.concepts, self.tags, strict=True)
         return Texts((" ".join([text[:200], *concepts, *tags]) for text, concepts, tags in parts), 48)
+
+    @cached_property
+    def full_text(self) -> FullText:
+        """An index of each entity's names, concepts, tags and description."""
+        most = int(np.clip(ALL_WORDS // len(self), NAME_WORDS, MOST_WORDS))
+        parts = zip(self.names, self.concepts, self.tags, self.descriptions, strict=True)
+        texts = (" ".join([*names, *concepts, *tags, text])[: 16 * most] for names, concepts, tags, text in parts)
+        return FullText(Texts(texts, most))
 
     def dump(self) -> Arrays:
         return {
@@ -91,6 +102,7 @@ class EntityStatistics:
     pairs: Arrays  # `part` numbers the periods of the log; `recent` is `weight` decayed by age
     neighbours: Array  # (entities, k) by graph embedding; -1 where there is none
     degree: Array
+    encodings: Arrays = field(default_factory=dict)  # the commonest queries' `encoded_keys`, and each one `encoded`
 
     @property
     def has_clicks(self) -> bool:
@@ -119,10 +131,13 @@ class EntityStatistics:
             "neighbours": self.neighbours,
             "degree": self.degree,
         }
-        return self.pairs | rest
+        # What is stored or exported holds nothing of a query that has been left out.
+        kept = among(self.encodings["encoded_keys"], keys_of(self.queries)) if self.encodings else None
+        return self.pairs | rest | {name: values[kept] for name, values in self.encodings.items()}
 
     @classmethod
     def load(cls, entities: Entities, arrays: Arrays) -> EntityStatistics:
         pairs = {name: arrays[name] for name in PAIR_COLUMNS}
         queries = json.loads(arrays["queries"].tobytes())
-        return cls(entities, queries, arrays["common"], pairs, arrays["neighbours"], arrays["degree"])
+        encodings = {name: values for name, values in arrays.items() if name.startswith("encoded")}
+        return cls(entities, queries, arrays["common"], pairs, arrays["neighbours"], arrays["degree"], encodings)

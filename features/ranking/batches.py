@@ -42,7 +42,7 @@ def take(lists: Arrays, rows: Array) -> Arrays:
     step = spans(first, first + needed)[1]
     index = dict.fromkeys(_PER_STEP, step) | {"chunk_steps": chunks}
     for names, at in (
-        (PER_CANDIDATE + OF_PURCHASES + OF_BOOSTS, rows),
+        ((*PER_CANDIDATE, *OF_PURCHASES, *OF_BOOSTS, "keys"), rows),
         (("words",), rows),
         (("step_words",), step),
         (("step_docs", "step_ids"), step),

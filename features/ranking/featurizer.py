@@ -8,6 +8,7 @@ import numpy as np
 
 from slatewise.features.ranking import attribute_features, click_stats
 from slatewise.features.ranking.history import History
+from slatewise.features.ranking.interactions import Interactions
 from slatewise.features.ranking.matching import Matching
 from slatewise.features.ranking.refinding import Refinding
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext, Requests
@@ -71,6 +72,8 @@ class Featurizer:
             "ids": space.embedded(context.docs.values).astype(np.int32),
             **requests.terms.having(space.words(requests.terms.values).astype(np.int32)).dump("words"),
             **steps(context),
+            "keys": context.docs.values,
+            "interactions": Interactions.before(context).latest(),
         }
 
 

@@ -175,6 +175,10 @@ class History:
     def _click_stamps(self) -> Array:
         return (self.click_user << self.tick_bits) | self.click_ticks
 
+    @lazy
+    def view_stamps(self) -> Array:
+        return self.stamp(self.views.user, self.views.time)
+
     def searches_before(self, user: Array, time: Array) -> tuple[Array, Array]:
         """Return the range (first, stop) of each user's searches from strictly before a time."""
         stop = self._search_stamps.searchsorted(self.stamp(user, time))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from slatewise.features.ranking import meaning
 from slatewise.features.ranking.history import HISTORY_RESULTS
 from slatewise.features.ranking.requests import HistoryIndex, RequestContext
 from slatewise.infra.arrays import (
@@ -35,7 +36,8 @@ class Matching:
         self.seen_traits = indexed.of_searches(Ragged(traits.values, traits.offsets[shown.offsets]))
 
     def __call__(self, context: RequestContext) -> Arrays:
-        return self._terms(context) | self._traits(context) | _sub_words(context) | _profile_features(context)
+        of_text = _sub_words(context) | _bodies(context) | meaning.features(context)
+        return self._terms(context) | self._traits(context) | of_text | _profile_features(context)
 
     def _terms(self, context: RequestContext) -> Arrays:
         space, query = context.catalogue.space, context.requests.terms
@@ -128,6 +130,14 @@ class Matching:
             "traits_lift": sums[2],
             "traits_best_lift": largest(traits.owner, lift, context.size),
         }
+
+
+def _bodies(context: RequestContext) -> Arrays:
+    if not (bodies := context.catalogue.bodies):
+        return {}
+    space, query = context.catalogue.space, context.requests.terms
+    at, idf = query.at(context.asked), space.idf[space.words(query.values)]
+    return bodies.features(context.candidate_rows, at.having(query.values[at.values]), idf[at.values])
 
 
 def _sub_words(context: RequestContext) -> Arrays:

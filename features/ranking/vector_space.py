@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 
 from slatewise.features.ranking.attributes import AttributeSpace, level
+from slatewise.features.ranking.bodies import Bodies, bodies_of
+from slatewise.features.ranking.meaning_space import MeaningSpace
 from slatewise.features.ranking.text_encoders import TextEncoder, WordVectors, dump_encoder, load_encoder
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, unit
 from slatewise.infra.text import key_rows, keys_of, signatures, tokens
 
 DOCUMENT_TERMS = 16
 DOCUMENT_TRAITS = 24
-DOCUMENT_WORDS = 256
+DOCUMENT_WORDS = 1024
 
 
 def traits_of(document: Mapping[str, Any]) -> list[str]:
@@ -52,6 +54,8 @@ class VectorSpace:
     number_keys: Array  # the numeric attributes
     number_quantiles: Array  # (attributes, quantiles)
     attributes: AttributeSpace = field(default_factory=AttributeSpace)
+    meaning: MeaningSpace | None = None
+    body: tuple[int, ...] = ()  # where documents are long: the distinct words kept of each, and their usual length
 
     @property
     def dim(self) -> int:
@@ -79,7 +83,12 @@ class VectorSpace:
         for column, quantiles in enumerate(self.number_quantiles):
             numbers[:, column] = level(numbers[:, column], quantiles)
         parts = [trait.partition("=") for own in traits for trait in own]
-        return {
+        optional = bodies_of(words, *self.body) if self.body else {}
+        if self.meaning:
+            blank = bytes(2 * len(self.meaning.centre))
+            encodings = np.frombuffer(b"".join(each.get("encoding") or blank for each in documents), np.float16)
+            optional["meanings"] = self.meaning.documents(encodings.reshape(len(documents), -1))
+        return optional | {
             "keys": keys_of(document["doc_id"] for document in documents),
             "vectors": vectors.astype(np.float16),
             "numbers": np.nan_to_num(numbers),
@@ -92,12 +101,16 @@ class VectorSpace:
 
     def dump(self) -> Arrays:
         keys = {"words": self.words.keys, "embedded": self.embedded.keys}
-        return vars(self) | keys | dump_encoder(self.encoder) | self.attributes.dump()
+        plain = {name: getattr(self, name) for name in ("idf", "number_keys", "number_quantiles")}
+        optional = {"body": np.array(self.body, np.int64)} | (self.meaning.dump() if self.meaning else {})
+        return plain | keys | optional | dump_encoder(self.encoder) | self.attributes.dump()
 
     @classmethod
     def load(cls, arrays: Arrays) -> VectorSpace:
         numbers = arrays["number_keys"], arrays["number_quantiles"], AttributeSpace.load(arrays)
-        return cls(IdMap(arrays["words"]), arrays["idf"], load_encoder(arrays), IdMap(arrays["embedded"]), *numbers)
+        optional = MeaningSpace.load(arrays), tuple(map(int, arrays.get("body", ())))
+        words, embedded = IdMap(arrays["words"]), IdMap(arrays["embedded"])
+        return cls(words, arrays["idf"], load_encoder(arrays), embedded, *numbers, *optional)
 
 
 class Catalogue:
@@ -110,6 +123,8 @@ class Catalogue:
         self.vectors = arrays["vectors"].astype(np.float32)
         self.numbers = arrays["numbers"]
         self.signatures = arrays["signatures"]
+        self.meanings = arrays.get("meanings", self.vectors[:, :0])
+        self.bodies = Bodies(arrays) if space.body else None
         self.terms = Ragged.load(arrays, "terms")
         self.traits = Ragged.load(arrays, "traits")
         self.trait_names, self.trait_values = (  # lake format 2 has neither

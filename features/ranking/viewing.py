@@ -35,7 +35,7 @@ class Viewing:
 
     def __init__(self, indexed: HistoryIndex) -> None:
         history = indexed.history
-        self.views, self.stamps = history.views, history.stamp(history.views.user, history.views.time)
+        self.views, self.stamps = history.views, history.view_stamps
         self.by_doc = Timeline(history, self.views.user, self.views.doc, history.tick(self.views.time))
         self.rows = indexed.catalogue.rows(self.views.doc)
 

@@ -13,10 +13,24 @@ from pathlib import Path
 
 import psutil
 
-from slatewise.infra import jars, java, settings
+from slatewise.infra import encoders, jars, java, settings
 from slatewise.infra.errors import BadInput
 
 PACKAGES = ("slatewise", "pyspark", "deltalake", "numpy", "petastorm", "pyarrow", "torch", "faiss-cpu")
+
+
+def _encoder(chosen: settings.Settings | None, install: bool) -> str:
+    """Describe the text encoder, and fetch it if asked. With no settings, that is the one that `init` writes."""
+    if not (text := chosen.text if chosen else settings.Text(encoder=encoders.DEFAULT, fetch_seconds=120)):
+        return "none, since the settings have no [text]"
+    if not install and not encoders.cached(text).exists():
+        return f"{text.encoder} is not fetched yet; --install or the first night does that"
+    try:
+        return f"{text.encoder} at {encoders.fetched(text)}"
+    except BadInput as error:
+        if chosen:
+            raise
+        return f"not fetched, and only [text] needs it. {error}"
 
 
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[str]:
@@ -43,6 +57,7 @@ def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> Iterator[s
         else None
     )
     yield f"settings  {config + ' is valid' if chosen else 'none here; `slatewise init` writes some'}"
+    yield f"encoder   {_encoder(chosen, install)}"
 
     import torch
 

@@ -6,6 +6,7 @@ import json
 import os
 from pathlib import Path
 
+from slatewise.infra import encoders
 from slatewise.infra.delta import Table
 from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import given_path
@@ -18,6 +19,11 @@ HEAD = """\
 # Paths are relative to this file.
 lake = "lake"
 timezone = "UTC"  # where a day ends, and the zone of times that name none
+"""
+TEXT = f"""
+[text]  # matches by meaning. It is fetched once; remove this section to download nothing
+encoder = "{encoders.DEFAULT}"  # for English
+# encoder = "{encoders.MULTILINGUAL}"  # for other languages
 """
 STARTER = """
 [[logs]]
@@ -77,7 +83,7 @@ def init(paths: tuple[str, ...], config: Path) -> str:
         (heading for heading in headings if heading.strip("[]") in CATALOGUES and headings.count(heading) > 1), None
     ):
         raise BadInput(f"Two of these look like {twice}, and there can be one. Give their folder, or a glob in quotes.")
-    text = HEAD + "".join(sections) + STARTER * ("[[logs]]" not in headings)
+    text = HEAD + "".join(sections) + STARTER * ("[[logs]]" not in headings) + TEXT
     config.parent.mkdir(parents=True, exist_ok=True)
     config.write_text(text, "utf-8")
     return f"{text}\nWrote {config}. Check it, then run `slatewise validate`."

@@ -13,7 +13,14 @@ from pyspark.sql import functions as F
 from slatewise.features import artefacts
 from slatewise.features.artefacts import Artefacts
 from slatewise.features.ranking.featurizer import feature_names
-from slatewise.features.ranking.spark import attribute_space, leaks, position_bias, training_rows, vocabulary
+from slatewise.features.ranking.spark import (
+    attribute_space,
+    leaks,
+    position_bias,
+    sequence_rows,
+    training_rows,
+    vocabulary,
+)
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra import clock, stream
 from slatewise.infra.errors import BadInput
@@ -24,6 +31,7 @@ from slatewise.ingest import mismatches
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.jobs.context import Context, say
 from slatewise.jobs.night import pipelines
+from slatewise.jobs.night.encode import Encoding
 from slatewise.jobs.night.featurize_entities import featurize_entities
 from slatewise.scoring import rules
 from slatewise.scoring.release import RULES
@@ -58,21 +66,25 @@ def featurize(run: Context, until: int | None = None) -> Plan:
         run.plan_file.remove()
         for folder in ("models", "staged", "features/checkpoints"):
             (run.lake / folder / plan.release).remove()
+        live = run.plan_of(releases.live.release) if releases.live else None
+        encoding = Encoding(run, plan, live) if plan.facts.encoder else None
         pipeline = pipelines.open_for(run, plan)
         pipelines.store_plain_days(run, pipeline)
-        planning.complete(plan, run.plan_of(releases.live.release) if releases.live else None, pipeline)
+        planning.complete(plan, live, pipeline)
         say(f"featurize: {'warm start from ' + plan.warm_from if plan.warm_from else 'full retrain'}")
         if plan.document_clicks or pipeline.log.searches.where("size(results) > 0").head():
-            _vector_space(run, plan, pipeline)
+            _vector_space(run, plan, pipeline, encoding)
             _rules(run, plan, pipeline)
             _training_rows(run, plan, pipeline)
         else:
             plan.notes["ranking"] = "Skipped: the log has no shown lists and no clicks on documents."
-        featurize_entities(run, plan, pipeline)
+        featurize_entities(run, plan, pipeline, encoding)
     return plan
 
 
-def _new_space(run: Context, plan: Plan, pipeline: FeaturePipeline, documents: DataFrame) -> None:
+def _new_space(
+    run: Context, plan: Plan, pipeline: FeaturePipeline, documents: DataFrame, encoding: Encoding | None
+) -> None:
     numbers = {name: each for name, each in run.ledger().attributes_of("documents").items() if each["type"] == "number"}
     since = {name: each.get("since", clock.NEVER) for name, each in numbers.items()}
     training = pipeline.searches.where(F.col("time") < plan.stacking_from)
@@ -89,7 +101,10 @@ def _new_space(run: Context, plan: Plan, pipeline: FeaturePipeline, documents: D
     space = replace(space, number_keys=space.number_keys[kept], number_quantiles=space.number_quantiles[kept])
     known_from = {str(column): since[name] for column, name in enumerate(names["numbers"]) if name in leaking}
     attributes = replace(attributes, known_from=known_from)
-    (run.models(plan.release) / artefacts.SPACE).write_arrays(replace(space, attributes=attributes).dump())
+    meaning = encoding.space(documents, names["words"]) if encoding else None
+    (run.models(plan.release) / artefacts.SPACE).write_arrays(
+        replace(space, attributes=attributes, meaning=meaning).dump()
+    )
     (run.models(plan.release) / artefacts.NAMES).write_json(names)
 
 
@@ -113,7 +128,7 @@ def _rules(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
         plan.notes["rules"] = f"Nothing in the latest searches matches {' or '.join(idle)}."
 
 
-def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
+def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline, encoding: Encoding | None) -> None:
     """Write the release's vector space and catalogue. A warm start copies whatever has not changed."""
     folder, documents, facts = run.models(plan.release), run.read("clean/documents"), plan.facts
     files, live = Artefacts(folder), run.plan_of(plan.warm_from) if plan.warm_from else None
@@ -125,7 +140,7 @@ def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
             (folder / name).write((run.models(live.release) / name).read())
         facts.bias, facts.features, facts.left_out = live.facts.bias, live.facts.features, live.facts.left_out
     else:
-        _new_space(run, plan, pipeline, documents)
+        _new_space(run, plan, pipeline, documents, encoding)
     if facts.left_out:
         plan.notes["left out"] = (
             f"{', '.join(facts.left_out)}: today's values track the log's own totals, so they would give past clicks"
@@ -133,6 +148,7 @@ def _vector_space(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
         )
     if artefacts.CATALOGUE not in reused:
         held = vocabulary.most_shown(documents, pipeline, run.settings.vectors.max_documents)
+        held = encoding.of_documents(held) if encoding and files().space.meaning else held
         arrays, ids = vocabulary.make_catalogue(held, lambda: files().space)
         (folder / artefacts.CATALOGUE).write_arrays(arrays)
         (folder / artefacts.DOC_IDS).write_json(ids)
@@ -172,6 +188,9 @@ def _training_rows(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
     )
     count = partitions(run.spark, min(plan.lists, run.settings.train.max_searches), 40_000)
     plan.versions["lists"] = stream.write(run.lake.table("features/lists"), rows, count)
+    made = sum(day.clicks + day.views for date, day in pipeline.window.days.items() if date >= since)
+    windows = sequence_rows.rows(encoded.rows, plan, min(1, run.settings.train.max_searches / max(made, 1)))
+    plan.versions["sequences"] = stream.write(run.lake.table("features/sequences"), windows, pipeline.cores)
     if not any(day.searches for day in pipeline.window.ingested.values()):
         plan.notes["lists"] = (
             "No shown lists were logged, so candidates are the query's earlier clicks and matches of its words."

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from pyspark.sql import DataFrame
 
 from slatewise.features import activity, artefacts
@@ -12,9 +14,10 @@ from slatewise.infra import stream
 from slatewise.infra.frames import partitions
 from slatewise.infra.plan import Plan
 from slatewise.jobs.context import Context
+from slatewise.jobs.night.encode import Encoding
 
 
-def featurize_entities(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
+def featurize_entities(run: Context, plan: Plan, pipeline: FeaturePipeline, encoding: Encoding | None) -> None:
     settings, folder, searches = run.settings, run.models(plan.release), pipeline.searches
     documents, relations = run.read("clean/documents"), run.read("clean/relations")
     catalogue = run.read("clean/entities") if settings.entities else None
@@ -46,6 +49,9 @@ def featurize_entities(run: Context, plan: Plan, pipeline: FeaturePipeline) -> N
     edges = entity_tables.edge_arrays(entities, entity_graph.edges(relations, clicks, plan.test_from), plan)
     (run.lake / artefacts.EDGES).write_arrays(edges)
     statistics = entity_tables.make_statistics(entities, pairs, queries, edges, settings)
+    if encoding:
+        encoding.index_entities(entities, known)
+        statistics = replace(statistics, encodings=encoding.of_queries(statistics))
     (folder / artefacts.ENTITY_STATISTICS).write_arrays(statistics.dump())
 
     live = run.plan_of(plan.warm_from) if plan.warm_from else None

@@ -23,15 +23,15 @@ def score(run: Context) -> None:
     with run.job("score", plan):
         staged, model = Staged(run.lake, plan.release), Model.of(run.models(plan.release), run.settings)
         if plan.has_ranking:
-            score_users(run, plan, model, staged)
-            staged.write("document_vectors", personal_tables.document_vectors(run.read("clean/documents"), model))
+            log = score_users(run, plan, model, staged).log
+            staged.write("document_vectors", personal_tables.document_vectors(run.read("clean/documents"), log, model))
         if plan.entities:
             _score_entities(run, plan, model, staged)
         staged.commit()
 
 
-def score_users(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
-    """Stage the `user_profiles`, `slates` and `boosts` tables."""
+def score_users(run: Context, plan: Plan, model: Model, staged: Staged) -> FeaturePipeline:
+    """Stage the `user_profiles`, `slates` and `boosts` tables, and return the pipeline that made them."""
     pipeline, is_learned = pipelines.open_for(run, plan, as_of_now=True), model.weights(BOOSTS).exists()
     more = (
         boost_requests(pipeline, run.read("clean/documents"), is_learned) if is_learned or run.settings.rules else None
@@ -41,6 +41,7 @@ def score_users(run: Context, plan: Plan, model: Model, staged: Staged) -> None:
     staged.write("slates", personal_tables.slates_of(rows))
     if more is not None:
         staged.write("boosts", boosts.boosts_of(rows))
+    return pipeline
 
 
 def withhold(run: Context, plan: Plan, staged: Staged, kinds: list[str]) -> None:

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from slatewise.features.ranking.featurizer import feature_names
 from slatewise.features.ranking.spark import vocabulary
+from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, Catalogue, VectorSpace
 from slatewise.infra.errors import BadInput
 from slatewise.infra.settings import Settings
 from slatewise.infra.text import query_terms
+from tests.support import featurize, requests_of, search
 
 DOCUMENTS = "doc_id string, title string, text string, vector array<float>,"
 DOCUMENTS += " numbers map<string,double>, categories map<string,array<string>>"
@@ -35,3 +38,24 @@ def test_a_team_can_bring_its_own_word_and_document_vectors(make, tmp_path):
     assert space.featurize([{"doc_id": "a", "title": "red", "vector": [0, 2]}])["vectors"].tolist() == [[0, 1]]
     with pytest.raises(BadInput, match="one width"):
         make([1.0, 2.0, 3.0], words=str(tmp_path / "words.txt"))
+
+
+def test_no_one_direction_holds_most_of_the_word_vectors_variance():
+    vectors = np.random.default_rng(0).normal(size=(500, 32)) * [12, *[1] * 31]
+    shares = [np.linalg.svd(each, compute_uv=False) ** 2 for each in (vectors, vocabulary.levelled(vectors))]
+    before, after = (each[0] / each.sum() for each in shares)
+    assert before > 0.7 and after < 0.15
+
+
+def test_a_long_query_matches_words_deep_in_a_long_description(spark):
+    filler = " ".join(f"w{n}" for n in range(200))
+    rows = [{"doc_id": doc, "title": "hat", "text": f"{filler} {end}"} for doc, end in (("a", "wool"), ("b", "straw"))]
+    documents = spark.createDataFrame([(*row.values(), None, {}, {}) for row in rows], DOCUMENTS)
+    settings = Settings(lake="x", logs=[{"format": "clicks", "path": "x"}])
+    space, _ = vocabulary.make_space(spark.createDataFrame([], SEARCHES), documents, settings)
+    catalogue = Catalogue(VectorSpace.load(space.dump()), space.featurize([BLANK_DOCUMENT, *rows]))
+    asked = search(1, " ".join([*(f"x{n}" for n in range(20)), "straw"]), ["a", "b", "unknown"])
+    found = dict(
+        zip(feature_names(catalogue), featurize([], requests_of([asked]), catalogue)["features"].T, strict=True)
+    )
+    assert (found["body_match"] > 0).tolist() == (found["body_covered"] > 0).tolist() == [False, True, False]

@@ -19,7 +19,7 @@ from slatewise.infra.frames import ddl, map_columns
 from slatewise.infra.plan import Plan
 
 Link = Callable[[Texts], list[list[str]]]
-RESULTS_USED = 5
+RESULTS_USED = 10
 RECENT = 3 * DAY
 
 

@@ -64,11 +64,15 @@ def _rows_of(ids: pa.ChunkedArray, entities: Entities) -> Array:
 
 
 def edge_arrays(entities: Entities, edges: DataFrame, plan: Plan) -> Arrays:
-    """Return the `source`, `target` and `part` of the edges between these entities. The caller caps `edges`."""
+    """Return the `source`, `target`, `kind` and `part` of the edges between these entities. The caller caps them."""
     graph = edges.withColumn("part", period(plan)).toArrow()
     source, target = (_rows_of(graph[name], entities).astype(np.int64) for name in ("entity_id", "related_id"))
     known = (source >= 0) & (target >= 0)
-    return {"source": source[known], "target": target[known], "part": graph["part"].to_numpy()[known]}
+    return {
+        "source": source[known],
+        "target": target[known],
+        **{name: graph[name].to_numpy()[known] for name in ("kind", "part")},
+    }
 
 
 def make_statistics(
@@ -89,7 +93,9 @@ def make_statistics(
 
     size, seed = len(entities), settings.seed
     graph = on_executor(pairs.sparkSession, lambda: entity_graph.graph_before(edges, PARTS.index("test"), size, seed))
-    return EntityStatistics(entities, typed.dictionary.to_pylist(), common, columns, **graph)
+    return EntityStatistics(
+        entities, typed.dictionary.to_pylist(), common, columns, graph["neighbours"], graph["degree"]
+    )
 
 
 def unknown_relations(relations: DataFrame, entity_ids: DataFrame) -> int:

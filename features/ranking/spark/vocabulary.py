@@ -11,9 +11,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from slatewise.features import activity
+from slatewise.features.ranking.bodies import ALL_TERMS, LEAST_TERMS, MOST_TERMS
 from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.features.ranking.text_encoders import WordVectors
-from slatewise.features.ranking.vector_space import BLANK_DOCUMENT, VectorSpace, traits_of, words_of
+from slatewise.features.ranking.vector_space import (
+    BLANK_DOCUMENT,
+    DOCUMENT_TERMS,
+    DOCUMENT_WORDS,
+    VectorSpace,
+    traits_of,
+    words_of,
+)
 from slatewise.infra.arrays import Array, Arrays, IdMap, stacked, unit
 from slatewise.infra.clock import SESSION_GAP
 from slatewise.infra.errors import BadInput
@@ -23,6 +31,7 @@ from slatewise.infra.store import Place, pack, unpack
 from slatewise.infra.text import keys_of, query_key, tokens
 
 CORPUS_WORDS = 1_500_000
+SENTENCE_WORDS = 256
 MOST_NUMBERS = 16
 LEAST_IMPRESSIONS = 10
 
@@ -32,7 +41,7 @@ def _sentences(searches: DataFrame, documents: DataFrame) -> DataFrame:
 
     def of_documents(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            words = [words_of(row) + traits_of(row) for row in batch.to_pylist()]
+            words = [words_of(row)[:SENTENCE_WORDS] + traits_of(row) for row in batch.to_pylist()]
             yield pa.record_batch(
                 [pa.array(words, pa.list_(pa.string())), pa.nulls(len(words), pa.int64())], ["words", "user"]
             )
@@ -54,14 +63,26 @@ def _sentences(searches: DataFrame, documents: DataFrame) -> DataFrame:
 
 
 def skip_gram(sentences: list[list[str]], counts: dict[str, int], dim: int, seed: int, epochs: int = 5) -> Array:
-    """Train word2vec, and return centred unit vectors in the order of `counts`. One thread lets a seed fix them."""
+    """Train word2vec, and return unit vectors in the order of `counts`. One thread lets a seed fix them."""
     from gensim.models import Word2Vec
 
     model = exempt_from_gc(Word2Vec)(vector_size=dim, sg=1, min_count=1, workers=1, seed=seed)
     model.build_vocab_from_freq(counts)
     model.train(sentences, total_examples=len(sentences), epochs=epochs)
     vectors = model.wv[list(counts)]
-    return unit(vectors - vectors.mean(axis=0) * (len(counts) > 1))
+    return levelled(vectors - vectors.mean(axis=0) * (len(counts) > 1))
+
+
+def levelled(vectors: Array) -> Array:
+    """Return unit vectors in which no direction has more variance than the fourth largest.
+
+    In word2vec's own, one direction, which mostly tells common words from rare ones, can outweigh all the rest.
+    """
+    vectors = unit(vectors)
+    variances, axes = np.linalg.eigh((vectors.T @ vectors).astype(np.float64))
+    if len(vectors) < 2 * len(axes) or len(axes) < 8:
+        return vectors
+    return unit(vectors @ (axes * np.sqrt(variances[-4] / np.maximum(variances, variances[-4]))) @ axes.T)
 
 
 def _given_vectors(file: Place, most: int) -> tuple[list[str], Array]:
@@ -107,9 +128,10 @@ def _word_vectors(sentences: DataFrame, settings: Settings, dim: int) -> tuple[l
             .sort_by("draw")["words"]
             .combine_chunks()
         )
+        epochs = int(np.clip(CORPUS_WORDS // size, 5, 15))
         vocabulary, vectors = (
             list(counts),
-            on_executor(spark, lambda: skip_gram(corpus.to_pylist(), counts, dim, settings.seed)),
+            on_executor(spark, lambda: skip_gram(corpus.to_pylist(), counts, dim, settings.seed, epochs)),
         )
     else:
         vocabulary, vectors = [], np.zeros((0, dim), np.float32)
@@ -133,6 +155,17 @@ def most_shown(documents: DataFrame, pipeline: FeaturePipeline, most: int) -> Da
     return (
         documents.join(impressions(pipeline.searches), "doc_id", "left").orderBy(F.desc("shown"), "doc_id").limit(most)
     )
+
+
+def _body(documents: DataFrame, most: int) -> tuple[int, ...]:
+    """Return a `VectorSpace`'s `body`: nothing, unless a twentieth of the documents outrun their first words."""
+    length = F.least(F.size(F.split(F.concat_ws(" ", "title", "text"), r"\s+")), F.lit(DOCUMENT_WORDS))
+    count, long, usual = documents.agg(
+        F.count("*"), F.count_if(length > 1.5 * DOCUMENT_TERMS), F.avg(length)
+    ).collect()[0]
+    if long <= count / 20:
+        return ()
+    return int(np.clip(ALL_TERMS // min(count, most), LEAST_TERMS, MOST_TERMS)), round(usual)
 
 
 def make_space(
@@ -166,6 +199,7 @@ def make_space(
         IdMap(keys_of(embedded)),
         keys_of(row["name"] for row in numbers),
         levels,
+        body=_body(documents, settings.vectors.max_documents),
     )
     return space, {"words": words, "embedded": embedded, "numbers": [row["name"] for row in numbers]}
 
