@@ -77,6 +77,7 @@ def main(config: Path, judgments: Path, work: Path, seeds: tuple[int, ...], enco
     for seed, (variant, settings) in product(seeds, variants.items()):
         project = slatewise.open(config, settings={"lake": str(work / f"{variant}-{seed}"), "seed": seed} | settings)
         time = project.nightly().trained_until
+        project.export("scorer", work / f"{variant}-{seed}-scorer")
         figures = {f"true clicks, logged queries, {k}": v for k, v in true_gains(project, logged, time).items()}
         figures |= {f"true clicks, unseen queries, {k}": v for k, v in true_gains(project, unseen, time).items()}
         for name, values in (figures | {"entities, unseen queries": entity_ndcg(project, unseen)}).items():

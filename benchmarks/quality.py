@@ -1,6 +1,6 @@
 """`slatewise backtest` on a log, and then the figures to set beside published ones: logged MAP and entity MRR.
 
-python -m benchmarks.quality CONFIG --work DIR [--compare] [--hold-out-queries]
+python -m benchmarks.quality CONFIG --work DIR [--compare] [--hold-out-queries] [--encoder NAME]
 """
 
 from __future__ import annotations
@@ -133,8 +133,10 @@ def judge_entities(
     is_flag=True,
     help="For a click log: hold out a third of the queries whole, not the latest rows.",
 )
-def main(config: Path, work: Path, compare: bool, hold_out_queries: bool) -> None:
+@click.option("--encoder", help="A text encoder to add to the settings.")
+def main(config: Path, work: Path, compare: bool, hold_out_queries: bool, encoder: str | None) -> None:
     chosen, where = settings.load(config), options(config, work / "lake")
+    where += ["--set", f"text.encoder={encoder}"] * bool(encoder)
     log = searches_of(chosen)
     cut = log[int(LEARNED * len(log))]["time"]
     held = [zlib.crc32(row["query"].encode()) % 3 == 0 if hold_out_queries else row["time"] >= cut for row in log]

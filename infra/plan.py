@@ -72,6 +72,7 @@ class Facts(BaseModel):
     training: dict[str, dict[str, Any]] = {}  # each training run's progress, by label
     validation: dict[str, float] = {}  # the estimated gain of each option for the ranker
     position_weight: float | None = None
+    has_items: bool = False  # the release uses the next-item model or the item graph
     slate_gain: float | None = None
     fell_back: bool = False  # a model had too little to learn from, or did not help
     index: dict[str, str | int | float] | None = None  # what was measured of the FAISS index

@@ -22,6 +22,7 @@ Network = Callable[[Arrays], Array]
 TREES = ("trees", "conversion", "value")  # the models that are not networks
 # The signals of the next-item model, and those of the item graph. Validation keeps or drops each pair whole.
 SEQUENCE, HOPS = ("sequence", "popularity"), ("one_hop", "two_hops")
+COLD = 0.75  # a cold list has under this share of results that have been shown before
 NEW_IMPRESSIONS = 30  # a result that the catalogue lacks is new until it has been shown this often
 
 
@@ -68,6 +69,8 @@ class RankingChoices:
     blend: dict[str, float] = field(default_factory=dict)  # the weight of each signal in the personal ranker's score
     click_model: ClickModel = field(default_factory=ClickModel)
     position_weight: float = 1  # of ln(position), against a dot product of the published vectors
+    of_text: dict[str, float] = field(default_factory=dict)  # each feature's weight in the signal `text`
+    text_share: float = 0  # what that signal takes from the blend on a cold list
     vectors: str = "ranker"  # the model whose vectors are published: that, or `sequence`
     blend_without_items: dict[str, float] = field(default_factory=dict)  # as fitted without `SEQUENCE` and `HOPS`
     slate_head: int = 0  # 0 where the slate stage passes its input through
@@ -128,6 +131,9 @@ class Ranking:
             return network_scores(lists, self.catalogue, self.networks("ranker"))
         if name in TREES:
             return self.networks(name)({"features": lists["features"]}).ravel()
+        if name == "text":
+            weights = self.choices.of_text
+            return lists["features"][:, [self._columns[each] for each in weights]] @ np.array([*weights.values()])
         if name == "popularity":
             return self.feature(lists, "doc_firsts")
         if self.items and name == "sequence":
@@ -149,7 +155,17 @@ class Ranking:
         """Return the personal ranker's score: each candidate's log appeal, up to a constant for each list."""
         weights = {name: weight for name, weight in self.choices.blend.items() if weight}
         parts = zip(weights.values(), self.signals(lists, list(weights)), strict=True)
-        return sum((weight * signal for weight, signal in parts), np.zeros(len(lists["docs"])))
+        scores = sum((weight * signal for weight, signal in parts), np.zeros(len(lists["docs"])))
+        if self.choices.text_share and (cold := self.cold(lists)).any():
+            scores += self.choices.text_share * cold * (self.signal(lists, "text") - scores)
+        return scores
+
+    def cold(self, lists: Arrays) -> Array:
+        """Flag the candidates of each list about which clicks say little: its user, query and most results are new."""
+        docs, first = Ragged.load(lists, "docs"), lists["interactions"][:, 0]
+        under_query, under_any = (docs.sum(self.feature(lists, name) > 0) for name in ("pair_shown", "doc_shown"))
+        has_words = lists["words_lengths"] > 0
+        return np.asarray(has_words & (first == 0) & (under_query == 0) & (under_any < COLD * docs.lengths))[docs.owner]
 
     def sales(self, lists: Arrays) -> Array:
         """Return the log of what a click on each candidate is expected to sell, up to a constant."""

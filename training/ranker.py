@@ -22,7 +22,7 @@ from slatewise.scoring.release import RANKING_CHOICES
 from slatewise.serving import ranking, signals
 from slatewise.serving.click_model import ClickModel
 from slatewise.serving.ranking import RankingChoices
-from slatewise.training import sales
+from slatewise.training import sales, text_ranker
 from slatewise.training.choices import Validation, choose_for_server, choose_ranker, fit_blend
 from slatewise.training.click_model import Clicks, with_list_effects
 from slatewise.training.loop import Schedule
@@ -119,17 +119,17 @@ def training_runs(trainer: Trainer, name: str, variant: str, table: str = "lists
 def train_ranker(trainer: Trainer) -> RankingChoices:
     first, last = training_runs(trainer, "ranker", "personal")
     trainer.run([first, last])
+    has_items = train_sequence(trainer)
     if earlier := trainer.inherited(RANKING_CHOICES):
         choices = RankingChoices.load(earlier.read_json())
-        if choices.ranks_by_items or choices.vectors == "sequence":
-            train_sequence(trainer)
         for kept in filter(None, (trainer.inherited(f"{name}.txt") for name in ranking.TREES)):
             (trainer.folder / kept.name).write(kept.read())
         if choices.objective != "clicks":
             trainer.plan.notes["objective"] = f"{choices.objective.capitalize()}, as at the last full retrain."
     else:
-        choices = _choose(trainer, first.train, first.validation or Stream(()), train_sequence(trainer))
+        choices = _choose(trainer, first.train, first.validation or Stream(()), has_items)
     trainer.plan.facts.position_weight, trainer.plan.facts.objective = float(choices.position_weight), choices.objective
+    trainer.plan.facts.has_items = choices.ranks_by_items or choices.vectors == "sequence"
     if choices.ranker == "logged" or "network" not in choices.blend:
         trainer.plan.facts.fell_back = True
     (trainer.folder / RANKING_CHOICES).write_json(choices.dump())
@@ -159,6 +159,8 @@ def _choose(trainer: Trainer, training: Stream, held_out: Stream, has_items: boo
     stages = replace(
         stages, choices=replace(choices, blend=blend, blend_without_items=without_items, click_model=click_model)
     )
+    if trained:
+        stages = text_ranker.with_text(stages, sample(training, MOST_FOR_TREES, text_ranker.ARRAYS), lists, scores)
     validation = Validation.of(lists, stages)
     chosen, trainer.plan.facts.validation = choose_ranker(lists, stages, validation, trained)
     if chosen != "personal":

@@ -16,6 +16,7 @@ from slatewise.features.ranking.interactions import LATEST
 from slatewise.features.ranking.item_batches import ItemBatches, content_of, is_target
 from slatewise.features.ranking.item_graph import ItemGraph
 from slatewise.features.ranking.items import TEMPERATURE, Items
+from slatewise.features.ranking.spark.sequence_rows import LEAST_TO_TRAIN
 from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, among, stacked
 from slatewise.infra.plan import PARTS
 from slatewise.infra.stream import Stream
@@ -25,7 +26,6 @@ from slatewise.scoring.release import ITEMS, runner
 from slatewise.training.loop import Schedule
 from slatewise.training.trainer import Trainer
 
-LEAST_TO_TRAIN = 2000
 LEAST_INTERACTIONS = 2  # for an item to get a vector of its own
 KNOWN = "sequence_items.safetensors"  # what the next night needs in order to go on: a `Known`
 AT_ONCE = 100_000
@@ -90,6 +90,8 @@ def items_of(model: NextItem, inputs: ItemBatches, graph: ItemGraph) -> Items:
 
 def train_sequence(trainer: Trainer) -> bool:
     """Store the model and its items, as judged and as shipped. Return whether there was enough to learn from."""
+    if "sequences" not in trainer.plan.versions:
+        return False
     settings, artefacts, earlier = trainer.settings, trainer.model().files, trainer.inherited("sequence.safetensors")
     rows_of = partial(trainer.rows, "sequences")
     streams = rows_of("train"), rows_of("stacking", "validation"), rows_of(*PARTS[1:])

@@ -143,10 +143,16 @@ def _bodies(context: RequestContext) -> Arrays:
 def _sub_words(context: RequestContext) -> Arrays:
     query, document = context.requests.signature, context.catalogue.signatures.take(context.candidate_rows, axis=0)
     both = bits_set(query.take(context.asked, axis=0) & document)
-    return {
+    found = {
         "query_trigrams_covered": both / np.maximum(bits_set(query), 1)[context.asked],
         "doc_trigrams_covered": both / np.maximum(bits_set(document), 1),
     }
+    if (heads := context.catalogue.head_signatures) is not None:
+        head = heads.take(context.candidate_rows, axis=0)
+        found["head_trigrams_covered"] = bits_set(query.take(context.asked, axis=0) & head) / np.maximum(
+            bits_set(head), 1
+        )
+    return found
 
 
 def _profile_features(context: RequestContext) -> Arrays:

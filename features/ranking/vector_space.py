@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +20,7 @@ from slatewise.infra.text import key_rows, keys_of, signatures, tokens
 DOCUMENT_TERMS = 16
 DOCUMENT_TRAITS = 24
 DOCUMENT_WORDS = 1024
+_QUALIFIER = re.compile(r"\s(?:with|for|in|[-–|])\s|[(,]", re.IGNORECASE)
 
 
 def traits_of(document: Mapping[str, Any]) -> list[str]:
@@ -34,6 +36,11 @@ def text_of(document: Mapping[str, Any]) -> str:
 
 def words_of(document: Mapping[str, Any]) -> list[str]:
     return tokens(text_of(document))[:DOCUMENT_WORDS]
+
+
+def head_of(document: Mapping[str, Any]) -> list[str]:
+    """Return the two words that most often name the thing itself: the title's last before anything qualifies it."""
+    return tokens(_QUALIFIER.split((document.get("title") or "")[:300], maxsplit=1)[0])[-2:]
 
 
 def terms_of(words: Sequence[str]) -> list[str]:
@@ -68,7 +75,7 @@ class VectorSpace:
     def featurize(self, documents: Sequence[Mapping[str, Any]]) -> Arrays:
         """Featurize rows of `clean/documents` as the arrays of a `Catalogue`."""
         words = [words_of(document) for document in documents]
-        traits = [traits_of(document) for document in documents]
+        traits, heads = list(map(traits_of, documents)), list(map(head_of, documents))
         keys = key_rows(w + t for w, t in zip(words, traits, strict=True))
         vectors = self.encoder.documents(list(map(text_of, documents)), keys.having(self.words(keys.values)))
         numbers = np.full((len(documents), len(self.number_keys)), np.nan, np.float32)
@@ -95,6 +102,8 @@ class VectorSpace:
             "signatures": signatures([document.get("title") or "" for document in documents]),
             **key_rows(map(terms_of, words)).dump("terms"),
             **key_rows(traits).dump("traits"),
+            **key_rows(heads).dump("heads"),
+            "head_signatures": signatures(list(map(" ".join, heads))),
             "trait_names": keys_of(name for name, _, _ in parts),
             "trait_values": keys_of(value for _, _, value in parts),
         }
@@ -123,6 +132,8 @@ class Catalogue:
         self.vectors = arrays["vectors"].astype(np.float32)
         self.numbers = arrays["numbers"]
         self.signatures = arrays["signatures"]
+        self.head_signatures = arrays.get("head_signatures")  # older releases have none
+        self.head_words = space.words(Ragged.load(arrays, "heads").padded(2)) if space.meaning else None
         self.meanings = arrays.get("meanings", self.vectors[:, :0])
         self.bodies = Bodies(arrays) if space.body else None
         self.terms = Ragged.load(arrays, "terms")

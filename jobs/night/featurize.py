@@ -189,8 +189,9 @@ def _training_rows(run: Context, plan: Plan, pipeline: FeaturePipeline) -> None:
     count = partitions(run.spark, min(plan.lists, run.settings.train.max_searches), 40_000)
     plan.versions["lists"] = stream.write(run.lake.table("features/lists"), rows, count)
     made = sum(day.clicks + day.views for date, day in pipeline.window.days.items() if date >= since)
-    windows = sequence_rows.rows(encoded.rows, plan, min(1, run.settings.train.max_searches / max(made, 1)))
-    plan.versions["sequences"] = stream.write(run.lake.table("features/sequences"), windows, pipeline.cores)
+    if run.plan_of(plan.warm_from).facts.has_items if plan.warm_from else made >= sequence_rows.LEAST_TO_TRAIN:
+        windows = sequence_rows.rows(encoded.rows, plan, min(1, run.settings.train.max_searches / max(made, 1)))
+        plan.versions["sequences"] = stream.write(run.lake.table("features/sequences"), windows, pipeline.cores)
     if not any(day.searches for day in pipeline.window.ingested.values()):
         plan.notes["lists"] = (
             "No shown lists were logged, so candidates are the query's earlier clicks and matches of its words."

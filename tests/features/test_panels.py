@@ -3,17 +3,23 @@ import pytest
 
 from slatewise.features.entities import statistics
 from slatewise.features.entities.linking import Linker
+from slatewise.features.entities.meanings import Meanings, QueryEncodings
 from slatewise.features.entities.recall import Recall
 from slatewise.features.entities.statistics import CLICK, PANEL, Entities, EntityStatistics
 from slatewise.features.lexicon import Texts
+from slatewise.features.sentence_encoder import SentenceEncoder
+from slatewise.infra import encoders
+from slatewise.infra.settings import Text
+from slatewise.infra.store import unpack
 from slatewise.scoring import vector_index
 from slatewise.serving.panels import Panels, group
+from tests.support import SMALL_ENCODER
 
 NAMES = ["Sporting Braga", "Sporting Lisbon", "Benfica", "Porto", "New Arrival", "Lisbon"]
 ENTITIES = Entities([name.lower() for name in NAMES], [[name] for name in NAMES], [[]] * 6, [[]] * 6, [""] * 6)
 
 
-def panels(pairs, entities=ENTITIES, **options):
+def panels(pairs, entities=ENTITIES, meanings=None, **options):
     """From (query, entity, kind, count), ranked by rule."""
     queries = sorted({pair[0] for pair in pairs})
     query, entity, kind, count = map(np.array, zip(*((queries.index(q), *rest) for q, *rest in pairs), strict=True))
@@ -30,7 +36,7 @@ def panels(pairs, entities=ENTITIES, **options):
     )
     index, _ = vector_index.build(np.eye(len(entities), dtype=np.float32), 100, 0)
     return Panels(
-        Recall(known),
+        Recall(known, meanings),
         index,
         16,
         lambda given: np.ones((len(given["words"]), len(entities)), np.float32),
@@ -94,3 +100,24 @@ def test_over_nights_thompson_sampling_finds_a_good_entity_that_greedy_never_sho
             if (clicks := random.binomial(100, appeal[item.entity]))
         ]
     assert (4 in [item.entity for item in panel[:2]]) == found
+
+
+def described(names, descriptions=None):
+    none = [[]] * len(names)
+    return Entities(names, [[name] for name in names], none, none, descriptions or [""] * len(names))
+
+
+def test_the_end_of_a_long_query_finds_the_end_of_a_long_description():
+    filler = " ".join(f"w{n}" for n in range(300))
+    entities = described(["first", "second", "third"], [filler, f"{filler} inhibits tumours", filler])
+    query = " ".join([*(f"x{n}" for n in range(30)), "tumour", "inhibition"])
+    assert panels([("other", 0, CLICK, 9)], entities)([query], 3)[0][0][::2] == (1, "words")
+
+
+def test_with_an_encoder_an_entity_that_nobody_has_clicked_is_found_by_other_words():
+    names, encoder = ["kettle", "sofa", "bicycle", "violin"], encoders.fetched(Text(encoder=SMALL_ENCODER))
+    encoder = SentenceEncoder(unpack(encoder.read_bytes()))
+    index, _ = vector_index.build(encoder.documents(names).astype(np.float32), 100, 0)
+    stored = {"encoded_keys": np.zeros(0, np.int64), "encoded": encoder.queries([])}
+    made = panels([("tea", 0, CLICK, 9)], described(names), Meanings(QueryEncodings(encoder, stored), index))
+    assert [panel[0][::2] for panel in made(["couch", "mountain bike"], 4)] == [(1, "meaning"), (2, "meaning")]

@@ -19,6 +19,7 @@ from slatewise.infra.frames import table
 from slatewise.infra.plan import PARTS, Plan
 from slatewise.infra.store import unpack
 
+LEAST_TO_TRAIN = 2000  # interactions
 WINDOW_TARGETS, ROW_TARGETS = 24, 128
 
 
