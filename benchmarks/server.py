@@ -65,7 +65,7 @@ async def _load(port: int, bodies: list[bytes], due: np.ndarray, going: Callable
             answer = json.loads(await reader.readexactly(int(re.findall(r"content-length: (\d+)", head)[0])))
             idle.append((reader, writer))
             outcome = answer.get("fallback") or answer.get("release", "ok") if " 200 " in head else "FAILED"
-        except (OSError, EOFError):
+        except OSError, EOFError:
             outcome = "FAILED"
         outcomes[outcome] += 1
         seconds.append(time.perf_counter() - since)

@@ -1,4 +1,4 @@
-// Re-rank a page through `slatewise serve`, and tell it what was shown. Node 18 or later.
+// Re-rank a page through `slatewise serve`, and tell it what was shown. Node 26 or later.
 // node client.mjs http://127.0.0.1:8080 USER QUERY DOC_ID…
 
 const [url, user_id, query, ...results] = process.argv.slice(2);

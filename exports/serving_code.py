@@ -25,7 +25,7 @@ uvicorn[standard]>=0.34
 DOCKERFILE = """\
 # docker build -t slatewise-server . && docker run -p 8080:8080 -e SLATEWISE_TOKEN slatewise-server
 # To change releases with no restart, add -v "$PWD:/scorer:ro", and export to this folder again.
-FROM python:3.13-slim-bookworm
+FROM python:3.14-slim-trixie
 COPY requirements.txt /
 RUN pip install --no-cache-dir --requirement /requirements.txt tzdata
 COPY . /scorer

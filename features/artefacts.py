@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -27,10 +26,7 @@ EDGES = "features/edges.safetensors"  # in the lake, since only training reads i
 TAGGED = 3
 
 
-Loaded = TypeVar("Loaded")
-
-
-class ReleaseCache(Generic[Loaded]):
+class ReleaseCache[Loaded]:
     """A cache in each process, with one entry for each of the last two releases used: the candidate and the live."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate, chain
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +16,13 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
-Value = TypeVar("Value")
 
 # As arrays, since NumPy takes as long to convert a Python number as to do the sum.
 GOLDEN, _31, _29, _ONE = (np.array(number) for number in (-0x61C8864680B583EB, 31, 29, 1))
 _SMALL_PRODUCT = 250_000  # multiplications, up to which a sparse matrix saves nothing, and BLAS wakes no threads
 
 
-class lazy(Generic[Value]):
+class lazy[Value]:
     """A property that is computed once. It is `functools.cached_property` at a third of the cost."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:

@@ -6,7 +6,7 @@ import gc
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,6 @@ from pyspark.sql import Column, DataFrame, GroupedData, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
-Result = TypeVar("Result")
 _ARROW_NAMES = {"byte": "int8", "short": "int16", "integer": "int32", "long": "int64", "date": "date32"}
 
 
@@ -31,7 +30,7 @@ def spread(rows: DataFrame, label: str, count: int) -> GroupedData:
     return rows.repartition(count, label).groupBy(label)
 
 
-def exempt_from_gc(value: Result) -> Result:
+def exempt_from_gc[Result](value: Result) -> Result:
     """Hide from the garbage collector what a worker has just loaded and will keep. It must have no reference cycle.
 
     Spark collects a worker's garbage after every task, and would visit all of Torch and of a catalogue each time.
@@ -42,7 +41,7 @@ def exempt_from_gc(value: Result) -> Result:
     return value
 
 
-def on_executor(spark: SparkSession, work: Callable[[], Result]) -> Result:
+def on_executor[Result](spark: SparkSession, work: Callable[[], Result]) -> Result:
     """Run work that cannot be split, and whose result is of bounded size, as one task."""
     task = map_columns(spark.range(1, numPartitions=1), lambda _: {"result": [pickle.dumps(work())]}, "result binary")
     return cast(Result, pickle.loads(task.collect()[0][0]))

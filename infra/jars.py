@@ -19,33 +19,22 @@ class Jars(NamedTuple):
     s3: list[str]
 
 
-def _s3(hadoop: str, sdk: str, *accelerator: str) -> list[str]:
-    streams = [f"software.amazon.s3.analyticsaccelerator:analyticsaccelerator-s3:{version}" for version in accelerator]
-    return [f"org.apache.hadoop:hadoop-aws:{hadoop}", f"software.amazon.awssdk:bundle:{sdk}", *streams]
-
-
+_S3 = [
+    "org.apache.hadoop:hadoop-aws:3.5.0",
+    "software.amazon.awssdk:bundle:2.35.4",
+    "software.amazon.s3.analyticsaccelerator:analyticsaccelerator-s3:1.3.1",
+]
 BY_SPARK = {
-    (4, 0): Jars(["io.delta:delta-spark_2.13:4.0.1", "io.delta:delta-storage:4.0.1"], _s3("3.4.1", "2.24.6")),
-    (4, 1): Jars(
-        ["io.delta:delta-spark_4.1_2.13:4.4.1", "io.delta:delta-storage:4.4.1"], _s3("3.4.2", "2.29.52", "1.2.1")
-    ),
-    (4, 2): Jars(
-        ["io.delta:delta-spark_4.2_2.13:4.4.1", "io.delta:delta-storage:4.4.1"], _s3("3.5.0", "2.35.4", "1.3.1")
-    ),
+    (4, 2): Jars(["io.delta:delta-spark_4.2_2.13:4.4.1", "io.delta:delta-storage:4.4.1"], _S3),
+    (4, 3): Jars(["io.delta:delta-spark_4.3_2.13:4.5.0", "io.delta:delta-storage:4.5.0"], _S3),
 }
 SHA256 = {
-    "delta-spark_2.13:4.0.1": "a1e76860b19fe1e6b205a4ea7a9099a2f9575d39bb71d49b3e679b299d0efb91",
-    "delta-spark_4.1_2.13:4.4.1": "ef0e152d6f43a22a4fed7b65a1b7508cee1e20a70f7d301fb53c6a9225e1b979",
+    "delta-spark_4.3_2.13:4.5.0": "2b764b00df8992ed9443aa7bd2a22c8de3ac09678ffa5b64875fa5f7fbbe8f14",
+    "delta-storage:4.5.0": "995fb0ddb2b4bcbde287abe5094d75fb460df5b3e343e2a7bb2accd6b838a25e",
     "delta-spark_4.2_2.13:4.4.1": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
-    "delta-storage:4.0.1": "ecc42c5aaa51c423312d9e4e48aa4a12b34740bf2c37de0e8f279277ec3d12e4",
     "delta-storage:4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
-    "hadoop-aws:3.4.1": "01334a07e179cae2b7e251f24857f11e3759108c9d6a79dcbe362a4295227da2",
-    "hadoop-aws:3.4.2": "d2d24e6b715b5656b9d238bf13b6682a07e2004dd36aad74a73aeb854319f4d9",
     "hadoop-aws:3.5.0": "66bd9eefb938b1a1657487324b63c13df2d8b17164a1dd24e0ef37b905bc5baa",
-    "bundle:2.24.6": "890bf9f2a80488f7a8aa8277d64d13a9ea3a3cdff8607ef3b63a878d8b467b41",
-    "bundle:2.29.52": "62638f33045690c6bc5e496b54b0b2e89a9ad38cbedacdf6e017fea6bc85f55c",
     "bundle:2.35.4": "db4b55f24ad1b4e70f17eb1717a4de76a8dadc5a27d764be7c44ff67b2c1c677",
-    "analyticsaccelerator-s3:1.2.1": "11029552e37408e41e689b20150f4b372e0b4f232de321ccafd0fcf443cdfb5a",
     "analyticsaccelerator-s3:1.3.1": "4959a9747cbb479c73c3ffbcd479bee5b014f8b2880994585a8693fb9d24675e",
 }
 

@@ -12,7 +12,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.jars import SHA256, cache, spark_home
 from slatewise.infra.plan import digest
 
-SUPPORTED = (17, 21)
+VERSION = 25
 
 
 def _version(program: str | None) -> int | None:
@@ -26,33 +26,39 @@ def _program() -> str | None:
     return f"{home}/bin/java" if (home := os.environ.get("JAVA_HOME")) else shutil.which("java")
 
 
+def _folder() -> Path:
+    return cache() / f"java-{VERSION}"
+
+
 def find() -> tuple[str, int]:
     """Return the path and version of the Java that Spark will start. If that is `install`'s, set JAVA_HOME to it."""
     program = _program()
-    if (version := _version(program)) in SUPPORTED:
-        return str(program), version
-    for installed in sorted((cache() / "java").glob("**/bin/java")):
+    if (version := _version(program)) == VERSION:
+        return str(program), VERSION
+    for installed in sorted(_folder().glob("**/bin/java")):
         os.environ["JAVA_HOME"] = str(installed.parents[1])
-        return str(installed), SUPPORTED[0]
+        return str(installed), VERSION
     found = f"{program} is Java {version}" if version else f"there is none at {program or 'PATH'}"
-    raise BadInput(f"Spark needs Java 17 or 21, and {found}. Run `slatewise doctor --install`, or set JAVA_HOME.")
+    raise BadInput(f"Slatewise needs Java {VERSION}, and {found}. Run `slatewise doctor --install`, or set JAVA_HOME.")
 
 
 def install() -> None:
     """Download Java into the cache: from conda-forge if micromamba is available, else from Adoptium."""
     import jdk
 
-    folder = str(cache() / "java")
+    folder = str(_folder())
     try:
         if shutil.which("micromamba"):
             subprocess.run(
-                ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", f"openjdk={SUPPORTED[0]}"],
+                ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", f"openjdk={VERSION}"],
                 check=True,
             )
         else:
-            jdk.install(str(SUPPORTED[0]), jre=True, path=folder)
+            jdk.install(str(VERSION), jre=True, path=folder)
     except (jdk.JdkError, OSError, subprocess.CalledProcessError) as error:
-        raise BadInput(f"Could not download Java ({error}). Install a Java 17 runtime and set JAVA_HOME.") from None
+        raise BadInput(
+            f"Could not download Java ({error}). Install a Java {VERSION} runtime and set JAVA_HOME."
+        ) from None
 
 
 def class_archive() -> Path:

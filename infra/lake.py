@@ -57,7 +57,7 @@ class Lake:
     def format(self) -> int:
         try:
             return int(self._marker.read_json({"format": FORMAT})["format"])
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise BadInput(f"{self._marker} was not written by Slatewise. Set `lake` to a new folder.") from None
 
     def __truediv__(self, name: str) -> Place:

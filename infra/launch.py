@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -20,8 +20,6 @@ from slatewise.infra import devices
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import on_executor
 from slatewise.infra.settings import Train
-
-Result = TypeVar("Result")
 
 
 def _conf(spark: SparkSession) -> dict[str, str]:
@@ -38,7 +36,7 @@ def check(spark: SparkSession, train: Train) -> None:
             raise BadInput("Trainers cannot import code from --py-files. Install Slatewise on the executors.")
 
 
-def _process(function: Callable[..., Result], gpu: bool, timeout: int, *arguments: Any) -> Result:
+def _process[Result](function: Callable[..., Result], gpu: bool, timeout: int, *arguments: Any) -> Result:
     rank, processes = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
     if gpu and not torch.cuda.is_available():
         raise RuntimeError(f"Spark gave this trainer a GPU, but Torch finds none on {socket.gethostname()}.")
@@ -52,7 +50,7 @@ def _process(function: Callable[..., Result], gpu: bool, timeout: int, *argument
         dist.destroy_process_group()
 
 
-def launch(spark: SparkSession, train: Train, function: Callable[..., Result], *arguments: Any) -> Result:
+def launch[Result](spark: SparkSession, train: Train, function: Callable[..., Result], *arguments: Any) -> Result:
     """Call `function(device, *arguments)` in every training process; return the first one's result."""
     gpu = devices.trains_on_gpu(train, conf := _conf(spark), torch.cuda.device_count())
     if train.processes == 1:

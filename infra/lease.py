@@ -34,7 +34,7 @@ def _heartbeat(claim: Place) -> Place:
 def _read(file: Place) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read()))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
 
 

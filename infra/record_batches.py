@@ -52,7 +52,7 @@ def by_label(table: pa.Table, labels: np.ndarray) -> Iterator[tuple[Any, pa.Tabl
     order = np.argsort(labels, kind="stable")
     names, first, counts = np.unique(labels[order], return_index=True, return_counts=True)
     ordered = table if len(names) == 1 else table.take(order)
-    return zip(names.tolist(), map(ordered.slice, first, counts), strict=True)
+    return zip(names.tolist(), map(ordered.slice, first, counts, strict=False), strict=True)
 
 
 def gathered(tables: Iterable[pa.Table], most: int = MOST_BYTES) -> Iterator[pa.Table]:

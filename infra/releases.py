@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -17,12 +17,10 @@ from slatewise.infra.schemas import RELEASES, TABLES
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 RELEASES_LISTED = 400
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Result]:
+def in_parallel[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Result]:
     """Run `work` on each item in threads. Small Spark jobs mostly wait on the driver, so they overlap well."""
     items = list(items)
     with ThreadPoolExecutor(3) as pool:

@@ -384,7 +384,7 @@ class Settings(Section):
     def _known_zone(cls, name: str) -> str:
         try:
             ZoneInfo(name)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise ValueError(
                 f"unknown zone '{name}'; did you mean '{nearest(name, sorted(available_timezones()))}'?"
             ) from None
@@ -427,7 +427,7 @@ def _override(tree: Any, key: str, value: Any) -> None:
         for parent in parents:
             tree = tree[int(parent)] if isinstance(tree, list) else tree.setdefault(parent, {})
         tree[last] = value
-    except (IndexError, ValueError, TypeError, AttributeError):
+    except IndexError, ValueError, TypeError, AttributeError:
         raise BadInput(f"--set {key}: there is no such setting. A log's are named like logs.0.path.") from None
 
 

@@ -93,7 +93,7 @@ class Place:
     def children(self) -> list[Place]:
         try:
             listed = self.fs.ls(self.path, detail=False)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         # A file lists as itself, and so does the empty object that marks a folder in a bucket.
         return [self.at(path) for path in sorted(listed) if path.rstrip("/") != self.path]

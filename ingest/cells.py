@@ -86,7 +86,7 @@ class CellParser:
             value = None if value.strip().lower() in amounts.MISSING else self._amount(value.strip(), column)
         try:
             number = math.nan if value is None else float(value)
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             raise Reject(f"{column} is not a number", column) from None
         return number if math.isfinite(number) else None
 

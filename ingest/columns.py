@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from itertools import chain
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from slatewise.infra.arrays import Array, Ragged, offsets_of
 from slatewise.infra.frames import list_lengths
 
-Values: TypeAlias = "pa.Array | list[Any]"
+type Values = "pa.Array | list[Any]"
 
 
 def typed(values: Values) -> Values:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, filterfalse, islice, zip_longest
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -41,7 +41,6 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _SPACE = re.compile(r"\s*")
 
 Record = dict[str, Any]
-Item = TypeVar("Item")
 
 
 class Fields(Mapping[str, Values]):
@@ -249,11 +248,11 @@ def _json(line: str) -> Any:
         return Reject(_TOO_LONG)
     try:
         return _decode(line)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass  # Python's own writer makes NaN, which strict JSON lacks
     try:
         return json.loads(line.removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return Reject(
             "not valid JSON" if line.lstrip()[:1] in "{[" else "not valid JSON: remove what stands before the {"
         )
@@ -287,7 +286,7 @@ def _lines(segments: Iterable[str]) -> Iterator[str]:
         cut = len(segment) > ROW_LIMIT and segment[-1] not in "\r\n"
 
 
-def _in_blocks(rows: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
+def _in_blocks[Item](rows: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
     held, total = [], 0
     for row in rows:
         held.append(row)

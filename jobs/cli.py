@@ -250,7 +250,7 @@ def init(paths: tuple[str, ...], config: str) -> None:
 
 
 @cli.command()
-@click.option("--install", is_flag=True, help="Download Java 17 if there is none, and make Spark start sooner.")
+@click.option("--install", is_flag=True, help="Fetch Java 25 and the text encoder, and make Spark start sooner.")
 @CONFIG
 @SET
 def doctor(install: bool, config: str, overrides: tuple[str, ...]) -> None:

@@ -227,7 +227,7 @@ class Project:
             if date:
                 return clock.end_of(Date.fromisoformat(date) if isinstance(date, str) else date, self.settings.zone)
             return CellParser(option, self.settings.logs[0], self.settings.zone).instant(until) if until else None
-        except (Reject, ValueError, OverflowError):
+        except Reject, ValueError, OverflowError:
             raise BadInput(
                 f"{date or until}: write a day such as 2026-03-04, or a time such as 2026-03-04T10:00:00Z."
             ) from None

@@ -28,7 +28,7 @@ def instant(time: Any, zone: str) -> int:
                 return round(epoch_micros(number))
         try:
             moment = datetime.fromisoformat(time.strip())
-        except (AttributeError, TypeError, ValueError):
+        except AttributeError, TypeError, ValueError:
             raise ValueError(f"{str(time)[:40]!r} is not a datetime, an ISO 8601 time or an epoch number.") from None
     return micros(moment, UTC if zone == "UTC" else ZoneInfo(zone))  # UTC needs no zone database
 

@@ -91,7 +91,7 @@ class Panels:
                 order = np.insert(np.delete(order, last + drawn), last, rest[drawn])
                 sources.pop(last + drawn)
                 sources.insert(last, "explore")
-        return list(map(Item, recalled.entities.values[order].tolist(), sorted_scores.tolist(), sources))
+        return list(map(Item, recalled.entities.values[order].tolist(), sorted_scores.tolist(), sources, strict=True))
 
 
 def group(concepts: list[list[str]]) -> list[str | None]:

@@ -10,7 +10,7 @@ spec:
   template:
     type: Python
     mode: cluster
-    sparkVersion: "4.2.0"
+    sparkVersion: "4.3.0"
     image: slatewise:0.3.0
     mainApplicationFile: local:///opt/slatewise/jobs/nightly.py
     arguments: ["--config", "/etc/slatewise/slatewise.toml", "--set", "train.processes=4"]

@@ -5,21 +5,19 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 MOST_SIZE = 1600  # results in one batch
 
 
-class _Waiting(NamedTuple, Generic[Item, Answer]):
+class _Waiting[Item, Answer](NamedTuple):
     item: Item
     size: int
     deadline: float
     answer: asyncio.Future[Answer]
 
 
-class Batcher(Generic[Item, Answer]):
+class Batcher[Item, Answer]:
     """Calls `work` on all that has come since it last did. It never waits for more."""
 
     def __init__(self, work: Callable[[Sequence[Item]], Sequence[Answer]]) -> None:

@@ -29,7 +29,7 @@ class Journal:
                 url, socket_timeout=PATIENCE, socket_connect_timeout=PATIENCE, retry=Retry(NoBackoff(), 1), protocol=2
             )
             self._redis.connection_pool.make_connection()  # which checks the URL's options, and does not connect
-        except (ValueError, TypeError):  # the message may quote the password
+        except ValueError, TypeError:  # the message may quote the password
             raise BadInput(
                 "--redis must be like redis://USER:PASSWORD@HOST:6379/0, with percent-encoded marks."
             ) from None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
-from typing import TypeVar
 
 from msgspec.structs import replace
 from safetensors.numpy import load
@@ -22,10 +21,9 @@ from slatewise.serving.server.window import Window, identity
 
 SLICE = 16  # events between two turns of the event loop
 KEPT_FOR_ROLLBACK = 3 * DAY
-Item = TypeVar("Item")
 
 
-def slices(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+def slices[Item](items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (items[start : start + SLICE] for start in range(0, len(items), SLICE))
 
 

@@ -36,7 +36,7 @@ def test_missing_java_is_one_message_and_leaves_no_lake(tmp_path):
         2,
         1,
         False,
-    ) and "Java 17" in done.stderr
+    ) and "Java 25" in done.stderr
 
 
 def test_status_and_show_answer_without_spark_or_torch(shop):

@@ -38,6 +38,10 @@ def released(tmp_path_factory):
     ours = ("PYSPARK_PYTHON", "PYTHONPATH", "SPARK_HOME")
     environment = {name: value for name, value in os.environ.items() if name not in ours}
     environment["PATH"] = f"{folder}/env/bin:{environment['PATH']}"
+    environment["SLATEWISE_CACHE"] = str(folder / "cache")  # for its own Java, which is older
+    subprocess.run(
+        [folder / "env/bin/slatewise", "doctor", "--install"], env=environment, cwd=folder / "env", check=True
+    )
 
     def run(site, *arguments):
         command = [folder / "env/bin/slatewise", *arguments, *["--config", site.config] * (arguments[0] != "simulate")]

@@ -99,7 +99,7 @@ def _seq2slate(variant: str, train: stream.Stream, validation: stream.Stream, ki
                 row["place"][slate[: len(row["place"])]]
                 for row, slate in zip(rows, runner(model)(collate(rows)), strict=True)
             ]
-        return list(map(rivals.with_tail, shown, found))
+        return list(map(rivals.with_tail, shown, found, strict=False))
 
     return order
 
