@@ -42,7 +42,7 @@ TABLES = {
             "user_id": ("string", "The user, as the log names them."),
             "vector": (
                 _VECTOR,
-                "Its dot product with a document's vector is this user's affinity, whatever the query.",
+                "Its dot product with a document's vector ranks documents for this user, whatever the query.",
             ),
             "long_term": (_VECTOR, "The interest over all recent sessions."),
             "short_term": (_VECTOR, "The interest of the last session."),
@@ -125,7 +125,7 @@ TABLES = {
             "source": (
                 "string",
                 (
-                    "What found it: clicks, link, words, prefix, spelling, results, session, graph, vector, popular or"
+                    "What found it: clicks, link, words, prefix, spelling, results, meaning, session, graph, vector, popular or"
                     " explore."
                 ),
             ),

@@ -25,7 +25,7 @@ class TrainableModel(nn.Module):
         return -self.loss(batch)
 
 
-class Table(nn.Embedding):
+class AdagradTable(nn.Embedding):
     """A sparse embedding that keeps each row's sum of squared gradients, so that a later night's steps are as small."""
 
     squares: Tensor

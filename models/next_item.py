@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from slatewise.models import losses, recurrent
-from slatewise.models.base import Batch, Table, TrainableModel
+from slatewise.models.base import AdagradTable, Batch, TrainableModel
 
 DROPOUT = 0.3
 
@@ -32,7 +32,7 @@ class NextItem(TrainableModel):
     def __init__(self, config: NextItemConfig) -> None:
         super().__init__()
         self.config, dim = config, config.dim
-        self.pieces = Table(config.pieces, dim)
+        self.pieces = AdagradTable(config.pieces, dim)
         self.by_age = nn.Parameter(-torch.arange(1.0, config.steps + 1).log())
         self.popularity = nn.Parameter(torch.tensor(0.5))
         if config.encoder == "gru":

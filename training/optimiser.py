@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from slatewise.models.base import FIRST_SQUARES, Table
+from slatewise.models.base import FIRST_SQUARES, AdagradTable
 from slatewise.training import collective
 
 CLIP = 5.0
@@ -30,7 +30,8 @@ class Optimiser:
         self.adam = torch.optim.AdamW([self.flat], rate, weight_decay=decay, fused=True)
         self.average, self.steps = self.flat.clone(), torch.zeros(())
         self.squares = [
-            m.squares if isinstance(m, Table) else m.weight.new_full((len(m.weight),), FIRST_SQUARES) for m in sparse
+            m.squares if isinstance(m, AdagradTable) else m.weight.new_full((len(m.weight),), FIRST_SQUARES)
+            for m in sparse
         ]
 
     @torch.no_grad()

@@ -125,7 +125,9 @@ def read(body: bytes, kind: Any) -> tuple[Any, Any]:
     try:
         plain = msgspec.json.decode(body)
         return msgspec.convert(plain, kind, strict=False), plain
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise Refusal("The JSON is nested too deeply.") from None
+    except ValueError as error:
         raise Refusal(str(error)) from None
 
 

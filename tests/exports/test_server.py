@@ -108,7 +108,7 @@ def test_lists_that_come_together_are_each_ranked_as_if_alone(idle):
         ("/rerank", ASKED | {"discount": [1]}, 400, "$.discount"),
         ("/rerank", ASKED | {"colour": "a" * 600_000}, 413, "bytes"),
         ("/rerank", b"{", 400, "truncated"),
-        ("/rerank", b"[" * 100_000, 400, "recursion"),
+        ("/rerank", b"[" * 100_000, 400, "nested too deeply"),
         ("/rerank", ASKED | {"pinned": [True]}, 400, "$.pinned"),
         ("/events", [ASKED | {"discount": 5}], 400, "$[0].discount"),
         ("/events", {"time": 1}, 400, "`array`"),

@@ -55,4 +55,4 @@ def test_doctor_says_when_the_clusters_spark_is_too_old(tmp_path, monkeypatch):
     (tmp_path / "jars/spark-core_2.12-3.5.1.jar").touch()
     monkeypatch.setenv("SPARK_HOME", str(tmp_path))
     refused = slatewise("doctor")
-    assert refused.code == 2 and "Spark 3.5.1" in refused.err and "too old: Slatewise needs Spark 4.0" in refused.err
+    assert refused.code == 2 and "Spark 3.5.1" in refused.err and "too old: Slatewise needs Spark 4.2" in refused.err
