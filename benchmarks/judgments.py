@@ -74,8 +74,9 @@ def main(config: Path, judgments: Path, work: Path, seeds: tuple[int, ...], enco
     logged, unseen = graded.query("searches > 0"), graded.query("searches == 0")
     variants = {"plain": {}} | ({"encoder": {"text.encoder": encoder}} if encoder else {})
     found: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+    # Another seed in the same lake is a full retrain that need not read or encode anything again.
     for seed, (variant, settings) in product(seeds, variants.items()):
-        project = slatewise.open(config, settings={"lake": str(work / f"{variant}-{seed}"), "seed": seed} | settings)
+        project = slatewise.open(config, settings={"lake": str(work / variant), "seed": seed} | settings)
         time = project.nightly().trained_until
         project.export("scorer", work / f"{variant}-{seed}-scorer")
         figures = {f"true clicks, logged queries, {k}": v for k, v in true_gains(project, logged, time).items()}

@@ -45,7 +45,7 @@ def main(config: Path, requests: Path, work: Path, seeds: int, overrides: tuple[
     asked, found = pd.read_json(requests, lines=True, dtype=False), {}
     for seed in range(seeds):
         project = slatewise.open(
-            config, settings={"lake": str(work / str(seed)), "seed": seed} | assignments(overrides)
+            config, settings={"lake": str(work / "lake"), "seed": seed} | assignments(overrides)
         )
         project.nightly()
         rows = asked.drop(columns="clicked")

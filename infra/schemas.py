@@ -125,7 +125,8 @@ TABLES = {
             "source": (
                 "string",
                 (
-                    "What found it: clicks, link, words, prefix, spelling, results, meaning, session, graph, vector, popular or"
+                    "What found it: clicks, link, words, prefix, spelling, results, meaning, session, graph, vector,"
+                    " popular or"
                     " explore."
                 ),
             ),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -80,12 +80,17 @@ class Place:
         options["allow_http"] = "true" if self.storage.endpoint else None
         return {name: value for name, value in options.items() if value and self.on_s3}
 
-    def at(self, path: str) -> Place:
-        """Return the `Place` of a path that `fs` listed. Some file systems keep the host in a path, some do not."""
+    def urls(self) -> Callable[[str], str]:
+        """Return a function from a path that `fs` listed to its URL. Some file systems keep the host in a path."""
         if "://" not in self.url:
-            return Place(path, self.storage)
-        root = Place(f"{self._authority}/", self.storage).path.strip("/")
-        return Place(f"{self._authority}/{path.lstrip('/').removeprefix(root).lstrip('/')}", self.storage)
+            return str
+        authority = self._authority
+        root = Place(f"{authority}/", self.storage).path.strip("/")
+        return lambda path: f"{authority}/{path.lstrip('/').removeprefix(root).lstrip('/')}"
+
+    def at(self, path: str) -> Place:
+        """Return the `Place` of a path that `fs` listed."""
+        return Place(self.urls()(path), self.storage)
 
     def exists(self) -> bool:
         return bool(self.fs.exists(self.path))

@@ -20,31 +20,32 @@ CHECKSUMS = (".md5", ".sha1", ".sha256", ".sha512")
 def discover(place: Place, lake: Place | None = None) -> dict[str, str]:
     """Return a fingerprint of each data file or Delta table under a path or glob, outside the lake."""
     fs = place.fs
-    roots = [place] if place.exists() or not glob.has_magic(place.path) else map(place.at, fs.glob(place.path))
-    found = {}
-    for root in roots:
-        if _is_marker(root.name) and root != place:
+    is_pattern = glob.has_magic(place.path) and not place.exists()
+    roots = fs.glob(place.path, detail=True) if is_pattern else {place.path: {"type": "unknown"}}
+    in_lake = (f"{lake.path}/",) if lake and lake.fs.protocol == fs.protocol else ()
+    in_lake, found, url_of = () if f"{place.path}/".startswith(in_lake) else in_lake, {}, place.urls()
+    for root, details in roots.items():
+        if is_pattern and _is_marker(root.rpartition("/")[2]):
             continue
-        tables = [root.path] if fs.isdir(root.path) and Table(root).version() is not None else []
-        paths = [] if tables else fs.find(root.path)
-        if lake and not f"{place.url}/".startswith(f"{lake.url}/"):
-            tables, paths = (
-                [p for p in listed if not root.at(p).url.startswith(f"{lake.url}/")] for listed in (tables, paths)
-            )
-        tables += {path.partition(DELTA_LOG)[0] for path in paths if DELTA_LOG in path and path.endswith(".json")}
-        for path in tables:
-            table = Table(root.at(path))
-            found[root.at(path).url] = f"delta {table.version()} {table.identity()}"
-        inside_tables = tuple(f"{path}/" for path in tables)
-        for path in paths:
-            if path.startswith(inside_tables) or any(map(_is_marker, path.removeprefix(root.path).split("/"))):
+        tables, listed = set(), {root: details}
+        if details["type"] != "file":
+            tables = {root} if fs.isdir(root) and Table(place.at(root)).version() is not None else set()
+            listed = {} if tables else fs.find(root, detail=True)
+        tables |= {path.partition(DELTA_LOG)[0] for path in listed if DELTA_LOG in path and path.endswith(".json")}
+        for path in (path for path in tables if not path.startswith(in_lake)):
+            table = Table(place.at(path))
+            found[url_of(path)] = f"delta {table.version()} {table.identity()}"
+        skipped = (*in_lake, *(f"{path}/" for path in tables))
+        for path, info in listed.items():
+            if path.startswith(skipped) or any(map(_is_marker, path.removeprefix(root).split("/"))):
                 continue
-            with suppress(FileNotFoundError):  # a link to nothing, or a file that rotation has just removed
-                if size := fs.size(path):
-                    info = fs.info(path)
+            with suppress(FileNotFoundError):  # a link to nothing
+                # A listing describes a link and not its file, and some file systems list names alone.
+                info = fs.info(path) if info.get("islink") or info.get("size") is None else info
+                if size := info["size"]:
                     stamp = f"{size} {info.get('ETag') or info.get('mtime')}"
                     # Rotation keeps a file's time, so two of one size and time can swap names.
-                    found[root.at(path).url] = stamp if "://" in root.url else f"{stamp} {_first_bytes(path)}"
+                    found[url_of(path)] = stamp if "://" in place.url else f"{stamp} {_first_bytes(path)}"
     return dict(sorted(found.items()))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +12,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.lake import FEATURES, Lake
 from slatewise.infra.ledger import Ledger
 from slatewise.infra.plan import Plan
+from slatewise.infra.progress import say
 from slatewise.infra.settings import Settings
 from slatewise.infra.store import Place
 
@@ -20,11 +20,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 JOBS = ("ingest", "featurize", "train", "score", "evaluate", "publish")
-
-
-def say(message: str) -> None:
-    """Print a progress message to standard error."""
-    print(message, file=sys.stderr, flush=True)
 
 
 class Context:

@@ -7,9 +7,9 @@ from pathlib import Path
 from slatewise.evaluation.report.text import summary
 from slatewise.infra import settings
 from slatewise.infra.lake import Lake
+from slatewise.infra.progress import say
 from slatewise.jobs.commands.show import Published
 from slatewise.jobs.commands.simulate import is_simulation, simulate
-from slatewise.jobs.context import say
 from slatewise.jobs.project import Project
 from slatewise.simulator.trade import TradingShop
 

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import nn
-from tqdm import tqdm
 
+from slatewise.infra.progress import shown
 from slatewise.models.base import Arrays, Batch, TrainableModel, device_of, tensors
 from slatewise.training import collective
 from slatewise.training.optimiser import Optimiser
@@ -119,8 +119,8 @@ def fit(
     while progress.epoch < min(schedule.epochs, progress.gained_in + schedule.patience):
         progress.epoch += 1
         torch.manual_seed(schedule.seed + 1000 * progress.epoch + collective.rank())
-        quiet = True if collective.rank() else None
-        batches = tqdm(train(progress.epoch), f"{label} {progress.epoch}", leave=False, disable=quiet)
+        batches = train(progress.epoch)
+        batches = batches if collective.rank() else shown(batches, f"{label}, epoch {progress.epoch}", "steps")
         record = _epoch(model, optimiser, batches)
         if not np.isfinite(record["loss"]):
             raise FloatingPointError(f"{label}: the loss is not finite in epoch {progress.epoch}")

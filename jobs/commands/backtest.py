@@ -15,11 +15,12 @@ from slatewise.evaluation.results import Evaluation, RankingResult
 from slatewise.infra import clock, session
 from slatewise.infra.errors import BadInput
 from slatewise.infra.plan import Plan
+from slatewise.infra.progress import say
 from slatewise.infra.settings import Settings, given_path
 from slatewise.infra.store import Place
 from slatewise.ingest import traffic
 from slatewise.jobs.commands.recovery import writing
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 from slatewise.jobs.night import compare, evaluate, featurize, ingest, pipelines, publish, score, train
 from slatewise.scoring import rankers
 from slatewise.scoring.release import Model

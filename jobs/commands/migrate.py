@@ -13,10 +13,11 @@ from slatewise.infra import record_batches
 from slatewise.infra.errors import BadInput
 from slatewise.infra.lake import FORMAT
 from slatewise.infra.ledger import FileStats, Ledger
+from slatewise.infra.progress import say
 from slatewise.infra.record_batches import PackedBatch
 from slatewise.ingest import events
 from slatewise.ingest.records import origins_of
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 
 
 def migrate(run: Context) -> None:

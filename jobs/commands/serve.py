@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
+from slatewise.infra.progress import say
 from slatewise.infra.releases import Releases
 from slatewise.infra.settings import Settings
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 from slatewise.serving.server.releases import ForgottenUsers, Loaded
 
 

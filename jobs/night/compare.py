@@ -5,8 +5,9 @@ from __future__ import annotations
 from slatewise.evaluation import ranking
 from slatewise.infra.errors import BadInput
 from slatewise.infra.plan import Plan
+from slatewise.infra.progress import say
 from slatewise.infra.settings import QUERY_ENCODERS
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 from slatewise.jobs.night import pipelines, reporting
 from slatewise.jobs.night.evaluate import evaluate_entities
 from slatewise.scoring import rankers

@@ -17,8 +17,9 @@ from slatewise.features.ranking.meaning_space import MeaningSpace
 from slatewise.infra import encoders
 from slatewise.infra.arrays import Arrays, IdMap
 from slatewise.infra.plan import Plan, digest
+from slatewise.infra.progress import say
 from slatewise.infra.text import keys_of
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 from slatewise.scoring import vector_index
 
 MOST_WORDS = MOST_QUERIES = 50_000

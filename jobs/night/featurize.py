@@ -26,10 +26,11 @@ from slatewise.infra import clock, stream
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import partitions
 from slatewise.infra.plan import Plan, RequestFormat
+from slatewise.infra.progress import say
 from slatewise.infra.releases import Releases, in_parallel
 from slatewise.ingest import mismatches
 from slatewise.ingest.forgotten import Forgotten
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 from slatewise.jobs.night import pipelines
 from slatewise.jobs.night.encode import Encoding
 from slatewise.jobs.night.featurize_entities import featurize_entities

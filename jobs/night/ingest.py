@@ -12,10 +12,11 @@ from pyspark.sql import functions as F
 from slatewise.infra import clock
 from slatewise.infra.errors import BadInput
 from slatewise.infra.ledger import Ledger
+from slatewise.infra.progress import say
 from slatewise.infra.releases import in_parallel
 from slatewise.ingest import clean, mismatches, past_values, read
 from slatewise.ingest.input_format import UPDATED_BY
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 from slatewise.jobs.night import event_store, inputs
 
 MARGIN = timedelta(1)  # a click or a later page belongs to a search at most this far away

@@ -15,6 +15,7 @@ from slatewise.infra.errors import BadInput
 from slatewise.infra.lake import FORMAT
 from slatewise.infra.ledger import FileStats, Ledger
 from slatewise.infra.plan import digest
+from slatewise.infra.progress import say
 from slatewise.infra.releases import in_parallel
 from slatewise.infra.search_columns import SEARCH_COLUMNS
 from slatewise.infra.settings import Log, Settings, Source, nearest
@@ -24,7 +25,7 @@ from slatewise.ingest.files import discover
 from slatewise.ingest.forgotten import Forgotten
 from slatewise.ingest.input_format import UPDATED_BY, chosen_columns
 from slatewise.ingest.parse import Parser
-from slatewise.jobs.context import Context, say
+from slatewise.jobs.context import Context
 
 MOST_SHRINK = 0.2
 CATALOGUE_KEYS = {

@@ -136,7 +136,9 @@ class FeaturePipeline:
         earlier = None
         if since > self.window.first_day:
             earlier = self._stored_totals().where((F.col("day") >= self.window.start) & (F.col("day") < since))
-        answers = counters.answers(encoded.rows, earlier, clock.midnight(since, self.zone), self.buckets, exported)
+        answers = counters.answers(
+            encoded.rows, encoded.count, earlier, clock.midnight(since, self.zone), self.buckets, exported
+        )
         return request_batches.map_batches(encoded.rows, answers, encoded.count, per_batch, schema)
 
     def map_requests(
