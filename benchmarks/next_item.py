@@ -44,9 +44,7 @@ def by_vectors(project: slatewise.Project, asked: pd.DataFrame) -> list[list[str
 def main(config: Path, requests: Path, work: Path, seeds: int, overrides: tuple[str, ...]) -> None:
     asked, found = pd.read_json(requests, lines=True, dtype=False), {}
     for seed in range(seeds):
-        project = slatewise.open(
-            config, settings={"lake": str(work / "lake"), "seed": seed} | assignments(overrides)
-        )
+        project = slatewise.open(config, settings={"lake": str(work / "lake"), "seed": seed} | assignments(overrides))
         project.nightly()
         rows = asked.drop(columns="clicked")
         orders = {ranker: project.rerank(rows, ranker).doc_ids.tolist() for ranker in ("without_items", "slate")}

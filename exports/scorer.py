@@ -149,6 +149,7 @@ def write(out: Path, model: Model, plan: Plan, click_stats: bytes | None, of_sit
             "buckets": model().panels.buckets,
             "ranked": bool(model().panels.ranker),
             "features": model().panels.features,
+            "rule_weight": model().panels.rule_weight,
         }
         files |= _entity_files(model)
     serving_code.copy(out / "kernel")

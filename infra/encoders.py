@@ -52,8 +52,8 @@ def fetched(text: Text) -> Path:
             cause = f"it took over text.fetch_seconds, {text.fetch_seconds}"
         if cause:
             raise BadInput(
-                f"text.encoder: cannot load {text.encoder} ({cause}). Name a Sentence Transformers model on the hub, or"
-                " with no internet a folder that holds one; or remove [text]."
+                f"text.encoder: cannot load {text.encoder} ({cause}). Name a Sentence Transformers model that is a"
+                " Transformer, not a static one: on the hub, or with no internet in a folder. Or remove [text]."
             )
         os.replace(f"{scratch}/made", file)
     return file

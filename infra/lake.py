@@ -23,10 +23,12 @@ FEATURES = (
     *("document_entities", "pairs", "queries", "matches", "panels"),
 )
 FEATURE_FILES = ("crowd.json", "plain_days.json", "edges.safetensors")
+ENCODINGS = "features/encodings"
 OWN_TABLES = (
+    ENCODINGS,
     "events",
     *(f"clean/{name}" for name in CLEAN),
-    *(f"features/{name}" for name in ("crowd", "encodings", *FEATURES)),
+    *(f"features/{name}" for name in ("crowd", *FEATURES)),
     *(f"published/{name}" for name in TABLES),
 )
 _RELEASE = re.compile(r"\d{4}-\d\d-\d\d-[0-9a-f]{8}")

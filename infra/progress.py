@@ -25,6 +25,6 @@ def shown[Item](items: Iterable[Item], label: str, unit: str) -> Iterator[Item]:
         yield from tqdm(items, label, leave=False, unit=f" {unit}")
         return
     for done, item in enumerate(items):
-        if time.monotonic() - _last_line > QUIET_SECONDS:
+        if done and time.monotonic() - _last_line > QUIET_SECONDS:
             say(f"{label}: {done:,} {unit} done")
         yield item

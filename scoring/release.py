@@ -204,7 +204,9 @@ class LoadedRelease:
             return self.unranked_panels(recall)
         ranker = self.module("panel")
         return replace(
-            self.unranked_panels(recall, ranker.config.names or format_2.PANEL_FEATURES), ranker=runner(ranker)
+            self.unranked_panels(recall, ranker.config.names or format_2.PANEL_FEATURES),
+            ranker=runner(ranker),
+            rule_weight=ranker.config.rule_weight,
         )
 
     def unranked_panels(self, recall: Recall, features: list[str] | None = None) -> Panels:

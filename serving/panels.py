@@ -52,6 +52,7 @@ class Panels:
     slots: int = 10
     explore: float = 0
     features: list[str] | None = None  # those that the ranker was trained on
+    rule_weight: float = 0  # of the score by rule, beside the ranker's
 
     def vectors(self, texts: Texts) -> Array:
         return self.encoder(texts.encoder_inputs(self.buckets))
@@ -70,7 +71,11 @@ class Panels:
         top += beyond
         entities = recalled.entities
         inputs = padded(entities, recalled.features, cosines)
-        scores = falling(entities, self.ranker(inputs)[inputs["mask"]] if self.ranker else recalled.evidence)
+        scores = recalled.evidence
+        if self.ranker:  # which has learned mostly from queries that words or clicks could answer
+            learned = self.ranker(inputs)[inputs["mask"]] + self.rule_weight * scores
+            scores = np.where(recalled.meant_only[entities.owner], scores, learned)
+        scores = falling(entities, scores)
         order = entities.having(np.lexsort((-scores, entities.owner)))
         popular = [Item(e, -float(at), "popular") for at, e in enumerate(self.recall.popular[:top].tolist())]
         return [

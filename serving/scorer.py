@@ -262,6 +262,7 @@ class Scorer:
             facts["size"],
             facts["explore"],
             facts["features"],
+            facts["rule_weight"],
         )
 
     def recommended(self, query: str, top: int = 10) -> tuple[list[str], list[float]]:

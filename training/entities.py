@@ -32,6 +32,8 @@ from slatewise.training.ranker import sample
 from slatewise.training.trainer import Collate, Trainer, TrainingRun
 
 FOLDS = 5
+# A ranker that has seen few distinct queries says little about new ones, so it is held near the order by rule.
+RULE_WEIGHT, ENOUGH_QUERIES = 3, 1000
 FEW_QUERIES, FEW_ENTITIES = 20_000, 50_000
 MOST_QUERIES, ROW_QUERIES, LEAST_TO_TRAIN = 12_000, 8, 60
 
@@ -213,7 +215,8 @@ def train_entities(trainer: Trainer) -> None:
         if earlier:
             return files.load(earlier.read())
         features = torch.from_numpy(sample(streams[0], 3000, ("features",))["features"])
-        ranker = PanelRanker(PanelConfig(len(names), names=names))
+        rule_weight = RULE_WEIGHT * max(0, 1 - len(model.files().statistics.queries) / ENOUGH_QUERIES)
+        ranker = PanelRanker(PanelConfig(len(names), names=names, rule_weight=rule_weight))
         ranker.standardise.calibrate(features)
         return ranker
 

@@ -50,7 +50,7 @@ def initial_plan(ledger: Ledger, settings: Settings, until: int | None, forgotte
     )
     shape = [chosen[name] for name in ("timezone", "min_users", "traffic", "vectors", "matcher", "slate", "objective")]
     chosen["text"] = encoders.identity(settings.text) if settings.text else None
-    shape += [chosen["sequence"], chosen["text"]]
+    shape += [chosen["sequence"], chosen["text"], bool(settings.entities)]
     window = [counts for d, counts in ledger.days.items() if start <= d <= day]
     shape += [any(getattr(counts, name) for counts in window) for name in ("views", "purchases", "with_pins")]
     shape += [sorted(ledger.logged(kind)) for kind in ("context", "result_attributes")]

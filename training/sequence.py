@@ -17,7 +17,7 @@ from slatewise.features.ranking.item_batches import ItemBatches, content_of, is_
 from slatewise.features.ranking.item_graph import ItemGraph
 from slatewise.features.ranking.items import TEMPERATURE, Items
 from slatewise.features.ranking.spark.sequence_rows import LEAST_TO_TRAIN
-from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, among, stacked
+from slatewise.infra.arrays import Array, Arrays, IdMap, Ragged, among, mix, stacked
 from slatewise.infra.plan import PARTS
 from slatewise.infra.stream import Stream
 from slatewise.models import files
@@ -26,7 +26,7 @@ from slatewise.scoring.release import ITEMS, runner
 from slatewise.training.loop import Schedule
 from slatewise.training.trainer import Trainer
 
-LEAST_INTERACTIONS = 2  # for an item to get a vector of its own
+LEAST_PEOPLE = 2  # for an item to get a vector of its own, and a place in the graph
 KNOWN = "sequence_items.safetensors"  # what the next night needs in order to go on: a `Known`
 AT_ONCE = 100_000
 
@@ -44,12 +44,14 @@ class Known:
 
         def once_each(packs: list[Arrays]) -> Arrays:
             docs = Ragged.load(windows := stacked(packs), "docs")
-            is_first = (docs.place == 0) & (windows["read"][docs.owner] == 1)
-            return {"keys": docs.values[is_target(windows) | is_first]}
+            counted = is_target(windows) | ((docs.place == 0) & (windows["read"][docs.owner] == 1))
+            return {"keys": docs.values[counted], "people": windows["person"][docs.owner[counted]]}
 
-        seen = np.concatenate([self.ids[:0], *(part["keys"] for part in rows.batches(AT_ONCE, once_each))])
-        keys, counts = np.unique(seen[~among(seen, self.ids)], return_counts=True)
-        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= LEAST_INTERACTIONS)]
+        found = stacked([dict.fromkeys(("keys", "people"), self.ids[:0]), *rows.batches(AT_ONCE, once_each)])
+        seen = found["keys"]
+        firsts = seen[np.unique(mix(seen, found["people"]), return_index=True)[1]]
+        keys, people = np.unique(firsts[~among(firsts, self.ids)], return_counts=True)
+        order = np.argsort(-people, kind="stable")[: np.count_nonzero(people >= LEAST_PEOPLE)]
         ids = np.append(self.ids, keys[order[: max(most - len(self.ids), 0)]])
         counts = np.bincount(IdMap(ids)(seen), minlength=len(ids) + 1)[1:]
         counts[: len(self.counts)] += self.counts

@@ -19,6 +19,8 @@ NEAREST, LIKE_QUERIES, MOST_LIKE = 16, 8, 20_000
 MOST_PAIRS = 20_000  # that the metric is learned from
 SHRINKAGE = 0.75  # of that metric toward the plain cosine, in units of one over the encoder's width
 REMEMBERED = 20_000
+OF_TEXT = ("meaning", "meaning_behind", "adapted_meaning", "adapted_meaning_behind")
+FEATURES = ("likest_meaning", "like_meaning", "like_meaning_of_best", *OF_TEXT)
 
 
 class QueryEncodings:
@@ -53,11 +55,6 @@ class Meanings:
 
         entities = faiss.deserialize_index(np.frombuffer(index, np.uint8)) if index else None
         return cls(QueryEncodings(encoder, statistics.encodings), entities)
-
-    @property
-    def feature_names(self) -> list[str]:
-        of_text = [name + end for name in ("meaning", "adapted_meaning") for end in ("", "_behind")]
-        return ["likest_meaning", "like_meaning", "like_meaning_of_best", *(of_text if self.index else ())]
 
 
 class MeaningRecall:
@@ -101,8 +98,8 @@ class MeaningRecall:
 
     def features(self, vectors: Array, entities: Ragged) -> Arrays:
         """Return each candidate's cosine with its query, plain and adapted, and how far each is behind the best."""
-        if not self.index:
-            return {}
+        if not self.index:  # zeros, since a warm start's ranker may be from a night when entities had text
+            return dict.fromkeys(OF_TEXT, np.zeros(len(entities.values), np.float32))
         rows, which = np.unique(entities.values, return_inverse=True)
         own, (centre, metric), found = self._entities(rows), self._metric, {}
         has_text = (dots(own, own) > 0)[which]

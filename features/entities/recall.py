@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from slatewise.features.entities.linking import Linker
+from slatewise.features.entities.meanings import FEATURES as MEANING_FEATURES
 from slatewise.features.entities.meanings import MeaningRecall, Meanings
 from slatewise.features.entities.spelling import Speller
 from slatewise.features.entities.statistics import (
@@ -68,6 +69,7 @@ class Recalled:
     evidence: Array  # a score by rule, for logs too small to train a ranker on
     source: Array  # index into SOURCES
     understood: Array  # per query: whether anything is known of its words
+    meant_only: Array  # per query: whether only the encoder knows anything of it
     clicks: Array  # in the panel for this query
     exposure: Array  # impressions in that panel, weighted by the slot's propensity
 
@@ -255,7 +257,8 @@ class Recall:
             np.maximum(best["name_grams"], query_features["likest_grams"]) > NEAR_SPELLING
         )
         bm25, meaning = (features.get(name, np.zeros(len(entity))) for name in ("bm25", "meaning"))
-        understood |= largest(query, (bm25 > 0) | (meaning > NEAR_MEANING), count)
+        understood |= largest(query, bm25 > 0, count)
+        meant_only = largest(query, meaning > NEAR_MEANING, count) & ~understood
         table = np.stack(selected(features, names), axis=1).astype(np.float16)
         matched = sum(
             features[name] for name in ("alias", "name_words", "name_prefixes", "name_grams", "led_words", "like_grams")
@@ -274,7 +277,8 @@ class Recall:
             list(names or features),
             evidence + 2 * bm25 + 3 * meaning,
             source,
-            understood & (texts.words.lengths > 0),
+            (understood | meant_only) & (texts.words.lengths > 0),
+            meant_only,
             clicks,
             exposure,
         )
@@ -286,7 +290,7 @@ def feature_names(meanings: Meanings | None = None) -> list[str]:
     pairs = {name: np.zeros(1, np.int64) for name in PAIR_COLUMNS}
     statistics = EntityStatistics(entities, ["a"], np.ones(1, bool), pairs, np.full((1, 1), -1), np.zeros(1))
     blank = Recall(statistics)(["a"], Texts(["a"]), np.full((1, 1), -1), 1).names
-    return [*blank, *(meanings.feature_names if meanings else ())]
+    return [*blank, *(MEANING_FEATURES if meanings else ())]
 
 
 def _as_terms(keys: Array) -> Ragged:

@@ -15,7 +15,7 @@ from slatewise.features.artefacts import ENTITY_STATISTICS, NAMES, LoadedArtefac
 from slatewise.features.ranking.spark import boost_requests
 from slatewise.infra import record_batches
 from slatewise.infra.errors import BadInput, Busy
-from slatewise.infra.lake import FEATURE_FILES, InUse
+from slatewise.infra.lake import ENCODINGS, FEATURE_FILES, InUse
 from slatewise.infra.record_batches import PackedBatch
 from slatewise.infra.releases import Release, Releases, Staged
 from slatewise.infra.schemas import USER_TABLES
@@ -74,6 +74,8 @@ def erase(run: Context) -> int:
     for name in FEATURE_FILES:
         (run.lake / "features" / name).remove()
     run.lake.table(pipelines.CLICK_TOTALS).drop()
+    if (encodings := run.lake.table(ENCODINGS)).exists():  # a word may be there only because they typed it
+        encodings.write(run.read(ENCODINGS).limit(0), "kind = 'words'", partition=["kind"])
     before = _count(run)
     (forgotten := _with_their_searches(run.read("events"), forgotten)).save(run.forgotten_file)
     run.lake.table("events").write(_events_without(run.read("events"), forgotten), partition=["day"], large_values=True)

@@ -16,6 +16,7 @@ from slatewise.features.entities.statistics import Entities, EntityStatistics
 from slatewise.features.ranking.meaning_space import MeaningSpace
 from slatewise.infra import encoders
 from slatewise.infra.arrays import Arrays, IdMap
+from slatewise.infra.lake import ENCODINGS
 from slatewise.infra.plan import Plan, digest
 from slatewise.infra.progress import say
 from slatewise.infra.text import keys_of
@@ -38,7 +39,7 @@ class Encoding:
             say(f"featurize: loading the text encoder {run.settings.text.encoder}")
             (self.folder / artefacts.ENCODER).write(encoders.fetched(run.settings.text).read_bytes())
         self.files = files = Artefacts(self.folder)
-        self._table = Encodings(run.lake.table("features/encodings"), plan.facts.encoder, lambda: files().encoder)
+        self._table = Encodings(run.lake.table(ENCODINGS), plan.facts.encoder, lambda: files().encoder)
         self._dim = files().encoder.dim
 
     def _copied(self, name: str) -> bool:

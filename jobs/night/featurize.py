@@ -25,6 +25,7 @@ from slatewise.features.ranking.spark.pipeline import FeaturePipeline
 from slatewise.infra import clock, stream
 from slatewise.infra.errors import BadInput
 from slatewise.infra.frames import partitions
+from slatewise.infra.lake import ENCODINGS
 from slatewise.infra.plan import Plan, RequestFormat
 from slatewise.infra.progress import say
 from slatewise.infra.releases import Releases, in_parallel
@@ -69,6 +70,8 @@ def featurize(run: Context, until: int | None = None) -> Plan:
             (run.lake / folder / plan.release).remove()
         live = run.plan_of(releases.live.release) if releases.live else None
         encoding = Encoding(run, plan, live) if plan.facts.encoder else None
+        if not encoding:
+            run.lake.table(ENCODINGS).drop()
         pipeline = pipelines.open_for(run, plan)
         pipelines.store_plain_days(run, pipeline)
         planning.complete(plan, live, pipeline)

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from slatewise.features.entities import statistics
 from slatewise.features.entities.linking import Linker
 from slatewise.features.entities.meanings import Meanings, QueryEncodings
-from slatewise.features.entities.recall import Recall
+from slatewise.features.entities.recall import Recall, feature_names
 from slatewise.features.entities.statistics import CLICK, PANEL, Entities, EntityStatistics
 from slatewise.features.lexicon import Texts
 from slatewise.features.sentence_encoder import SentenceEncoder
@@ -114,10 +116,25 @@ def test_the_end_of_a_long_query_finds_the_end_of_a_long_description():
     assert panels([("other", 0, CLICK, 9)], entities)([query], 3)[0][0][::2] == (1, "words")
 
 
-def test_with_an_encoder_an_entity_that_nobody_has_clicked_is_found_by_other_words():
-    names, encoder = ["kettle", "sofa", "bicycle", "violin"], encoders.fetched(Text(encoder=SMALL_ENCODER))
-    encoder = SentenceEncoder(unpack(encoder.read_bytes()))
+def by_meaning(names):
+    encoder = SentenceEncoder(unpack(encoders.fetched(Text(encoder=SMALL_ENCODER)).read_bytes()))
     index, _ = vector_index.build(encoder.documents(names).astype(np.float32), 100, 0)
     stored = {"encoded_keys": np.zeros(0, np.int64), "encoded": encoder.queries([])}
-    made = panels([("tea", 0, CLICK, 9)], described(names), Meanings(QueryEncodings(encoder, stored), index))
+    return panels([("tea", 0, CLICK, 9)], described(names), Meanings(QueryEncodings(encoder, stored), index))
+
+
+def test_with_an_encoder_an_entity_that_nobody_has_clicked_is_found_by_other_words():
+    made = by_meaning(["kettle", "sofa", "bicycle", "violin"])
     assert [panel[0][::2] for panel in made(["couch", "mountain bike"], 4)] == [(1, "meaning"), (2, "meaning")]
+
+
+def test_a_ranker_that_learned_from_other_queries_cannot_bury_what_only_the_encoder_finds():
+    made = replace(by_meaning(["kettle", "guitar"]), ranker=lambda given: -np.cumsum(given["mask"], axis=1))
+    assert made(["musical instrument"], 2)[0][0].entity == 1 and made(["guitar"], 2)[0][0].entity == 0
+
+
+def test_entities_that_lose_their_text_keep_every_feature_of_meaning():
+    made = by_meaning(["kettle", "guitar"])
+    meanings = Meanings(made.recall.meaning.encode, None)
+    recalled = Recall(made.recall.statistics, meanings)(["tea"], Texts(["tea"]), np.full((1, 1), -1), 2)
+    assert set(recalled.names) == set(feature_names(meanings)) == set(made.candidates(["tea"], 2)[0].names)

@@ -137,3 +137,11 @@ def test_an_encoder_that_cannot_be_had_stops_the_night_with_its_cause(site, tmp_
         outcome = own.run("nightly", "--set", f"text.encoder={encoder}", "--set", "text.fetch_seconds=2")
     assert outcome.code == 2 and cause in outcome.err
     assert own.status()["live"] == site.status()["live"]
+
+
+def test_forget_takes_the_encodings_of_words_and_leaves_those_of_the_catalogue(site, tmp_path):
+    own = site.copy(tmp_path / "lake")
+    assert {row["kind"] for row in own.rows("features/encodings")} == {"documents", "words"}
+    own.ok("forget", "u1")
+    assert {row["kind"] for row in own.rows("features/encodings")} == {"documents"}
+    assert not list(own.lake.glob("features/encodings/kind=words/*.parquet"))

@@ -27,6 +27,7 @@ def windows(history: History, edges: list[int], share: float) -> Iterator[dict[s
     """Yield training rows for this share of a history. `edges` has the instant at which each of `PARTS` starts."""
     docs, time = Interactions.of_users(history)
     part = np.searchsorted(edges, time, "right") - 1
+    person = mix(docs.values, time).take(docs.offsets[docs.owner])  # a user is known by their first interaction
     for number, name in enumerate(PARTS):
         at = indices((part == number) & (docs.place > 0))
         owner = docs.owner[at]
@@ -42,7 +43,7 @@ def windows(history: History, edges: list[int], share: float) -> Iterator[dict[s
         if each := runs(chosen, np.cumsum((stop - first)[chosen]) // ROW_TARGETS):
             arrays = [
                 Ragged(docs.values[spans(start[row], stop[row])[1]], offsets_of(stop[row] - start[row])).dump("docs")
-                | {"read": (first[row] - start[row]).astype(np.int32)}
+                | {"read": (first[row] - start[row]).astype(np.int32), "person": person[first[row]]}
                 for row in each
             ]
             yield packed(
