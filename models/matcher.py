@@ -112,7 +112,7 @@ class PanelConfig:
     width: int = 64
     members: int = 3
     names: list[str] | None = None  # of the features; lake format 2 did not store them
-    rule_weight: float = 0  # of recall's score by rule, which is added to this network's
+    rule_weight: float = 0  # of recall's score by rule, which is added to this network's for a new query
 
 
 class PanelRanker(TrainableModel):

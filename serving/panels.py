@@ -52,7 +52,7 @@ class Panels:
     slots: int = 10
     explore: float = 0
     features: list[str] | None = None  # those that the ranker was trained on
-    rule_weight: float = 0  # of the score by rule, beside the ranker's
+    rule_weight: float = 0  # of the score by rule, beside the ranker's, for a query that is new
 
     def vectors(self, texts: Texts) -> Array:
         return self.encoder(texts.encoder_inputs(self.buckets))
@@ -73,7 +73,8 @@ class Panels:
         inputs = padded(entities, recalled.features, cosines)
         scores = recalled.evidence
         if self.ranker:  # which has learned mostly from queries that words or clicks could answer
-            learned = self.ranker(inputs)[inputs["mask"]] + self.rule_weight * scores
+            is_new = np.diff(self.recall.past_queries(queries).indptr) == 0
+            learned = self.ranker(inputs)[inputs["mask"]] + self.rule_weight * is_new[entities.owner] * scores
             scores = np.where(recalled.meant_only[entities.owner], scores, learned)
         scores = falling(entities, scores)
         order = entities.having(np.lexsort((-scores, entities.owner)))
