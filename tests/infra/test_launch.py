@@ -49,6 +49,7 @@ def test_on_separate_executors_unequal_shards_are_read_once_and_weights_stay_equ
     assert first["held"] == second["held"] and first["held"][0] != first["held"][-1]
 
 
+@pytest.mark.slow
 def test_a_dead_process_fails_the_job_instead_of_hanging_it(installed, tmp_path):
     done = run(installed, tmp_path, "local[2]", "die")
     assert done.returncode == 1 and "ChildFailedError" in done.stderr

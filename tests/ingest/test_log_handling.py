@@ -322,6 +322,7 @@ NIGHT = st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(1, 6)), min_
 HISTORIES = st.lists(st.lists(NIGHT, min_size=4, max_size=4), min_size=25, max_size=25)
 
 
+@pytest.mark.slow
 @settings(max_examples=2, phases=[Phase.generate])
 @given(HISTORIES)
 def test_any_handling_of_the_files_gives_the_tables_of_the_plain_log(spark, tmp_path_factory, histories):

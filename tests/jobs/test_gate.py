@@ -24,6 +24,7 @@ def test_a_search_just_past_midnight_does_not_date_the_release(site):
     assert len(site.status()["releases"]) == 1
 
 
+@pytest.mark.slow
 def test_a_day_of_three_searches_is_refused(site):
     live, refused = served(site), night(site, 3, day(3, 3, clicked=lambda n: ""))
     assert (refused.code, served(site)) == (3, live) and "far fewer than usual" in refused.err
@@ -35,6 +36,7 @@ def test_a_candidate_with_no_figure_is_refused(site):
     assert refused.code == 3 and "no ranking figure to judge it by" in refused.err
 
 
+@pytest.mark.slow
 def test_forgetting_does_not_turn_off_the_check_on_halving(site):
     site.ok("ingest")  # the files have moved with the site
     site.ok("forget", "nobody")

@@ -96,6 +96,7 @@ def test_the_exported_scorer_answers_alike_with_no_torch_and_holds_no_rare_query
     assert not len(Place(str(tmp_path / "scorer/knowledge.safetensors")).read_arrays()["encoded"])
 
 
+@pytest.mark.slow
 def test_the_next_night_needs_no_download_and_encodes_only_what_is_new(site, tmp_path, monkeypatch):
     assert encoded(site)["documents"] == len(WORDS) + 1  # an entity and a document with one text share an encoding
     later = Site.of(tmp_path, SETTINGS)
@@ -139,6 +140,7 @@ def test_an_encoder_that_cannot_be_had_stops_the_night_with_its_cause(site, tmp_
     assert own.status()["live"] == site.status()["live"]
 
 
+@pytest.mark.slow
 def test_forget_takes_the_encodings_of_words_and_leaves_those_of_the_catalogue(site, tmp_path):
     own = site.copy(tmp_path / "lake")
     assert {row["kind"] for row in own.rows("features/encodings")} == {"documents", "words"}
