@@ -108,6 +108,7 @@ def test_validate_accounts_for_every_row_and_writes_nothing(messy):
     assert not found["enough_data"] and messy.files() == before
 
 
+@pytest.mark.slow
 def test_the_five_formats_give_the_same_tables_as_far_as_they_carry_them(spark, tmp_path):
     found = {}
     for name in ("searches", "results", "ubi", "metarank", "clicks"):

@@ -56,6 +56,7 @@ def test_a_dataframe_that_cannot_be_used_is_refused_by_its_cause(shop, spark):
         project.rerank(pd.DataFrame(ASKED), ranker="persona")
 
 
+@pytest.mark.slow
 def test_a_refused_night_raises_with_its_reason(site, spark):
     project = opened(site, spark)
     live = project.nightly(date(2026, 3, 2))

@@ -47,6 +47,7 @@ def test_forgetting_does_not_turn_off_the_check_on_halving(site):
     assert "personal slates has shrunk" in refused.err
 
 
+@pytest.mark.slow
 def test_rows_that_arrive_late_are_learned_from_that_night(site):
     write_lines(site.config.parent / "log/late.jsonl", day(1, 150, query="late"))
     assert night(site, 3, day(3)).code == 0
@@ -97,6 +98,7 @@ def test_a_last_step_that_goes_wrong_is_caught(first_night, tmp_path, monkeypatc
     assert (refused.code, served(site)) == (3, served(first_night)) and objection in refused.err
 
 
+@pytest.mark.slow
 def test_shipped_weights_that_are_not_finite_are_refused(site):
     write_lines(site.config.parent / "log/3.jsonl", day(3))
     for job in ("ingest", "featurize", "train", "score"):
